@@ -1,0 +1,19 @@
+"""Fit reaction–diffusion models and gene circuits to microscopy images and expression data.
+
+Importing the package turns on float64 in JAX. The public names are listed in `__init__.pyi`.
+"""
+
+import os
+import sys
+
+import lazy_loader
+
+__version__ = "0.1.0"
+
+# Importing JAX takes a second, so it waits until something needs it.
+if "jax" in sys.modules:
+    sys.modules["jax"].config.update("jax_enable_x64", True)
+else:
+    os.environ["JAX_ENABLE_X64"] = "1"
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

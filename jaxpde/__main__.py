@@ -1,0 +1,3 @@
+from jaxpde.cli.main import app
+
+app(prog_name="jaxpde")

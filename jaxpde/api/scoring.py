@@ -1,0 +1,112 @@
+"""Scoring and simulating given parameters."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxpde.errors import InputError, SolveError, located
+from jaxpde.io.atomic import spare_inputs
+from jaxpde.io.circuit.file import read_circuit
+from jaxpde.io.images import write_image
+from jaxpde.io.problem_file import is_problem_file, read_problem
+from jaxpde.io.run_folder import circuit_file_of, write_levels
+from jaxpde.models.circuit.fitting import simulate_circuit
+from jaxpde.problem.image import Image
+from jaxpde.problem.problem import Problem
+
+Source = Problem | str | PathLike[str]
+Given = Mapping[str, Any] | str | None
+
+_UNSOLVED = "the model could not be solved with these parameters. Look for extreme values among them."
+
+
+def as_problem(source: Source) -> Problem:
+    return source if isinstance(source, Problem) else read_problem(Path(source))
+
+
+def naming(source: Source) -> AbstractContextManager[None]:
+    """A context that names the file, if there is one, in errors."""
+    return nullcontext() if isinstance(source, Problem) else located(Path(source))
+
+
+def values_of(problem: Problem, given: Given) -> Mapping[str, Any]:
+    """Named values as they are, or those stored in a section of the problem's circuit file.
+
+    `None` stands for $eqparms in a circuit, and for the fixed values in any other problem.
+    """
+    if isinstance(given, Mapping):
+        return given
+    file = circuit_file_of(problem)
+    if file is not None:
+        return file.parameters(given or "eqparms")
+    if given is not None:
+        raise InputError(f"only a circuit file has the section ${given}.")
+    return {}
+
+
+def score(source: Source, parameters: Given = None) -> dict[str, float]:
+    """The objective of given parameters, at the tight tolerance.
+
+    `source` is a problem, or the path of a problem or circuit file. `parameters` are named values, or
+    `"eqparms"` or `"input"` for those in a circuit file. Least squares also gives `sse`, `weighted_sse`,
+    `penalty` and `rms`.
+    """
+    problem = as_problem(source)
+    with naming(source):
+        values = values_of(problem, parameters)
+        loss, penalty = map(float, problem.parts(values))
+        if not np.isfinite(loss):
+            raise SolveError(_UNSOLVED)
+    return scores(problem, values, loss, penalty)
+
+
+def scores(problem: Problem, values: Mapping[str, Any], loss: float, penalty: float) -> dict[str, float]:
+    figures = {"objective": loss + penalty, "n_data": problem.n_data}
+    if problem.is_likelihood and problem.source is None:
+        return figures
+    sse = weighted_sse = loss
+    if problem.is_likelihood or any(experiment.weights is not None for experiment in problem.experiments):
+        sse = weighted_sse = 0.0
+        for experiment, prediction in zip(problem.experiments, problem.predict(values), strict=True):
+            squares = (experiment.values() - np.asarray(prediction))[experiment.present] ** 2
+            sse += squares.sum()
+            weighted_sse += squares.sum() if experiment.weights is None else squares @ experiment.weights[experiment.present] ** 2
+    return figures | {"sse": sse, "weighted_sse": weighted_sse, "penalty": penalty, "rms": np.sqrt(sse / problem.n_data)}
+
+
+def simulate(source: Source, parameters: Given = None, *, out: str | PathLike[str] | None = None) -> list[np.ndarray]:
+    """The noise-free prediction for each experiment or genotype. The arguments are those of `score`.
+
+    With `out`, a circuit's levels are written as CSV, and an image as TIFF. Several images are numbered.
+    """
+    with naming(source):
+        if isinstance(source, Problem) or is_problem_file(Path(source)):
+            problem = as_problem(source)
+            file, inputs = circuit_file_of(problem), problem.files
+            predictions = [np.asarray(field) for field in problem.predict(values_of(problem, parameters))]
+            if not all(np.isfinite(field).all() for field in predictions):
+                raise SolveError(_UNSOLVED)
+        else:
+            # A circuit needs neither limits nor a penalty to be simulated, so no problem is built.
+            file, inputs = read_circuit(source), (Path(source),)
+            values = parameters if isinstance(parameters, Mapping) else file.parameters(parameters or "eqparms")
+            predictions = [table.values for table in simulate_circuit(file.circuit, values)]
+    if out is not None and file is not None:
+        write_levels(spare_inputs(Path(out), inputs), file.circuit, predictions)
+    elif out is not None:
+        _write_images(problem, predictions, Path(out))
+    return predictions
+
+
+def _write_images(problem: Problem, predictions: list[np.ndarray], out: Path) -> None:
+    if out.suffix.lower() not in (".tif", ".tiff"):
+        raise InputError(f"{out}: an image is written as TIFF. End its name in .tif.")
+    for number, (experiment, field) in enumerate(zip(problem.experiments, predictions, strict=True), start=1):
+        if not isinstance(experiment.data, Image):
+            raise InputError("only images and circuits can be written. Save the arrays that simulate returns.")
+        path = out if len(predictions) == 1 else out.with_stem(f"{out.stem}_{number}")
+        write_image(spare_inputs(path, problem.files), field + experiment.data.offset, experiment.data.grid.spacing)

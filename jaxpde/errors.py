@@ -1,0 +1,38 @@
+"""The package's own errors, and helpers that word them."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class JaxpdeError(Exception):
+    """Base of every error that jaxpde raises on purpose."""
+
+
+class InputError(JaxpdeError, ValueError):
+    """A file, an argument or a model is wrong. The message gives the cause and the fix."""
+
+
+class SolveError(JaxpdeError, RuntimeError):
+    """The input is well formed, but no finite result could be computed from it."""
+
+
+def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
+    """The error for a name that is not among `valid`, with the nearest one that is."""
+    by_lower_case = {choice.lower(): choice for choice in valid}
+    nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
+    hint = f"Did you mean {by_lower_case[nearest[0]]!r}? " if nearest else ""
+    return InputError(f"unknown {kind} {name!r}. {hint}Choose from: {', '.join(by_lower_case.values())}.")
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Prefix errors with the file, section or parameter that they concern."""
+    try:
+        yield
+    except JaxpdeError as error:
+        if str(error).startswith(f"{place}: "):
+            raise
+        raise type(error)(f"{place}: {error}") from error.__cause__
+    except OSError as error:
+        raise InputError(f"{place}: {error.strerror or error}. Check the path.") from error

@@ -1,0 +1,1 @@
+"""The circuit file format of the Reinitz and Jaeger labs."""

@@ -1,0 +1,69 @@
+"""From a `Circuit` to the text of a circuit file."""
+
+import numpy as np
+
+from jaxpde.errors import InputError
+from jaxpde.io.circuit.parameters import format_limits, format_values
+from jaxpde.io.circuit.reader import MISSING, PEAK_SECTIONS
+from jaxpde.io.circuit.sections import section
+from jaxpde.models.circuit.description import FLY_SCHEDULES, LAST_CYCLE, Circuit, Genotype, Table, names_of
+from jaxpde.models.circuit.embryo import Nuclei
+
+
+def format_circuit(circuit: Circuit) -> str:
+    """A whole file. Its $input holds the fixed values, and each fitted entry's middle of range, or zero."""
+    if circuit.schedule not in FLY_SCHEDULES:
+        raise InputError("the file format has the fly's division schedules only.")
+    header = {
+        "number_of_genes": len(circuit.genes),
+        "number_of_external_inputs": len(circuit.inputs),
+        "gene_IDs": circuit.genes,
+        "external_gene_IDs": circuit.inputs or "NA",
+        "number_of_cell_divisions": len(circuit.schedule.divisions),
+        "numbers_of_nuclei_at_cycle_14": Nuclei(circuit.genotypes[0].facts.lineage).count,
+        "diffusion_schedule": circuit.diffusion_schedule,
+    }
+    fitted = {name: np.isnan(values) for name, values in circuit.fixed.items()}
+    middles = {name: np.nan_to_num(bounds, posinf=0, neginf=0).mean(axis=0) for name, bounds in circuit.ranges.items()}
+    delays = np.zeros(len(circuit.genes), int)
+    tables = [_tables(circuit, genotype, index) for index, genotype in enumerate(circuit.genotypes)]
+    bodies = {
+        "problem": "\n".join(f"{label}:\n{entry}" for label, entry in header.items()),
+        "genotypes": "\n".join(
+            " ".join([*named, genotype.alleles]) for named, genotype in zip(tables, circuit.genotypes, strict=True)
+        ),
+        "input": format_values(
+            {name: np.where(fitted[name], middles[name], circuit.fixed[name]) for name in fitted} | {"delays": delays}
+        ),
+        "tweak": format_values({name: flags.astype(int) for name, flags in fitted.items()} | {"delays": delays}),
+        "limits": format_limits({**circuit.ranges, "delays": (delays, delays)}, circuit.penalty_strength),
+        **{name: body for named in tables for name, body in named.items() if body},
+    }
+    for kind, peaks in circuit.peaks.items():
+        row = Table(np.array([2 ** (LAST_CYCLE - 1)]), np.zeros(1), peaks[None])
+        names = {"genes": circuit.gene_names, "inputs": names_of(circuit.inputs), "bcd": None}[kind]
+        bodies[f"{PEAK_SECTIONS[kind]}.0"] = _format_table(row, names)
+    return "\n".join(section(name, body) for name, body in bodies.items())
+
+
+def _tables(circuit: Circuit, genotype: Genotype, index: int) -> dict[str, str]:
+    """The sections that a genotype's line names, in its order. Those that it does not have are empty."""
+    genes = circuit.gene_names
+    tables = {
+        "bias": _format_table(genotype.bias, genes),
+        "facts": _format_table(genotype.facts, genes),
+        "bcd": _format_table(genotype.bcd, None),
+        "hist": "",
+        "ext": _format_table(genotype.external, names_of(circuit.inputs)) if genotype.external else "",
+    }
+    if genotype.weights is not None:
+        tables["weights"] = _format_table(genotype.facts._replace(values=genotype.weights), genes)
+    return {f"{stem}_{index}": body for stem, body in tables.items()}
+
+
+def _format_table(table: Table, names: list[str] | None) -> str:
+    """A table under a header with its genes' names. Without names it is a gradient, which has no times."""
+    values = np.nan_to_num(table.values, nan=MISSING)
+    rows = (values if names is None else np.column_stack([table.time, values])).tolist()
+    lines = [" ".join(map(repr, [lineage, *row])) for lineage, row in zip(table.lineage.tolist(), rows, strict=True)]
+    return "\n".join(lines if names is None else [" ".join(["lin", "t", *names]), *lines])

@@ -1,0 +1,112 @@
+"""What a fit leaves in its folder."""
+
+import csv
+import hashlib
+import json
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxpde.errors import InputError, located
+from jaxpde.io.atomic import replacing, spare_inputs
+from jaxpde.io.circuit.file import CircuitFile
+from jaxpde.io.images import write_image
+from jaxpde.models.circuit.description import Circuit
+from jaxpde.problem.image import Image
+from jaxpde.problem.problem import Problem
+
+SUMMARY = "summary.json"
+BEST_CIRCUIT = "best.circuit"
+MAPS = ("prediction", "outlier_probability")
+FORMAT_VERSION = 1
+
+
+def to_json(content: Any) -> str:
+    """Strict JSON at full precision, with null for any number that is not finite."""
+    return json.dumps(_plain(content), indent=2, allow_nan=False)
+
+
+def read_summary(path: str | Path) -> dict[str, Any]:
+    """A summary.json, given its path or its folder's."""
+    file = Path(path) / SUMMARY if Path(path).is_dir() else Path(path)
+    with located(file):
+        try:
+            summary = json.loads(file.read_text(encoding="utf-8-sig"))
+        except ValueError as error:
+            raise InputError(f"the file is not JSON: {error}.") from None
+        if not isinstance(summary, dict) or not isinstance(summary.get("parameters"), dict):
+            raise InputError('the file has no table of "parameters", as the summary of a fit has.')
+    return summary
+
+
+def fingerprint(problem: Problem) -> str:
+    """A hash of a problem's data, masks, inputs, noise models and parameter ranges."""
+    digest = hashlib.sha256()
+    for experiment in problem.experiments:
+        digest.update(repr((experiment.noise, getattr(experiment.predict, "regulation", None))).encode())
+        for array in jax.tree.leaves((experiment.values(), experiment.weights, experiment.setting)):
+            digest.update(np.ascontiguousarray(array))
+    for name, _, parameter, _ in problem.layout.blocks:
+        digest.update(f"{name} {np.stack([parameter.lower, parameter.upper, parameter.value]).astype(np.float32).tolist()}".encode())
+    return digest.hexdigest()
+
+
+def claim(folder: Path, problem: Problem, problem_hash: str) -> None:
+    """Make the folder. Refuse one where a result would replace an input, or the result of another problem."""
+    with located(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    for path in [folder / BEST_CIRCUIT, *(path for name in MAPS for path in _map_paths(folder, problem, name))]:
+        spare_inputs(path, problem.files)
+    if (folder / SUMMARY).exists() and read_summary(folder).get("problem_sha256") != problem_hash:
+        raise InputError(f"{folder}: the folder holds the result of another problem. Choose a new folder, or delete it.")
+
+
+def write_run(folder: Path, problem: Problem, summary: Mapping[str, Any], maps: Mapping[str, Sequence[np.ndarray]]) -> None:
+    """Write the best circuit, each image's `maps`, and last the summary."""
+    if (file := circuit_file_of(problem)) is not None:
+        file.with_parameters(summary["parameters"]).write(folder / BEST_CIRCUIT)
+    for name, arrays in maps.items():
+        for path, experiment, array in zip(_map_paths(folder, problem, name), problem.experiments, arrays, strict=True):
+            if isinstance(experiment.data, Image):
+                write_image(path, array, experiment.data.grid.spacing)
+    write_text(folder / SUMMARY, to_json(summary) + "\n")
+
+
+def _map_paths(folder: Path, problem: Problem, name: str) -> list[Path]:
+    return [folder / f"{name}_{number + 1}.tif" for number in range(len(problem.experiments))]
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(text, encoding="utf-8")
+
+
+def write_levels(path: Path, circuit: Circuit, levels: Sequence[np.ndarray]) -> None:
+    """Each genotype's levels at its facts, as CSV. A column numbers the genotypes if there are several."""
+    several = len(circuit.genotypes) > 1
+    with replacing(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["lineage", "time", *circuit.gene_names, *["genotype"] * several])
+        for index, (genotype, values) in enumerate(zip(circuit.genotypes, levels, strict=True)):
+            rows = zip(genotype.facts.lineage.tolist(), genotype.facts.time.tolist(), values.tolist(), strict=True)
+            writer.writerows([lineage, time, *row, *[index] * several] for lineage, time, row in rows)
+
+
+def circuit_file_of(problem: Problem) -> CircuitFile | None:
+    if isinstance(problem.source, Circuit):
+        return CircuitFile.from_circuit(problem.source)
+    return problem.source if isinstance(problem.source, CircuitFile) else None
+
+
+def _plain(content: Any) -> Any:
+    if isinstance(content, Mapping):
+        return {key: _plain(value) for key, value in content.items()}
+    if hasattr(content, "tolist"):
+        content = content.tolist()
+    if isinstance(content, list | tuple):
+        return [_plain(item) for item in content]
+    return None if isinstance(content, float) and not math.isfinite(content) else content

@@ -1,0 +1,1 @@
+"""Gene circuits (Fomekong-Nanfack et al. 2007)."""

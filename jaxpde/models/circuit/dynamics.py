@@ -1,0 +1,89 @@
+"""The gene circuit's equations.
+
+dgᵃᵢ/dt = Rₐ Φ(uᵃᵢ) − λₐ gᵃᵢ + Dₐ (gᵃᵢ₊₁ − 2gᵃᵢ + gᵃᵢ₋₁)        λ = ln 2 / half_life
+uᵃᵢ = Σ_b W[a,b] gᵇᵢ + Σ_e E[a,e] xᵉᵢ(t) + mₐ bcdᵢ + hₐ
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from jaxpde.errors import unknown
+from jaxpde.numerics.runge_kutta import tsit5
+from jaxpde.numerics.setting import Setting
+from jaxpde.numerics.stepping import advance
+
+Regulation = Literal["sqrt", "tanh", "step"]
+
+# Each runs from −1 to 1, and Φ is its mean with 1.
+_SIGMOIDS: dict[str, Callable[[Array], Array]] = {
+    "sqrt": lambda u: u * lax.rsqrt(1 + u * u),
+    "tanh": jnp.tanh,
+    "step": lambda u: jnp.where(u >= 0, 1, -1).astype(u.dtype) + 0 * u,
+}
+
+
+class _Rates(NamedTuple):
+    """The equations' coefficients within one span of time. Levels are genes × nuclei."""
+
+    weights: Array
+    drive: Array
+    drift: Array | None
+    half_production: Array
+    decay: Array
+    conductance: Array
+
+
+class GeneCircuit(eqx.Module):
+    """A circuit's prediction, as rows × genes. `setting.inputs` comes from `lay_out`."""
+
+    regulation: Regulation = eqx.field(static=True, default="sqrt")
+
+    def __check_init__(self) -> None:
+        if self.regulation not in _SIGMOIDS:
+            raise unknown("regulation", self.regulation, _SIGMOIDS)
+
+    def __call__(self, p: Mapping[str, Any], setting: Setting) -> Float[Array, "rows genes"]:
+        inputs = setting.inputs
+        R, W, E, m, h, D, half_life = (
+            jnp.asarray(p[name], setting.dtype) for name in ("R", "W", "E", "m", "h", "D", "half_life")
+        )
+        stepper = tsit5(partial(_derivative, _SIGMOIDS[self.regulation]), floor=1.0)
+
+        def live_through(carry: tuple[Array, Array], span: dict[str, Array]) -> tuple[tuple[Array, Array], Array]:
+            levels, first_step = carry
+            length = span["end"] - span["start"]
+            drive, drift = m[:, None] * span["bcd"][None, :] + h[:, None], None
+            if E.size:
+                before, after = span["external"]
+                drive, drift = drive + E @ before, E @ ((after - before) / jnp.where(length > 0, length, 1))
+            rates = _Rates(
+                weights=W * inputs["regulates"][None, :],
+                drive=drive,
+                drift=drift,
+                half_production=(0.5 * span["producing"] * inputs["produces"] * R)[:, None],
+                decay=(math.log(2) / half_life)[:, None],
+                conductance=D[:, None] * span["coupling"][None, :],
+            )
+            carry = advance(
+                stepper, levels[:, span["mother"]], rates, start=0.0, end=length, first_step=first_step, tolerance=setting.tolerance
+            )
+            return carry, carry[0]
+
+        spans = {name: inputs[name] for name in ("start", "end", "mother", "producing", "coupling", "bcd", "external")}
+        _, levels = lax.scan(live_through, (jnp.asarray(inputs["initial"]), jnp.asarray(1.0, float)), spans)
+        return levels[inputs["row_span"], :, inputs["row_nucleus"]]
+
+
+def _derivative(sigmoid: Callable[[Array], Array], t: Array, levels: Array, rates: _Rates) -> Array:
+    total = rates.weights @ levels + rates.drive
+    if rates.drift is not None:
+        total += t * rates.drift
+    flux = jnp.pad(rates.conductance * jnp.diff(levels, axis=1), ((0, 0), (1, 1)))
+    return rates.half_production * (sigmoid(total) + 1) - rates.decay * levels + jnp.diff(flux, axis=1)

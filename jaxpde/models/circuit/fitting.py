@@ -1,0 +1,107 @@
+"""A circuit as a problem: its parameters, their starts and units, and the labs' penalty."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxpde.errors import InputError, SolveError, located
+from jaxpde.models.circuit.description import Circuit, Table
+from jaxpde.models.circuit.dynamics import GeneCircuit, Regulation
+from jaxpde.models.circuit.embryo import lay_out
+from jaxpde.numerics.setting import Setting
+from jaxpde.problem.experiment import Experiment
+from jaxpde.problem.noise import LeastSquares, Noise
+from jaxpde.problem.parameter import Gaussian, Parameter
+from jaxpde.problem.problem import Problem
+
+class RegulatoryPenalty(eqx.Module):
+    """max(0, exp(ΛΠ) − e), where Π sums (parameter × reach)². An entry with a range has no reach."""
+
+    strength: np.ndarray
+    reach: dict[str, np.ndarray]
+
+    def __call__(self, p: Mapping[str, Array]) -> Array:
+        total = sum(jnp.sum((p[name] * reach) ** 2) for name, reach in self.reach.items())
+        return jnp.maximum(0.0, jnp.exp(self.strength * total) - jnp.e)
+
+
+def circuit_problem(
+    circuit: Circuit, *, regulation: Regulation = "sqrt", noise: Noise | None = None, source: object = None
+) -> Problem:
+    """The problem of fitting all of a circuit's genotypes, by default by weighted least squares.
+
+    `regulation` chooses Φ: `"sqrt"` for (u/√(1 + u²) + 1)/2, `"tanh"` for (tanh u + 1)/2, or `"step"`.
+    """
+    if not circuit.ranges:
+        raise InputError("the parameters have no ranges. Add a $limits section.")
+    experiments = []
+    for genotype in circuit.genotypes:
+        with located(genotype.name):
+            experiments.append(
+                Experiment(
+                    GeneCircuit(regulation),
+                    genotype.facts.values,
+                    inputs=lay_out(circuit, genotype),
+                    noise=noise or LeastSquares(),
+                    weights=genotype.weights,
+                    name=genotype.name,
+                )
+            )
+    maxima = circuit.maxima()
+    levels = {"W": maxima["genes"], "E": maxima["inputs"], "m": maxima["bcd"], "h": np.ones(1)}
+    parameters = {}
+    for name in circuit.shapes:
+        with located(name):
+            parameters[name] = _parameter(circuit, name, levels.get(name))
+    return Problem(parameters, experiments, penalties=_penalties(circuit, levels), source=source or circuit)
+
+
+def simulate_circuit(circuit: Circuit, parameters: Mapping[str, Any], *, regulation: Regulation = "sqrt") -> list[Table]:
+    """Each genotype's levels in the nuclei and at the times of its facts."""
+    tables = []
+    for genotype in circuit.genotypes:
+        with located(genotype.name):
+            p = {name: np.asarray(parameters[name], float).reshape(shape) for name, shape in circuit.shapes.items()}
+            levels = np.asarray(_simulate(GeneCircuit(regulation), p, Setting(inputs=lay_out(circuit, genotype))))
+            if not np.isfinite(levels).all():
+                raise SolveError("the equations could not be solved. Look for a tiny half-life or a huge rate.")
+        tables.append(genotype.facts._replace(values=levels))
+    return tables
+
+
+@eqx.filter_jit
+def _simulate(model: GeneCircuit, p: dict[str, Array], setting: Setting) -> Array:
+    return model(p, setting)
+
+
+def _parameter(circuit: Circuit, name: str, level: np.ndarray | None) -> Parameter:
+    """A parameter whose unit moves the pattern about as much as any other's. `level` is its regulator's peak."""
+    lower, upper = circuit.ranges[name]
+    # A range of no width fixes its entry.
+    value = np.where(np.isnan(circuit.fixed[name]) & (lower == upper), lower, circuit.fixed[name])
+    if level is None:
+        return Parameter(lower, upper, value=value, scale="linear", unit=(upper - lower) / 10)
+    per_peak = 1 / np.where(level > 0, level, 1)
+    # Weak regulation and mild self-repression keep a start away from switches, whose landscape is rugged.
+    centre = np.diag(-2 * per_peak) if name == "W" else 0.0
+    # A threshold acts everywhere, and a regulator is on average at about a third of its peak.
+    unit = 0.3 if name == "h" else per_peak
+    return Parameter(lower, upper, value=value, scale="linear", start=Gaussian(centre, per_peak / 2), unit=unit)
+
+
+def _penalties(circuit: Circuit, levels: Mapping[str, np.ndarray]) -> list[RegulatoryPenalty]:
+    unbounded = {name: np.isinf(circuit.ranges[name][0]) for name in levels}
+    if not any(entries.any() for entries in unbounded.values()):
+        return []
+    if len(circuit.penalty_strength) != 1:
+        raise InputError(
+            f"parameters without a range need one Λ for their penalty, and there are {len(circuit.penalty_strength)}. "
+            "Give a single Λ in $limits, or give every parameter a range."
+        )
+    reach = {name: entries * levels[name] for name, entries in unbounded.items()}
+    return [RegulatoryPenalty(np.asarray(circuit.penalty_strength[0]), reach)]

@@ -1,0 +1,1 @@
+"""Grids, linear solves and time stepping."""

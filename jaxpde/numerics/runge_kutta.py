@@ -1,0 +1,59 @@
+"""Tsitouras's explicit Runge–Kutta pair of orders 5 and 4."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, PyTree
+
+from jaxpde.numerics.stepping import Stepper
+
+Derivative = Callable[[Array, Array, PyTree], Array]
+
+_STAGES = (
+    (0.161,),
+    (-0.008480655492356989, 0.335480655492357),
+    (2.8971530571054935, -6.359448489975075, 4.3622954328695815),
+    (5.325864828439257, -11.748883564062828, 7.4955393428898365, -0.09249506636175525),
+    (5.86145544294642, -12.92096931784711, 8.159367898576159, -0.071584973281401, -0.028269050394068383),
+    (0.09646076681806523, 0.01, 0.4798896504144996, 1.379008574103742, -3.290069515436081, 2.324710524099774),
+)
+_ERROR = (
+    0.0017800110522257773,
+    0.0008164344596567463,
+    -0.007880878010261994,
+    0.1447110071732629,
+    -0.5823571654525552,
+    0.45808210592918686,
+    -0.015151515151515152,
+)
+
+
+def tsit5(derivative: Derivative, floor: float) -> Stepper:
+    """A stepper for dy/dt = derivative(t, y, args). Errors count relative to |y| + `floor`."""
+    return Stepper(partial(_step, derivative, floor), order=5)
+
+
+def _combine(weights: Sequence[float] | Array, slopes: Array) -> Array:
+    terms = [weight * slope for weight, slope in zip(weights, slopes, strict=True)]
+    return sum(terms[1:], terms[0])
+
+
+def _step(derivative: Derivative, floor: float, t: Array, dt: Array, y: Array, args: PyTree) -> tuple[Array, Array]:
+    t, dt = t.astype(y.dtype), dt.astype(y.dtype)
+    stages = len(_STAGES)
+    table = np.array([(*row, *[0.0] * (stages - len(row))) for row in _STAGES], y.dtype)
+    nodes = np.append(0, table[:-1].sum(axis=1)).astype(y.dtype)
+
+    # A loop, not unrolled: XLA would fuse the stages and recompute each in all later ones, at 8 times the cost.
+    def evaluate(carry: tuple[Array, Array], row: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array], None]:
+        (stage, slopes), (index, node, weights) = carry, row
+        slopes = lax.dynamic_update_index_in_dim(slopes, derivative(t + node * dt, stage, args), index, 0)
+        return (y + _combine(dt * weights, slopes), slopes), None
+
+    blank = jnp.zeros((stages, *y.shape), y.dtype)
+    (final, slopes), _ = lax.scan(evaluate, (y, blank), (np.arange(stages), nodes, table))
+    error = dt * (_combine(_ERROR[:-1], slopes) + _ERROR[-1] * derivative(t + dt, final, args))
+    return final, jnp.sqrt(jnp.mean((error / (jnp.abs(final) + floor)) ** 2))

@@ -1,0 +1,1 @@
+"""Starts, the local method and the search that runs them."""

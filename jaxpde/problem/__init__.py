@@ -1,0 +1,1 @@
+"""Parameters, data, noise models, experiments and the objective."""

@@ -1,0 +1,87 @@
+"""One data set with the model that predicts it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Array
+from numpy.typing import ArrayLike
+
+from jaxpde.errors import InputError
+from jaxpde.numerics.setting import Setting
+from jaxpde.problem.image import Image
+from jaxpde.problem.noise import Noise, Normal
+from jaxpde.problem.observations import Bounds, bounds_of
+from jaxpde.problem.parameter import Parameter
+
+Predict = Callable[[dict[str, Array], Setting], Array]
+
+
+class Experiment:
+    """Data, a model of them, and a model of their noise.
+
+    - `predict(p, setting)`: a pure JAX function from named parameters to an array shaped like the data.
+    - `data`: an `Image` or an array. NaN means missing, and integers are counts.
+    - `inputs`: arrays that `predict` finds in `setting.inputs`.
+    - `noise`: by default `Normal()`.
+    - `mask`: true where the data are to be used.
+    - `weights`: a weight of w divides a value's noise by w. A weight of zero leaves the value out.
+    - `parameters`: those that belong to this experiment alone.
+    """
+
+    def __init__(
+        self,
+        predict: Predict,
+        data: Image | ArrayLike,
+        *,
+        inputs: Mapping[str, Any] | None = None,
+        noise: Noise | None = None,
+        mask: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        parameters: Mapping[str, Parameter] | None = None,
+        name: str | None = None,
+    ):
+        self.predict, self.name = predict, name
+        self.data = data if isinstance(data, Image) else np.atleast_1d(data)
+        self.noise = Normal() if noise is None else noise
+        self.parameters = dict(parameters or {})
+        self.setting = Setting(data.grid if isinstance(data, Image) else None, inputs)
+        if not isinstance(self.noise, Noise):
+            raise InputError(f"noise must be a noise model, such as OutlierMixture() or Normal(); got {noise!r}.")
+        stored = np.asarray(self.data)
+        if stored.dtype.kind not in "uif":
+            raise InputError(f"the data must be real numbers; got the type {stored.dtype}.")
+        self.present = ~np.isnan(stored)
+        if mask is not None:
+            self.present &= self._like_data("mask", mask).astype(bool)
+        self.weights = None if weights is None else self._like_data("weights", weights).astype(float)
+        self.used = self.present if self.weights is None else self.present & (self.weights != 0)
+        if self.weights is not None and not np.all((self.weights > 0) & np.isfinite(self.weights), where=self.used):
+            raise InputError("weights must be finite and not negative wherever a value is used.")
+        if np.any(np.isinf(stored), where=self.used):
+            raise InputError("the data hold infinite values. Mask them, or mark them as missing with NaN.")
+        if not self.used.any():
+            raise InputError("no value is left to fit: all are missing, masked or of zero weight.")
+
+    def values(self) -> np.ndarray:
+        """The data as floats above the dark level, and NaN where they are missing or masked."""
+        offset = self.data.offset if isinstance(self.data, Image) else 0.0
+        return np.where(self.present, np.asarray(self.data, dtype=float) - offset, np.nan)
+
+    def bounds(self) -> Bounds:
+        """The interval that each value stands for under this noise model."""
+        return bounds_of(self.data, self.used, self.noise)
+
+    def spread(self) -> float:
+        """The weighted standard deviation of the data: the noise if a model explained nothing."""
+        values = self.values()[self.used]
+        weights = 1.0 if self.weights is None else self.weights[self.used]
+        return float(np.sqrt(np.mean((weights * (values - values.mean())) ** 2)) or abs(values[0]) or 1.0)
+
+    def _like_data(self, role: str, array: ArrayLike) -> np.ndarray:
+        try:
+            return np.broadcast_to(array, self.data.shape)
+        except ValueError:
+            raise InputError(
+                f"the shape of the {role}, {np.shape(array)}, does not match the data's, {self.data.shape}."
+            ) from None

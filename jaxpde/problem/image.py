@@ -1,0 +1,67 @@
+"""A calibrated image, and what its grey levels stand for."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxpde.errors import InputError
+from jaxpde.numerics.grid import Grid
+
+
+class Image:
+    """Grey levels on a grid.
+
+    - `values`: the pixels, as the camera stored them. NaN means missing. Leading axes may hold frames.
+    - `pixel_size`: in µm. One number for a 2D image, or one for each spatial axis.
+    - `offset`: the camera's dark level. Models predict the intensity above it.
+    - `saturation`: the grey level at which the camera clips. By default the type's maximum, or a
+      pile-up at 2ᵏ − 1.
+
+    Whole numbers are counts, even in a floating-point array: each stands for the interval ± ½ around it.
+    """
+
+    def __init__(
+        self,
+        values: ArrayLike,
+        pixel_size: float | Sequence[float] = 1.0,
+        *,
+        offset: float = 0.0,
+        saturation: float | None = None,
+    ):
+        self.values = np.asarray(values)
+        axes = np.size(pixel_size) if np.ndim(pixel_size) else min(self.values.ndim, 2)
+        if self.values.dtype.kind not in "uif" or not self.values.size or not 0 < axes <= self.values.ndim:
+            raise InputError(
+                f"an image is a non-empty array of numbers with at least {max(axes, 1)} axes; "
+                f"got the type {self.values.dtype} and the shape {self.values.shape}."
+            )
+        if not np.isfinite(offset):
+            raise InputError(f"the offset must be a finite number; got {offset}.")
+        self.grid = Grid(self.values.shape[-axes:], pixel_size)
+        self.offset = float(offset)
+        self.holds_counts = self.values.dtype.kind != "f" or np.array_equal(
+            self.values, np.round(self.values), equal_nan=True
+        )
+        self.saturation = self._find_saturation() if saturation is None else float(saturation)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.values, dtype=dtype, copy=copy)
+
+    def __repr__(self) -> str:
+        return f"Image({self.values.dtype}{list(self.shape)}, pixel_size={self.grid.spacing.tolist()})"
+
+    def _find_saturation(self) -> float:
+        brightest = np.fmax.reduce(self.values, axis=None)
+        if self.values.dtype.kind != "f" and brightest == np.iinfo(self.values.dtype).max:
+            return float(brightest)
+        if not (self.holds_counts and 63 <= brightest < np.inf and np.log2(float(brightest) + 1).is_integer()):
+            return np.inf
+        # Without clipping, a histogram falls towards its end.
+        at_top = np.count_nonzero(self.values == brightest)
+        just_below = np.count_nonzero(self.values >= brightest - 4) - at_top
+        return float(brightest) if at_top > 1 + just_below / 2 else np.inf

@@ -1,0 +1,179 @@
+"""Where each named parameter lies in the flat vector that optimisers see."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxpde.errors import InputError, unknown
+from jaxpde.problem.parameter import Parameter
+
+# Name to array. A local parameter has a list, with an entry for each experiment that declares it.
+Values = dict[str, Any]
+
+
+class Coordinates(eqx.Module):
+    """The map from the search vector x to the natural values of all entries, fixed ones too."""
+
+    fixed: np.ndarray
+    free: np.ndarray
+    is_log: np.ndarray
+    slots: Values
+
+    def natural(self, x: Float[Array, " free"]) -> Float[Array, " entries"]:
+        entries = jnp.where(self.is_log, jnp.exp(jnp.where(self.is_log, x, 0)), x)
+        return jnp.asarray(self.fixed).at[self.free].set(entries)
+
+    def search(self, natural: Float[Array, " entries"]) -> Float[Array, " free"]:
+        entries = natural[self.free]
+        return jnp.where(self.is_log, jnp.log(jnp.where(self.is_log, entries, 1)), entries)
+
+    def named(self, natural: Any) -> Values:
+        return jax.tree.map(lambda slots: natural[slots], self.slots)
+
+
+class Box(NamedTuple):
+    """The bounds and the natural unit of each entry of the search vector."""
+
+    lower: Any
+    upper: Any
+    unit: Any
+
+
+class Block(NamedTuple):
+    """One `Parameter` in a layout. `owner` is the index of its experiment, or `None` if it is shared."""
+
+    name: str
+    owner: int | None
+    parameter: Parameter
+    slots: np.ndarray
+
+
+class Layout:
+    """The shared parameters of a problem, followed by those local to each experiment."""
+
+    def __init__(self, shared: Mapping[str, Parameter], local: Sequence[Mapping[str, Parameter]]):
+        self.blocks: list[Block] = []
+        slots: Values = {}
+        size = 0
+        for owner, parameters in [(None, shared), *enumerate(local)]:
+            for name, parameter in parameters.items():
+                if not isinstance(parameter, Parameter):
+                    raise InputError(f"{name} must be a Parameter. To fix it, write Parameter(value={parameter!r}).")
+                if owner is not None and name in shared:
+                    raise InputError(f"{name} is both shared and local to an experiment. Declare it in one place.")
+                own = size + np.arange(parameter.value.size).reshape(parameter.shape)
+                self.blocks.append(Block(name, owner, parameter, np.asarray(own)))
+                slots[name] = np.asarray(own) if owner is None else [*slots.get(name, []), np.asarray(own)]
+                size += own.size
+        self.names = list(slots)
+        fixed = self._join(parameter.value for parameter in self.parameters)
+        is_log = self._join(np.full(p.free.sum(), p.scale == "log") for p in self.parameters).astype(bool)
+        self.is_free = np.isnan(fixed)
+        self.coordinates = Coordinates(np.nan_to_num(fixed), np.flatnonzero(self.is_free), is_log, slots)
+        self.box = Box(
+            self._join(parameter.to_search_scale(parameter.lower) for parameter in self.parameters),
+            self._join(parameter.to_search_scale(parameter.upper) for parameter in self.parameters),
+            self._join(parameter.units() for parameter in self.parameters),
+        )
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return [block.parameter for block in self.blocks]
+
+    @property
+    def size(self) -> int:
+        """The number of free entries."""
+        return len(self.coordinates.free)
+
+    def slots_of(self, experiment: int) -> dict[str, np.ndarray]:
+        """The slots of the parameters that one experiment sees."""
+        return {block.name: block.slots for block in self.blocks if block.owner in (None, experiment)}
+
+    def labels(self) -> list[str]:
+        """A label such as `W[0, 1]` for each entry, fixed ones too. It indexes the named values."""
+        labels = []
+        for block in self.blocks:
+            owners = [other.owner for other in self.blocks if other.name == block.name]
+            stem = block.name if block.owner is None else f"{block.name}[{owners.index(block.owner)}]"
+            labels += [stem + (str(list(index)) if index else "") for index in np.ndindex(block.slots.shape)]
+        return labels
+
+    def quantile(self, probability: np.ndarray) -> np.ndarray:
+        """The starts at the given probabilities, whose last axis runs over the search vector."""
+        ends = np.cumsum([parameter.free.sum() for parameter in self.parameters])
+        parts = np.split(probability, ends[:-1], axis=-1)
+        return np.concatenate([p.quantile(part) for p, part in zip(self.parameters, parts, strict=True)], axis=-1)
+
+    def natural(self, x: np.ndarray) -> np.ndarray:
+        """`Coordinates.natural` on the host. An entry at its bound is exactly that bound."""
+        lower = self._join(parameter.lower[parameter.free] for parameter in self.parameters)
+        upper = self._join(parameter.upper[parameter.free] for parameter in self.parameters)
+        natural = self.coordinates.fixed.copy()
+        natural[self.is_free] = np.select(
+            [x == self.box.lower, x == self.box.upper],
+            [lower, upper],
+            np.exp(x, out=np.array(x, dtype=float), where=self.coordinates.is_log),
+        )
+        return natural
+
+    def named(self, natural: np.ndarray) -> Values:
+        """The entries by name, in the order of declaration."""
+        values = self.coordinates.named(natural)
+        return {name: values[name] for name in self.names}
+
+    def nearest(self, values: Mapping[str, Any], otherwise: np.ndarray | float) -> np.ndarray:
+        """The search vector within the bounds that is nearest the values. `otherwise` fills in absent ones."""
+        entries = self._join(self._by_block(dict.fromkeys(self.names, np.nan) | dict(values)))[self.is_free]
+        x = np.log(np.maximum(entries, np.finfo(float).tiny), out=entries, where=self.coordinates.is_log)
+        return np.clip(np.where(np.isnan(x), otherwise, x), self.box.lower, self.box.upper)
+
+    def flatten(self, values: Mapping[str, Any]) -> Float[Array, " entries"]:
+        """Named values as one vector. Fixed parameters may be left out."""
+        entries = list(self._by_block(values))
+        if absent := [block.name for block in self.blocks if block.name not in values and block.parameter.free.any()]:
+            raise InputError(
+                f"there is no value for {', '.join(dict.fromkeys(absent))}. Fix each to one, or give a fit's parameters."
+            )
+        return _module_for(entries).concatenate([np.zeros(0), *(entry.ravel() for entry in entries)])
+
+    def _by_block(self, values: Mapping[str, Any]) -> Iterator[Any]:
+        for name in values:
+            if name not in self.names:
+                raise unknown("parameter", name, self.names)
+        for block in self.blocks:
+            if block.name not in values:
+                yield block.parameter.value
+                continue
+            given = self.share_of(block, values[block.name])
+            try:
+                entry = _module_for(given).asarray(given, dtype=float)
+            except (TypeError, ValueError) as error:
+                raise InputError(f"{block.name} must be numbers of the shape {block.slots.shape}.") from error
+            if entry.ndim and entry.shape != block.slots.shape and entry.size + block.slots.size:
+                raise InputError(f"{block.name} must have the shape {block.slots.shape}; got {entry.shape}.")
+            yield entry if entry.ndim else entry + np.zeros(block.slots.shape)
+
+    def share_of(self, block: Block, given: Any) -> Any:
+        """A block's part of what was given for its name: one entry, if that is a list over experiments."""
+        if block.owner is None or not (isinstance(given, list | tuple) or getattr(given, "ndim", 0)):
+            return given
+        owners = [other.owner for other in self.blocks if other.name == block.name]
+        if len(given) != len(owners):
+            raise InputError(
+                f"{block.name} needs a list with one entry for each of {len(owners)} experiments; got {len(given)}."
+            )
+        return given[owners.index(block.owner)]
+
+    @staticmethod
+    def _join(parts: Any) -> np.ndarray:
+        return np.concatenate([np.zeros(0), *(np.ravel(part) for part in parts)])
+
+
+def _module_for(values: Any) -> Any:
+    """NumPy unless JAX arrays are involved, since each JAX operation outside `jit` compiles a program."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(values)) else np

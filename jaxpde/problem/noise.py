@@ -1,0 +1,138 @@
+"""Noise models: how probable a measured value is, given the predicted one."""
+
+import abc
+from collections.abc import Mapping
+from typing import ClassVar, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike
+
+from jaxpde.problem.distributions import StandardNormal, StandardT
+from jaxpde.problem.parameter import Parameter
+
+_TINY = 1e-150
+
+
+class Residuals(NamedTuple):
+    """Data minus prediction, on the noise model's scale.
+
+    A value that stands for an interval runs from `low` to `high`; for an exact one `high` is `None`.
+    A weight of w divides the noise by w.
+    """
+
+    low: Array
+    high: Array | None
+    weight: Array
+
+    def log_probability(self, family: StandardNormal | StandardT, sigma: Array, shift: ArrayLike = 0.0) -> Array:
+        """Under `family`, scaled by `sigma` and moved by `shift`. Terms in the data alone are left out."""
+        precision = self.weight * (1 / sigma)
+        if self.high is None:
+            return family.log_density((self.low - shift) * precision) - jnp.log(sigma)
+        return family.log_interval((self.low - shift) * precision, (self.high - shift) * precision)
+
+
+class Noise(eqx.Module):
+    """A noise model. Its parameters join the problem's, and declaring one by name overrides its range."""
+
+    log: eqx.AbstractVar[bool]
+    is_likelihood: ClassVar[bool] = True
+
+    @abc.abstractmethod
+    def parameters(self, spread: float) -> dict[str, Parameter]:
+        """The default parameters, for data whose standard deviation is `spread`."""
+
+    @abc.abstractmethod
+    def loss(self, residuals: Residuals, p: Mapping[str, Array]) -> Array:
+        """Each value's share of the objective."""
+
+    def link(self, prediction: Array) -> Array:
+        """The prediction on the scale where the noise is additive."""
+        return jnp.log(jnp.maximum(prediction, _TINY)) if self.log else prediction
+
+
+class LeastSquares(Noise):
+    """The cost Σ (w·r)². For BIC it counts as normal noise whose σ is estimated."""
+
+    log: ClassVar[bool] = False
+    is_likelihood: ClassVar[bool] = False
+
+    def parameters(self, spread: float) -> dict[str, Parameter]:
+        return {}
+
+    def loss(self, residuals: Residuals, p: Mapping[str, Array]) -> Array:
+        return (residuals.weight * residuals.low) ** 2
+
+
+class _Gaussian(Noise):
+    def parameters(self, spread: float) -> dict[str, Parameter]:
+        return {"sigma": _sigma(self.log, spread)}
+
+    def loss(self, residuals: Residuals, p: Mapping[str, Array]) -> Array:
+        return -residuals.log_probability(StandardNormal(), p["sigma"])
+
+
+class Normal(_Gaussian):
+    """Additive normal noise with the standard deviation `sigma`."""
+
+    log: ClassVar[bool] = False
+
+
+class LogNormal(_Gaussian):
+    """Multiplicative noise whose logarithm has the standard deviation `sigma` (Hross et al., equation 2.5)."""
+
+    log: ClassVar[bool] = True
+
+
+class StudentT(Noise):
+    """Heavy-tailed noise with the scale `sigma` and `degrees_of_freedom`. With `log`, it is multiplicative."""
+
+    log: bool = eqx.field(static=True, default=False, kw_only=True)
+
+    def parameters(self, spread: float) -> dict[str, Parameter]:
+        return {"sigma": _sigma(self.log, spread), "degrees_of_freedom": Parameter(1, 1e3, start=(2, 10))}
+
+    def loss(self, residuals: Residuals, p: Mapping[str, Array]) -> Array:
+        return -residuals.log_probability(StandardT(p["degrees_of_freedom"]), p["sigma"])
+
+
+class OutlierMixture(Noise):
+    """Log-normal noise with log-normal outliers (Hross et al., equations 2.6 and 2.7).
+
+    A share `outlier_weight` of the values has its logarithm moved by `outlier_shift`, with the standard
+    deviation `outlier_sigma` in place of `sigma`.
+
+    On clean data the outliers can split off part of the ordinary noise and bias the fit. So `fit` reports
+    the plain log-normal fit if the mixture does not beat it by BIC, unless `fall_back` is false.
+    """
+
+    fall_back: bool = eqx.field(static=True, default=True, kw_only=True)
+    log: ClassVar[bool] = True
+
+    def parameters(self, spread: float) -> dict[str, Parameter]:
+        return {
+            "sigma": _sigma(self.log, spread),
+            "outlier_weight": Parameter(1e-6, 0.5, start=(0.02, 0.2)),
+            "outlier_shift": Parameter(-10, 10, start=(-1, 1), unit=1),
+            "outlier_sigma": Parameter(0.01, 10, start=(1, 2)),
+        }
+
+    def loss(self, residuals: Residuals, p: Mapping[str, Array]) -> Array:
+        return -jnp.logaddexp(*self._components(residuals, p))
+
+    def outlier_probability(self, residuals: Residuals, p: Mapping[str, Array]) -> Array:
+        """The posterior probability that each value is an outlier."""
+        ordinary, outlier = self._components(residuals, p)
+        return 1 / (1 + jnp.exp(ordinary - outlier))
+
+    def _components(self, residuals: Residuals, p: Mapping[str, Array]) -> tuple[Array, Array]:
+        ordinary = residuals.log_probability(StandardNormal(), p["sigma"])
+        outlier = residuals.log_probability(StandardNormal(), p["outlier_sigma"], p["outlier_shift"])
+        return jnp.log1p(-p["outlier_weight"]) + ordinary, jnp.log(p["outlier_weight"]) + outlier
+
+
+def _sigma(log: bool, spread: float) -> Parameter:
+    if log:
+        return Parameter(1e-4, 10, start=(0.3, 1))
+    return Parameter(1e-8 * spread, 1e3 * spread, start=(0.3 * spread, spread))

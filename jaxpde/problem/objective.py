@@ -1,0 +1,122 @@
+"""The objective of a whole problem at one fidelity, as a pytree that compiled programs take as data."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, PyTree
+
+from jaxpde.problem.layout import Coordinates, Values
+from jaxpde.problem.term import Quadratic, Term
+
+Penalty = Callable[[Values], Array]
+Jacobians = list[Array]
+
+_MANY_SOLVES = 10
+
+
+class Priors(NamedTuple):
+    """Normal priors on the entries `index` of the search vector."""
+
+    index: np.ndarray
+    mean: np.ndarray
+    sd: np.ndarray
+
+
+class Objective(eqx.Module):
+    """The data's loss plus penalties and priors.
+
+    Each of `stacks` holds terms of one structure along a leading axis, and is compiled once for all of them.
+    """
+
+    coordinates: Coordinates
+    stacks: tuple[Term, ...]
+    penalties: tuple[Penalty, ...]
+    priors: Priors
+
+    def __call__(self, x: Float[Array, " free"], tolerance: Array) -> Float[Array, ""]:
+        return sum(self.parts(self.coordinates.natural(x), tolerance), jnp.zeros(()))
+
+    def parts(self, natural: Array, tolerance: Array) -> tuple[Array, Array]:
+        """The data's loss, and the sum of penalties and priors."""
+        losses = [_map(lambda term: term.value(natural, tolerance), stack).sum() for stack in self.stacks]
+        return sum(losses, jnp.zeros(())), self._regularisation(natural)
+
+    def quadratic(
+        self, x: Float[Array, " free"], tolerance: Array, jacobians: Jacobians | None = None
+    ) -> tuple[Quadratic, Jacobians]:
+        """The value, the gradient and the curvature, and the predictions' Jacobians that they rest on.
+
+        The curvature is Gauss–Newton for the data and exact for the rest. Given `jacobians` from a point
+        nearby, it takes one solve: the value stays exact, and the gradient becomes approximate.
+        """
+        coordinates = self.coordinates
+        natural = coordinates.natural(x)
+        is_log = jnp.zeros(natural.size, bool).at[coordinates.free].set(coordinates.is_log)
+        # Fixed entries point past the end of the search vector, where their derivatives are dropped.
+        place = jnp.full(natural.size, x.size).at[coordinates.free].set(jnp.arange(x.size))
+
+        def expand(term: Term, jacobian: Array | None) -> tuple[Quadratic, Array, Array]:
+            if jacobian is None:
+                location, jacobian = term.linearise(natural, is_log, tolerance)
+            else:
+                location = term.location(term.parameters(natural), tolerance)
+            return term.expand(natural, is_log, location, jacobian), place[term.varied_slots()], jacobian
+
+        total, used = self._regularisation_quadratic(x), []
+        for stack, given in zip(self.stacks, jacobians or [None] * len(self.stacks), strict=True):
+            own, index, jacobian = _map(expand, stack, given)
+            used.append(jacobian)
+            total = Quadratic(
+                total.value + own.value.sum(),
+                total.gradient.at[index].add(own.gradient, mode="drop"),
+                total.curvature.at[index[:, :, None], index[:, None, :]].add(own.curvature, mode="drop"),
+            )
+        return total, used
+
+    @property
+    def has_costly_jacobian(self) -> bool:
+        """Whether a Jacobian takes so many solves that a few more are worth spending to get the most from it."""
+        return any(sum(len(free) for _, free in stack.passes.solver) >= _MANY_SOLVES for stack in self.stacks)
+
+    @property
+    def is_likelihood(self) -> bool:
+        return self.stacks[0].noise.is_likelihood
+
+    def nat(self, value: Any) -> Any:
+        """The change in the objective that is worth one unit of log-likelihood, near `value`.
+
+        It puts every tolerance on a statistical scale, whatever the units of the data.
+        """
+        if self.is_likelihood:
+            return np.ones(())
+        return 2 * abs(value) / sum(stack.observations.count.sum() for stack in self.stacks)
+
+    def _regularisation(self, natural: Array) -> Array:
+        values = self.coordinates.named(natural)
+        z = (self.coordinates.search(natural)[self.priors.index] - self.priors.mean) / self.priors.sd
+        prior = jnp.sum(0.5 * z**2 + jnp.log(np.sqrt(2 * np.pi) * self.priors.sd))
+        return sum((penalty(values) for penalty in self.penalties), prior)
+
+    def _regularisation_quadratic(self, x: Array) -> Quadratic:
+        if not self.penalties and not self.priors.index.size:
+            return Quadratic(jnp.zeros(()), jnp.zeros(x.size), jnp.zeros((x.size, x.size)))
+
+        def gradient(x: Array) -> tuple[Array, tuple[Array, Array]]:
+            value, slope = jax.value_and_grad(lambda x: self._regularisation(self.coordinates.natural(x)))(x)
+            return slope, (value, slope)
+
+        curvature, (value, slope) = jax.jacfwd(gradient, has_aux=True)(x)
+        return Quadratic(value, slope, curvature)
+
+
+def _map(function: Callable[..., PyTree], stack: Term, *more: PyTree) -> PyTree:
+    arrays, static = eqx.partition((stack, *more), eqx.is_array)
+    if len(stack.observations.count) == 1:
+        member = eqx.combine(jax.tree.map(lambda leaf: leaf[0], arrays), static)
+        return jax.tree.map(lambda leaf: leaf[None], function(*member))
+    return lax.map(lambda member: function(*eqx.combine(member, static)), arrays)

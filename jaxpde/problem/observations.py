@@ -1,0 +1,146 @@
+"""Measured values as a noise model sees them: exact points and intervals, in chunks that fit the cache."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, PyTree
+
+from jaxpde.errors import InputError
+from jaxpde.problem.image import Image
+from jaxpde.problem.noise import Noise, Residuals
+
+_CHUNK = 4096
+_OPEN = 1e30  # the end of an open interval: finite, so that its derivatives are zero and not NaN
+
+
+class Censored(NamedTuple):
+    """How many values are known only to lie below, or above, some level."""
+
+    below: int
+    above: int
+
+
+class Bounds(NamedTuple):
+    """What each value says of the true intensity: that it lies in [low, high], which may be one point."""
+
+    low: np.ndarray
+    high: np.ndarray
+
+    def censored(self) -> Censored:
+        return Censored(int(np.isneginf(self.low).sum()), int(np.isposinf(self.high).sum()))
+
+
+def bounds_of(data: Image | np.ndarray, used: np.ndarray, noise: Noise) -> Bounds:
+    """The bounds of `data` above its dark level. They are NaN outside `used`."""
+    is_image = isinstance(data, Image)
+    stored = np.where(used, np.asarray(data, dtype=float), np.nan)
+    values = stored - data.offset if isinstance(data, Image) else stored
+    if not noise.is_likelihood:
+        return Bounds(values, values)
+    holds_counts = data.holds_counts if isinstance(data, Image) else data.dtype.kind != "f"
+    half = 0.5 if holds_counts else 0.0
+    low, high = values - half, values + half
+    if noise.log or ((is_image or holds_counts) and not np.any(stored < 0)):
+        # A log scale has no room below the dark level; any other has none below the camera's zero.
+        dark = (stored <= 0) & (values <= 0) if not noise.log else low <= 0
+        dark |= holds_counts & (stored == 0)
+        if np.array_equal(dark, used):
+            raise InputError("no value lies above zero or the dark level. Check the data, the channel and the offset.")
+        high[dark] = _detection_limit(values, high, dark, noise.log, holds_counts)
+        low[dark] = -np.inf
+    if isinstance(data, Image):
+        clipped = stored >= data.saturation
+        low[clipped], high[clipped] = data.saturation - data.offset - half, np.inf
+    return Bounds(low, high)
+
+
+def _detection_limit(values: np.ndarray, high: np.ndarray, dark: np.ndarray, log: bool, holds_counts: bool) -> float:
+    """The level that dark values lie below: the next grey level's edge, or half way to the faintest value."""
+    if not dark.any():
+        return np.nan
+    if holds_counts:
+        edge = high[dark].max()
+        return edge if edge > 0 or not log else 1 - (-edge) % 1
+    return 0.5 * (np.nanmin(values[~dark]) + (0 if log else values[dark].max()))
+
+
+class Points(NamedTuple):
+    """Values with their flat `index` in the prediction. Padding repeats a value, and is not `counted`."""
+
+    index: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    weight: np.ndarray
+    counted: np.ndarray
+
+
+class Observations(eqx.Module):
+    """Values on a noise model's scale, sorted into chunks of exact points, of intervals, and of padding.
+
+    The number of chunks depends on the data's shape alone, so another mask compiles nothing.
+    `constant` is the part of the objective that no parameter changes.
+    """
+
+    chunks: Points
+    branch: np.ndarray
+    constant: np.ndarray
+    count: np.ndarray
+    interval_kinds: tuple[bool, ...] = eqx.field(static=True)
+
+    def __init__(self, bounds: Bounds, weights: np.ndarray | None, noise: Noise):
+        low, high = bounds.low.ravel(), bounds.high.ravel()
+        members = {False: np.flatnonzero(low == high), True: np.flatnonzero(low < high)}
+        self.interval_kinds = tuple(kind for kind, index in members.items() if index.size)
+        n_chunks = math.ceil(low.size / _CHUNK)
+        shape = n_chunks + len(self.interval_kinds) - 1, math.ceil(low.size / n_chunks)
+        index = np.full(shape, members[self.interval_kinds[0]][0])
+        counted = np.zeros(shape, bool)
+        self.branch = np.zeros(shape[0], np.int32)
+        first = 0
+        for branch, kind in enumerate(self.interval_kinds, start=1):
+            rows = slice(first, first + math.ceil(members[kind].size / shape[1]))
+            index[rows] = np.resize(members[kind], index[rows].shape)
+            counted[rows].reshape(-1)[: members[kind].size] = True
+            self.branch[rows], first = branch, rows.stop
+
+        def linked(edges: np.ndarray) -> np.ndarray:
+            scaled = np.log(edges, out=edges, where=np.isfinite(edges)) if noise.log else edges
+            return np.clip(scaled, -_OPEN, _OPEN)
+
+        weight = np.ones((shape[0], 1)) if weights is None else weights.ravel()[index]
+        self.chunks = Points(index.astype(np.int32), linked(low[index]), linked(high[index]), weight, counted)
+        self.count = np.asarray(counted.sum())
+        exact = members[False]
+        stretch = np.log(low[exact]).sum() if noise.log else 0.0
+        self.constant = np.asarray(stretch - (0 if weights is None else np.log(weights.ravel()[exact]).sum()))
+
+    def select(self, field: Array) -> Array:
+        """The entries of a prediction that face each chunk's values."""
+        return field.ravel().at[self.chunks.index].get(mode="promise_in_bounds")
+
+    def each_chunk(self, function: Callable[[Residuals, Array, PyTree], PyTree], location: Array, extra: PyTree = None) -> PyTree:
+        """`function(residuals, counted, extra)` for each chunk, stacked, and zeros for chunks of padding.
+
+        `location` is the prediction on the noise's scale. It and `extra` have a row for each chunk.
+        """
+
+        def evaluator(is_interval: bool) -> Callable[..., PyTree]:
+            def evaluate(points: Points, location: Array, extra: PyTree) -> PyTree:
+                high = points.high - location if is_interval else None
+                return function(Residuals(points.low - location, high, points.weight), points.counted, extra)
+
+            return jax.jit(evaluate)
+
+        branches = [evaluator(kind) for kind in self.interval_kinds]
+
+        def skip(*row: PyTree) -> PyTree:
+            return jax.tree.map(jnp.zeros_like, branches[0].eval_shape(*row))  # type: ignore[attr-defined]
+
+        rows = self.branch, self.chunks, location, extra
+        return lax.map(lambda row: lax.switch(row[0], [skip, *branches], *row[1:]), rows)

@@ -1,0 +1,211 @@
+"""Parameters and experiments, joined into one objective."""
+
+import copy
+import math
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxpde.errors import InputError, located, unknown
+from jaxpde.numerics.setting import TIGHT_TOLERANCE
+from jaxpde.problem.assembly import assemble, check_prediction, coarse_term, full_term, name_of
+from jaxpde.problem.experiment import Experiment
+from jaxpde.problem.layout import Layout, Values
+from jaxpde.problem.noise import LogNormal, OutlierMixture
+from jaxpde.problem.objective import Objective, Penalty
+from jaxpde.problem.parameter import Parameter
+from jaxpde.problem.term import Term
+
+Point = Mapping[str, Any] | Float[ArrayLike, " free"]
+
+_OUTLIER_NAMES = ("outlier_weight", "outlier_shift", "outlier_sigma")
+
+
+class Problem:
+    """What to fit, and to what.
+
+    - `parameters`: shared by all experiments. Those of the noise models are added unless declared.
+    - `penalties`: functions of the named values that are added to the objective.
+    - `source`: the description that the problem was built from, for results to be written in its format.
+    - `files`: the files that it was read from, which no result may replace.
+
+    The objective is the negative log-likelihood, or the weighted sum of squares, plus penalties and priors.
+    Methods that take a point accept named values, or the search vector: the free entries on their scales.
+    """
+
+    def __init__(
+        self,
+        parameters: Mapping[str, Parameter],
+        experiments: Sequence[Experiment],
+        *,
+        penalties: Sequence[Penalty] = (),
+        source: object = None,
+        files: Sequence[Path] = (),
+    ):
+        self.experiments = tuple(experiments)
+        if not self.experiments:
+            raise InputError("a problem needs at least one experiment.")
+        self._declared = dict(parameters)
+        self.parameters = self._declared | _noise_defaults(self.experiments, self._declared)
+        self.penalties, self.source, self.files = tuple(penalties), source, tuple(files)
+        self.layout = Layout(self.parameters, [experiment.parameters for experiment in self.experiments])
+        self.is_likelihood = self.experiments[0].noise.is_likelihood
+        if any(experiment.noise.is_likelihood != self.is_likelihood for experiment in self.experiments):
+            raise InputError("a sum of squares cannot be added to a likelihood. Use Normal() in place of LeastSquares().")
+        if not self.is_likelihood and any(parameter.prior for parameter in self.layout.parameters):
+            raise InputError("a prior needs a likelihood. Use Normal() in place of LeastSquares(), or a penalty.")
+        self.terms: list[Term] = []
+        for index, experiment in enumerate(self.experiments):
+            with name_of(experiment, index):
+                self.terms.append(full_term(experiment, self.layout.slots_of(index)))
+                check_prediction(experiment, self.terms[-1])
+        self.full = assemble(self.terms, self.layout, self.penalties)
+
+    @cached_property
+    def coarse(self) -> Objective | None:
+        """A cheap stand-in for `full` to explore on, or `None` if there is none."""
+        coarse = [coarse_term(*pair) for pair in zip(self.experiments, self.terms, strict=True)]
+        if all(term is None for term in coarse):
+            return None
+        return assemble([term or full for term, full in zip(coarse, self.terms, strict=True)], self.layout, self.penalties)
+
+    @property
+    def n_data(self) -> int:
+        return sum(int(experiment.present.sum()) for experiment in self.experiments)
+
+    @property
+    def n_parameters(self) -> int:
+        return self.layout.size
+
+    def objective(self, point: Point, *, tolerance: ArrayLike = TIGHT_TOLERANCE) -> Float[Array, ""]:
+        """The objective. It is pure, and composes with `jit`, `vmap`, `grad`, `jacfwd` and `hessian`."""
+        loss, regularisation = self.parts(point, tolerance=tolerance)
+        return loss + regularisation
+
+    def parts(self, point: Point, *, tolerance: ArrayLike = TIGHT_TOLERANCE) -> tuple[Array, Array]:
+        """The objective in two parts: the data's loss, and the sum of penalties and priors."""
+        return _parts(self.full, self._natural(point), jnp.asarray(tolerance, float))
+
+    def predict(self, point: Point, *, tolerance: ArrayLike = TIGHT_TOLERANCE) -> list[Array]:
+        """The noise-free prediction for each experiment. Named values may leave out the noise's."""
+        if isinstance(point, Mapping):
+            point = {name: np.nan for term in self.terms for name in term.noise_names} | dict(point)
+        natural = self._natural(point)
+        return [_prediction(term, natural, jnp.asarray(tolerance, float)) for term in self.terms]
+
+    def outlier_probability(self, point: Point) -> list[Array]:
+        """Each value's probability of being an outlier: 0 without a mixture, and NaN where it is not used."""
+        natural = self._natural(point)
+        return [
+            _outlier_probability(term, natural, prediction)
+            if isinstance(term.noise, OutlierMixture)
+            else jnp.asarray(np.where(experiment.used, 0.0, np.nan))
+            for experiment, term, prediction in zip(self.experiments, self.terms, self.predict(point), strict=True)
+        ]
+
+    def pack(self, values: Mapping[str, Any]) -> Float[Array, " free"]:
+        """Named values as a search vector."""
+        return self.layout.coordinates.search(self.layout.flatten(values))
+
+    def unpack(self, x: Float[ArrayLike, " free"]) -> Values:
+        """A search vector as named values, fixed ones too."""
+        return self.layout.named(self._natural(x))
+
+    def bic(self, loss: float, *, level: Objective | None = None) -> float:
+        """BIC (Hross et al., equation 2.9) for the data's `loss`. Least squares adds σ to the parameters."""
+        observations = [stack.observations for stack in (level or self.full).stacks]
+        count = sum(int(stack.count.sum()) for stack in observations)
+        if self.is_likelihood:
+            return 2 * loss + self.n_parameters * math.log(count)
+        variance = max(loss / count, np.finfo(float).tiny)
+        deviance = count * (math.log(2 * math.pi * variance) + 1) + 2 * sum(stack.constant.sum() for stack in observations)
+        return float(deviance) + (self.n_parameters + 1) * math.log(count)
+
+    def with_parameters(self, **changes: Mapping[str, Any]) -> "Problem":
+        """A copy with some arguments of some parameters changed: `with_parameters(kappa={"value": 3})`.
+
+        For a local parameter, a setting is one number for all experiments or a list with an entry for each.
+        """
+        shared, experiments = dict(self._declared), [_edited(experiment) for experiment in self.experiments]
+        for name, settings in changes.items():
+            if name not in self.layout.names:
+                raise unknown("parameter", name, self.layout.names)
+            for block in (block for block in self.layout.blocks if block.name == name):
+                own = {
+                    key: given if key == "start" else self.layout.share_of(block, given) for key, given in settings.items()
+                }
+                with located(name):
+                    parameter = block.parameter.replace(**own)
+                (shared if block.owner is None else experiments[block.owner].parameters)[name] = parameter
+        return Problem(shared, experiments, penalties=self.penalties, source=self.source, files=self.files)
+
+    def without_outliers(self) -> "Problem | None":
+        """The rival with log-normal noise in place of each mixture that may fall back to it, if there is one.
+
+        A mixture whose outlier parameters were declared is kept: its user has said what the outliers are.
+        """
+        declared = {*self._declared, *(name for experiment in self.experiments for name in experiment.parameters)}
+        mixtures = [experiment.noise for experiment in self.experiments if isinstance(experiment.noise, OutlierMixture)]
+        if not mixtures or not all(noise.fall_back for noise in mixtures) or declared.intersection(_OUTLIER_NAMES):
+            return None
+        experiments = [
+            _edited(experiment, noise=LogNormal()) if isinstance(experiment.noise, OutlierMixture) else experiment
+            for experiment in self.experiments
+        ]
+        # The names stay, fixed, so that results have the same keys whichever model wins.
+        absent = {name: Parameter(value=value) for name, value in zip(_OUTLIER_NAMES, (0, 0, 1), strict=True)}
+        return Problem(self.parameters | absent, experiments, penalties=self.penalties, source=self.source, files=self.files)
+
+    def __repr__(self) -> str:
+        return f"Problem({self.n_parameters} free parameters, {self.n_data} values, {len(self.experiments)} experiments)"
+
+    def _natural(self, point: Point) -> Array:
+        if isinstance(point, Mapping):
+            return self.layout.flatten(point)
+        x = jnp.asarray(point, float)
+        if x.shape != (self.n_parameters,):
+            raise InputError(f"the search vector must have the shape ({self.n_parameters},); got {x.shape}.")
+        return self.layout.coordinates.natural(x)
+
+
+@eqx.filter_jit
+def _parts(objective: Objective, natural: Array, tolerance: Array) -> tuple[Array, Array]:
+    return objective.parts(natural, tolerance)
+
+
+@eqx.filter_jit
+def _prediction(term: Term, natural: Array, tolerance: Array) -> Array:
+    return term.prediction(term.parameters(natural), tolerance)
+
+
+@eqx.filter_jit
+def _outlier_probability(term: Term, natural: Array, prediction: Array) -> Array:
+    return term.outlier_probability(term.parameters(natural), prediction)
+
+
+def _edited(experiment: Experiment, **attributes: Any) -> Experiment:
+    edited = copy.copy(experiment)
+    vars(edited).update(attributes, parameters=dict(experiment.parameters))
+    return edited
+
+
+def _noise_defaults(experiments: Sequence[Experiment], declared: Mapping[str, Parameter]) -> dict[str, Parameter]:
+    """The noise parameters that nobody declared, with ranges that suit the most varied data."""
+    defaults: dict[str, Parameter] = {}
+    scales: dict[str, bool] = {}
+    for spread, experiment in sorted(((each.spread(), each) for each in experiments), key=lambda pair: pair[0]):
+        for name, parameter in experiment.noise.parameters(spread).items():
+            if name not in experiment.parameters:
+                if scales.setdefault(name, experiment.noise.log) != experiment.noise.log:
+                    raise InputError(
+                        f"additive and multiplicative noise cannot share {name}. Declare it in each experiment's parameters."
+                    )
+                if name not in declared:
+                    defaults[name] = parameter
+    return defaults

@@ -1,0 +1,116 @@
+"""One experiment's share of the objective, with its gradient and curvature."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxpde.numerics.setting import Setting
+from jaxpde.problem.experiment import Predict
+from jaxpde.problem.noise import Noise, OutlierMixture, Residuals
+from jaxpde.problem.observations import Observations
+from jaxpde.problem.sensitivity import Passes, differentiate
+
+
+class Quadratic(NamedTuple):
+    """A second-order model of a function around a point."""
+
+    value: Float[Array, ""]
+    gradient: Float[Array, " n"]
+    curvature: Float[Array, "n n"]
+
+
+class Term(eqx.Module):
+    """An experiment at one fidelity. `slots` finds its parameters among the problem's natural values."""
+
+    predict: Predict
+    noise: Noise
+    setting: Setting
+    observations: Observations
+    slots: dict[str, np.ndarray]
+    noise_names: tuple[str, ...] = eqx.field(static=True)
+    passes: Passes = eqx.field(static=True, default=Passes())
+
+    def parameters(self, natural: Array) -> dict[str, Array]:
+        return {name: natural[slots] for name, slots in self.slots.items()}
+
+    def prediction(self, p: dict[str, Array], tolerance: Array) -> Array:
+        setting = eqx.tree_at(lambda setting: setting.tolerance, self.setting, tolerance)
+        return jnp.asarray(self.predict(p, setting), dtype=float)
+
+    def value(self, natural: Array, tolerance: Array) -> Array:
+        p = self.parameters(natural)
+
+        def total(residuals: Residuals, counted: Array, _: None) -> Array:
+            return jnp.sum(self.noise.loss(residuals, p), where=counted)
+
+        return self.observations.each_chunk(total, self.location(p, tolerance)).sum() + self._constant()
+
+    def outlier_probability(self, p: dict[str, Array], prediction: Array) -> Array:
+        """Each value's probability of being an outlier, and NaN where it is not used."""
+        noise, observations = self.noise, self.observations
+        assert isinstance(noise, OutlierMixture)
+        probability = observations.each_chunk(
+            lambda residuals, *_: noise.outlier_probability(residuals, p), noise.link(observations.select(prediction))
+        )
+        index = jnp.where(observations.chunks.counted, observations.chunks.index, prediction.size)
+        return jnp.full(prediction.size, jnp.nan).at[index].set(probability, mode="drop").reshape(prediction.shape)
+
+    def varied_slots(self) -> Array:
+        """The slot of each entry of `expand`'s gradient: the model's parameters, then the noise's."""
+        model = [self.slots[name].ravel()[np.array(positions)] for varied in self.passes for name, positions in varied]
+        return jnp.concatenate([np.zeros(0, int), *model, *(self.slots[name].ravel() for name in self.noise_names)])
+
+    def linearise(self, natural: Array, is_log: Array, tolerance: Array) -> tuple[Array, Array]:
+        """The location, and its Jacobian on the search scale as chunks × parameters × values."""
+        location, derivatives = differentiate(lambda p: self.location(p, tolerance), self.parameters(natural), self.passes)
+        jacobian = jnp.concatenate([jnp.zeros((0, *location.shape)), *derivatives]).swapaxes(0, 1)
+        rate = jnp.where(is_log, natural, 1)[self.varied_slots()[: jacobian.shape[1]]]
+        return location, jacobian * rate[None, :, None]
+
+    def expand(self, natural: Array, is_log: Array, location: Array, jacobian: Array) -> Quadratic:
+        """The generalised Gauss–Newton model on the search scale.
+
+        The prediction is linearised, and each value's loss is expanded to second order, in the prediction
+        and in the noise's own parameters. For least squares this is plain Gauss–Newton.
+        """
+        p = self.parameters(natural)
+        n_model, n_noise = jacobian.shape[1], len(self.noise_names)
+
+        def moved_noise(shift: Array) -> dict[str, Array]:
+            return {
+                name: jnp.where(is_log[self.slots[name]], p[name] * jnp.exp(shift[place]), p[name] + shift[place])
+                for place, name in enumerate(self.noise_names)
+            }
+
+        def expand(residuals: Residuals, counted: Array, jacobian: Array) -> Quadratic:
+            def total(move: Array, shift: Array) -> Array:
+                high = None if residuals.high is None else residuals.high - move
+                moved = Residuals(residuals.low - move, high, residuals.weight)
+                return jnp.sum(self.noise.loss(moved, moved_noise(shift)), where=counted)
+
+            def along(direction: Array) -> tuple:
+                # Each loss depends on its own location alone, so moving all at once gives the diagonal.
+                origin = jnp.zeros_like(residuals.low), jnp.zeros(n_noise)
+                tangent = jnp.full_like(residuals.low, direction[0]), direction[1:]
+                return jax.jvp(jax.value_and_grad(total, (0, 1)), origin, tangent)
+
+            (value, (slope, noise_slope)), (_, (bend, noise_bend)) = jax.vmap(along, out_axes=(None, 0))(
+                jnp.eye(1 + n_noise)
+            )
+            sums = jnp.concatenate([jacobian * bend[:1], bend[1:]]) @ jacobian.T
+            curvature = jnp.block([[sums[:n_model], sums[n_model:].T], [sums[n_model:], noise_bend[1:]]])
+            return Quadratic(value, jnp.concatenate([jacobian @ slope, noise_slope]), curvature)
+
+        value, gradient, curvature = (part.sum(0) for part in self.observations.each_chunk(expand, location, jacobian))
+        return Quadratic(value + self._constant(), gradient, curvature)
+
+    def location(self, p: dict[str, Array], tolerance: Array) -> Array:
+        """The prediction on the noise's scale, at each chunk's values."""
+        return self.noise.link(self.observations.select(self.prediction(p, tolerance)))
+
+    def _constant(self) -> np.ndarray | float:
+        return self.observations.constant if self.noise.is_likelihood else 0.0
