@@ -23,9 +23,13 @@ _SERVER = "https://raw.githubusercontent.com"
 _FLYSSM = "cicinsain/flyssm/9cbe72845344bb5ba3ca2096467bfbfbe6f4bc37/trunk/input"
 _BIOPREDYN = "0u812/biopredynbench/a8bcf36f410606092fb0030b07f0e692fc934d4b/B6/Matlab"
 _SOURCES = {
-    "hkgn58c13k1_oldformat": _Source(_FLYSSM, "e8fd9eb0ace5945d361af9ea0fb0770cfb1503e034684ee374d513b793691eed"),
+    "hkgn58c13k1_oldformat": _Source(
+        _FLYSSM, "e8fd9eb0ace5945d361af9ea0fb0770cfb1503e034684ee374d513b793691eed"
+    ),
     "tllg58c13-v5.4": _Source(_FLYSSM, "0b42674fea04d7314b7e33aa78eaf0ba4796e064c068da61a10e220f05104883"),
-    "dm_hkgn53_wls_5_003": _Source(_BIOPREDYN, "9408202c98a3362174afe485350570cedcffd3a50de5d9944effe5d1cde6a5df"),
+    "dm_hkgn53_wls_5_003": _Source(
+        _BIOPREDYN, "9408202c98a3362174afe485350570cedcffd3a50de5d9944effe5d1cde6a5df"
+    ),
 }
 
 NAMES = tuple(_SOURCES)
@@ -46,7 +50,9 @@ def fetch(name: str) -> Path:
 
     url = f"{_SERVER}/{source.folder}/{name}"
     try:
-        return Path(pooch.retrieve(url, f"sha256:{source.sha256}", fname=name, path=cache_folder() / "circuits"))
+        return Path(
+            pooch.retrieve(url, f"sha256:{source.sha256}", fname=name, path=cache_folder() / "circuits")
+        )
     except (OSError, ValueError) as error:
         raise InputError(
             f"{name} could not be downloaded from {url} ({error}). Try again, or save it as "

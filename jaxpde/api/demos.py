@@ -38,7 +38,9 @@ def write_demo(name: str, folder: Path) -> Path:
         main = _DEMOS[name](Path(scratch))
         contents = {folder / path.name: path.read_bytes() for path in sorted(Path(scratch).iterdir())}
     with located(folder):
-        if taken := [path.name for path, content in contents.items() if path.exists() and path.read_bytes() != content]:
+        if taken := [
+            path.name for path, content in contents.items() if path.exists() and path.read_bytes() != content
+        ]:
             raise InputError(f"the demo would replace {', '.join(taken)}. Choose a new folder.")
     for path, content in contents.items():
         with replacing(path) as temporary:

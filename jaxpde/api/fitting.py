@@ -1,7 +1,6 @@
 """The verb `fit`."""
 
 import time
-from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 
@@ -12,19 +11,15 @@ from jaxpde.api.scoring import Given, Source, as_problem, naming, values_of
 from jaxpde.errors import InputError, SolveError, unknown
 from jaxpde.io.run_folder import claim, fingerprint
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
+from jaxpde.optimize.descent import Descent
+from jaxpde.optimize.fallback import search_with_fallback
 from jaxpde.optimize.lanes import Lanes
-from jaxpde.optimize.multistart import Multistart, Run
 from jaxpde.optimize.newton import BoundedNewton, Status
 from jaxpde.optimize.starts import latin_hypercube
-from jaxpde.problem.problem import Problem
 from jaxpde.report.progress import progress_bar
 
 _METHODS = ("multistart",)
 _MAX_STARTS = 100_000
-_DECISIVE = 10.0  # the difference in BIC that Hross et al. call substantial
-
-# Makes the search of a problem from some points. The word names it on the progress bar.
-_Searcher = Callable[[Problem, np.ndarray, str], Multistart]
 
 
 def fit(
@@ -59,62 +54,24 @@ def fit(
     if out is not None:
         claim(Path(out), problem, fingerprint(problem))
     began = time.perf_counter()
-    lanes, searches = Lanes(width), []
-
-    def starting_points(problem: Problem) -> np.ndarray:
-        points = latin_hypercube(problem.layout, starts, seed)
-        if first is not None:
+    points = latin_hypercube(problem.layout, starts, seed)
+    if first is not None:
+        with naming(source):
             points[0] = problem.layout.nearest(first, otherwise=points[0])
-        return points
-
     with progress_bar(progress) as show:
-
-        def searcher(problem: Problem, points: np.ndarray, word: str) -> Multistart:
-            searches.append(
-                Multistart(
-                    problem,
-                    points,
-                    method=local or BoundedNewton(),
-                    tolerance=tolerance,
-                    lanes=lanes,
-                    progress=lambda stage, *counts: show(stage + word, *counts),
-                )
-            )
-            return searches[-1]
-
-        search = _better_noise(problem, searcher, starting_points)
-        runs = search.finish(range(starts))
+        show("exploring", 0, starts, np.inf)
+        descent = Descent(problem, local or BoundedNewton(), Lanes(width))
+        fitted, runs = search_with_fallback(descent, points, tolerance, show)
     if all(run.status == Status.FAILED for run in runs):
         raise SolveError(
             f"all {starts} starts failed: the objective or its gradient was not finite. "
             "Check the model at a start, or narrow the parameters' ranges."
         )
-    seconds = Seconds(time.perf_counter() - began, lanes.compile_seconds)
-    result = FitResult(search.problem, problem, tuple(runs), seed, sum(each.evaluations for each in searches), seconds)
+    seconds = Seconds(time.perf_counter() - began, descent.lanes.compile_seconds)
+    result = FitResult(fitted, problem, tuple(runs), seed, descent.evaluations, seconds)
     if out is not None:
         result.save(out)
     return result
-
-
-def _better_noise(problem: Problem, searcher: _Searcher, starting_points: Callable[[Problem], np.ndarray]) -> Multistart:
-    """The search of `problem`, or of its rival without outliers if that has the better BIC."""
-    search, rival = searcher(problem, starting_points(problem), ""), problem.without_outliers()
-    if rival is None:
-        return search
-    best = search.best_explored()
-    if problem.coarse and rival.coarse:
-        # Outliers that pay for their parameters on a sample of the pixels do so on all of them.
-        state = search.explored[best]
-        nearby = rival.layout.nearest(problem.layout.named(problem.layout.natural(state.x)), otherwise=0.0)
-        plain_state = searcher(rival, nearby[None], " without outliers").explored[0]
-        if problem.bic(state.value, level=problem.coarse) + _DECISIVE < rival.bic(plain_state.value, level=rival.coarse):
-            return search
-    plain = searcher(rival, starting_points(rival), " without outliers")
-    return min((plain, search), key=lambda each: _bic(each.problem, *each.finish([each.best_explored()])))
-
-
-def _bic(problem: Problem, run: Run) -> float:
-    return np.inf if run.status == Status.FAILED else problem.bic(run.loss)
 
 
 def _check_options(starts: int, seed: int, method: str, tolerance: float, width: int | None) -> None:

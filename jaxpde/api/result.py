@@ -79,7 +79,12 @@ class FitResult:
     def starts(self) -> list[Start]:
         """Each start's end, in the order of the starts."""
         return [
-            Start(run.objective if np.isfinite(run.objective) else None, str(run.status), self._named(run), run.iterations)
+            Start(
+                run.objective if np.isfinite(run.objective) else None,
+                str(run.status),
+                self._named(run),
+                run.iterations,
+            )
             for run in self.runs
         ]
 
@@ -94,7 +99,11 @@ class FitResult:
         """The fitted entries that lie at a bound, each with `"lower"` or `"upper"`."""
         layout = self.problem.layout
         labels, (lower, upper, unit) = np.array(layout.labels())[layout.is_free], layout.box
-        sides = np.select([self.x - lower <= _NEAR_BOUND * unit, upper - self.x <= _NEAR_BOUND * unit], ["lower", "upper"], "")
+        sides = np.select(
+            [self.x - lower <= _NEAR_BOUND * unit, upper - self.x <= _NEAR_BOUND * unit],
+            ["lower", "upper"],
+            "",
+        )
         return {str(label): str(side) for label, side in zip(labels, sides, strict=True) if side}
 
     @property
@@ -126,7 +135,10 @@ class FitResult:
             "censored": self.censored._asdict(),
             "mixture_fell_back": self.problem is not self.requested,
             "starts_at_best": self.starts_at_best,
-            "starts": [start._asdict() | self._scores_of(run, start) for start, run in zip(self.starts, self.runs, strict=True)],
+            "starts": [
+                start._asdict() | self._scores_of(run, start)
+                for start, run in zip(self.starts, self.runs, strict=True)
+            ],
             "seed": self.seed,
             "evaluations": self.evaluations,
             "seconds": self.seconds._asdict(),

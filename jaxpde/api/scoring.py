@@ -74,11 +74,22 @@ def scores(problem: Problem, values: Mapping[str, Any], loss: float, penalty: fl
         for experiment, prediction in zip(problem.experiments, problem.predict(values), strict=True):
             squares = (experiment.values() - np.asarray(prediction))[experiment.present] ** 2
             sse += squares.sum()
-            weighted_sse += squares.sum() if experiment.weights is None else squares @ experiment.weights[experiment.present] ** 2
-    return figures | {"sse": sse, "weighted_sse": weighted_sse, "penalty": penalty, "rms": np.sqrt(sse / problem.n_data)}
+            weighted_sse += (
+                squares.sum()
+                if experiment.weights is None
+                else squares @ experiment.weights[experiment.present] ** 2
+            )
+    return figures | {
+        "sse": sse,
+        "weighted_sse": weighted_sse,
+        "penalty": penalty,
+        "rms": np.sqrt(sse / problem.n_data),
+    }
 
 
-def simulate(source: Source, parameters: Given = None, *, out: str | PathLike[str] | None = None) -> list[np.ndarray]:
+def simulate(
+    source: Source, parameters: Given = None, *, out: str | PathLike[str] | None = None
+) -> list[np.ndarray]:
     """The noise-free prediction for each experiment or genotype. The arguments are those of `score`.
 
     With `out`, a circuit's levels are written as CSV, and an image as TIFF. Several images are numbered.
@@ -93,7 +104,9 @@ def simulate(source: Source, parameters: Given = None, *, out: str | PathLike[st
         else:
             # A circuit needs neither limits nor a penalty to be simulated, so no problem is built.
             file, inputs = read_circuit(source), (Path(source),)
-            values = parameters if isinstance(parameters, Mapping) else file.parameters(parameters or "eqparms")
+            values = (
+                parameters if isinstance(parameters, Mapping) else file.parameters(parameters or "eqparms")
+            )
             predictions = [table.values for table in simulate_circuit(file.circuit, values)]
     if out is not None and file is not None:
         write_levels(spare_inputs(Path(out), inputs), file.circuit, predictions)
@@ -107,6 +120,10 @@ def _write_images(problem: Problem, predictions: list[np.ndarray], out: Path) ->
         raise InputError(f"{out}: an image is written as TIFF. End its name in .tif.")
     for number, (experiment, field) in enumerate(zip(problem.experiments, predictions, strict=True), start=1):
         if not isinstance(experiment.data, Image):
-            raise InputError("only images and circuits can be written. Save the arrays that simulate returns.")
+            raise InputError(
+                "only images and circuits can be written. Save the arrays that simulate returns."
+            )
         path = out if len(predictions) == 1 else out.with_stem(f"{out.stem}_{number}")
-        write_image(spare_inputs(path, problem.files), field + experiment.data.offset, experiment.data.grid.spacing)
+        write_image(
+            spare_inputs(path, problem.files), field + experiment.data.offset, experiment.data.grid.spacing
+        )

@@ -11,7 +11,9 @@ import jaxpde
 from jaxpde.errors import InputError, JaxpdeError
 from jaxpde.io.cache import cache_folder
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+)
 
 File = Annotated[Path, typer.Argument(help="A problem file (.toml) or a circuit file.", metavar="FILE")]
 Folder = Annotated[Path, typer.Option(help="The folder for the results.", metavar="DIR")]
@@ -25,7 +27,8 @@ Section = Annotated[
     str | None, typer.Option(help="Use a circuit file's stored parameters: eqparms or input.", metavar="NAME")
 ]
 Parameters = Annotated[
-    Path | None, typer.Option(help="Use the parameters of a fit: its folder or its summary.json.", metavar="DIR")
+    Path | None,
+    typer.Option(help="Use the parameters of a fit: its folder or its summary.json.", metavar="DIR"),
 ]
 
 
@@ -37,15 +40,21 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def main(
-    version: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
 ) -> None:
     """Fit reaction-diffusion models and gene circuits to images and expression data."""
 
 
 @app.command()
 def demo(
-    name: Annotated[str, typer.Argument(help="ccl21 (an artificial image) or gap-genes (a download).", metavar="NAME")],
-    out: Annotated[Path | None, typer.Option(help="The folder for the results [default: runs/NAME].", metavar="DIR")] = None,
+    name: Annotated[
+        str, typer.Argument(help="ccl21 (an artificial image) or gap-genes (a download).", metavar="NAME")
+    ],
+    out: Annotated[
+        Path | None, typer.Option(help="The folder for the results [default: runs/NAME].", metavar="DIR")
+    ] = None,
     starts: Starts = 20,
     seed: Seed = 0,
     method: Method = "multistart",
@@ -106,7 +115,9 @@ def score(file: File, section: Section = None, parameters: Parameters = None) ->
 @app.command()
 def simulate(
     file: File,
-    out: Annotated[Path, typer.Option(help="A CSV file for a circuit, or a TIFF for an image.", metavar="PATH")],
+    out: Annotated[
+        Path, typer.Option(help="A CSV file for a circuit, or a TIFF for an image.", metavar="PATH")
+    ],
     section: Section = None,
     parameters: Parameters = None,
 ) -> None:

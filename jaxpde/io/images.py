@@ -16,9 +16,22 @@ from jaxpde.problem.image import Image
 
 MAX_PIXELS = 2**28
 
-_MICROMETRES = {"nm": 1e-3, "um": 1.0, "µm": 1.0, "μm": 1.0, "\\u00b5m": 1.0, "micron": 1.0, "microns": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
+_MICROMETRES = {
+    "nm": 1e-3,
+    "um": 1.0,
+    "µm": 1.0,
+    "μm": 1.0,
+    "\\u00b5m": 1.0,
+    "micron": 1.0,
+    "microns": 1.0,
+    "mm": 1e3,
+    "cm": 1e4,
+    "m": 1e6,
+}
 _COLOURS = ("red", "green", "blue")
-_COARSEST_PIXEL = 40.0  # µm; a plain TIFF with larger pixels states a printing resolution, such as 72 or 600 dpi
+_COARSEST_PIXEL = (
+    40.0  # µm; a plain TIFF with larger pixels states a printing resolution, such as 72 or 600 dpi
+)
 
 
 class _Stored(NamedTuple):
@@ -57,9 +70,13 @@ def read_labels(path: str | PathLike[str]) -> np.ndarray:
             raise InputError("JPEG blurs a mask's edges into false labels. Save the mask as PNG or TIFF.")
         stored = _read(Path(path))
         if stored.is_colour and len(_distinct(stored.channels)) > 1:
-            labels = sum(plane.astype(np.int64) << 16 * (2 - place) for place, plane in enumerate(stored.channels))
+            labels = sum(
+                plane.astype(np.int64) << 16 * (2 - place) for place, plane in enumerate(stored.channels)
+            )
         elif len(_distinct(stored.channels)) > 1:
-            raise InputError(f"a mask must have one channel, and this has {len(stored.channels)}. Save it alone.")
+            raise InputError(
+                f"a mask must have one channel, and this has {len(stored.channels)}. Save it alone."
+            )
         else:
             labels = _choose_channel(stored, None)
         if labels.dtype.kind == "f":
@@ -82,7 +99,13 @@ def write_image(path: str | PathLike[str], values: ArrayLike, pixel_size: ArrayL
     pixels = pixels if pixels.dtype in (np.uint8, np.uint16) else pixels.astype(np.float32)
     height, width = np.broadcast_to(np.atleast_1d(pixel_size)[-2:], 2)
     with replacing(path) as temporary:
-        tifffile.imwrite(temporary, np.atleast_2d(pixels), imagej=True, resolution=(1 / width, 1 / height), metadata={"unit": "um"})
+        tifffile.imwrite(
+            temporary,
+            np.atleast_2d(pixels),
+            imagej=True,
+            resolution=(1 / width, 1 / height),
+            metadata={"unit": "um"},
+        )
 
 
 def _read(path: Path) -> _Stored:
@@ -107,7 +130,9 @@ def _read_tiff(path: Path) -> _Stored:
         others = [axis for axis in series.axes if axis not in "YX"]
         planes = math.prod(size for axis, size in series.sizes.items() if axis not in ("height", "width"))
         if planes > 1 and (len(others) > 1 or others[0] not in "CSQI"):
-            raise InputError(f"the file is a stack with the axes {series.axes} of {series.shape}. Save one plane of it.")
+            raise InputError(
+                f"the file is a stack with the axes {series.axes} of {series.shape}. Save one plane of it."
+            )
         pixels = np.moveaxis(series.asarray(), [series.axes.index("Y"), series.axes.index("X")], [-2, -1])
         is_colour = others == ["S"] and planes >= 3
         return _Stored(pixels.reshape(-1, *pixels.shape[-2:]), is_colour, _calibration(tiff))
@@ -122,14 +147,20 @@ def _read_picture(path: Path) -> _Stored:
         mode = file.metadata(index=0)["mode"]
         # A palette's indices are the measurement, and Pillow would cut 16-bit colour to 8 bits.
         is_png = path.suffix.lower() == ".png" and mode.startswith("RGB")
-        pixels = imagecodecs.png_decode(path.read_bytes()) if is_png else file.read(index=0, mode="P" if mode == "P" else None)
+        pixels = (
+            imagecodecs.png_decode(path.read_bytes())
+            if is_png
+            else file.read(index=0, mode="P" if mode == "P" else None)
+        )
     channels = np.moveaxis(np.atleast_3d(pixels), -1, 0)
     return _Stored(channels[:1] if mode == "LA" else channels, mode.startswith("RGB"), None)
 
 
 def _check_size(shape: Sequence[int]) -> None:
     if math.prod(shape) > MAX_PIXELS:
-        raise InputError(f"the file has {math.prod(shape):,} values, and the limit is {MAX_PIXELS:,}. Crop or bin it.")
+        raise InputError(
+            f"the file has {math.prod(shape):,} values, and the limit is {MAX_PIXELS:,}. Crop or bin it."
+        )
 
 
 def _calibration(tiff: Any) -> tuple[float, float] | None:
@@ -137,7 +168,8 @@ def _calibration(tiff: Any) -> tuple[float, float] | None:
         pixels = ElementTree.fromstring(tiff.ome_metadata).find(".//{*}Pixels")
         stated = {} if pixels is None else pixels.attrib
         sizes = [
-            float(stated.get(f"PhysicalSize{axis}", "nan")) * _MICROMETRES.get(stated.get(f"PhysicalSize{axis}Unit", "µm"), np.nan)
+            float(stated.get(f"PhysicalSize{axis}", "nan"))
+            * _MICROMETRES.get(stated.get(f"PhysicalSize{axis}Unit", "µm"), np.nan)
             for axis in "YX"
         ]
         if np.all(np.greater(sizes, 0)):
@@ -168,7 +200,9 @@ def _choose_channel(stored: _Stored, channel: int | str | None) -> np.ndarray:
         if len(distinct := _distinct(stored.channels)) > 1:
             raise InputError(f"the file has {count} different channels or planes. Give channel: {choices}.")
         return (distinct or stored.channels)[0]
-    index = _COLOURS.index(name) if (name := str(channel).lower()) in _COLOURS and stored.is_colour else channel
+    index = (
+        _COLOURS.index(name) if (name := str(channel).lower()) in _COLOURS and stored.is_colour else channel
+    )
     if index not in range(count):
         raise InputError(f"there is no channel {channel!r}. Choose {choices}.")
     return stored.channels[int(index)]

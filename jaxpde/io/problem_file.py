@@ -59,7 +59,10 @@ class _Document(NamedTuple):
         return self.files[-1]
 
     def image(self, keys: ImageKeys) -> Image:
-        return read_image(self.path(keys.image), **keys.model_dump(include={"pixel_size", "channel", "offset", "saturation"}))
+        return read_image(
+            self.path(keys.image),
+            **keys.model_dump(include={"pixel_size", "channel", "offset", "saturation"}),
+        )
 
 
 def read_problem(path: str | Path) -> Problem:
@@ -130,7 +133,10 @@ class _CircuitExperiment(Keys):
 
 
 def _circuit(document: _Document) -> Problem:
-    options, (experiment, *others) = document.options(_CircuitOptions), document.experiments(_CircuitExperiment)
+    options, (experiment, *others) = (
+        document.options(_CircuitOptions),
+        document.experiments(_CircuitExperiment),
+    )
     if others:
         raise InputError("a circuit takes one [[experiment]]. List further genotypes in its circuit file.")
     return _from_circuit_file(document.path(experiment.circuit), **options)

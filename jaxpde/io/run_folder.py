@@ -51,7 +51,9 @@ def fingerprint(problem: Problem) -> str:
         for array in jax.tree.leaves((experiment.values(), experiment.weights, experiment.setting)):
             digest.update(np.ascontiguousarray(array))
     for name, _, parameter, _ in problem.layout.blocks:
-        digest.update(f"{name} {np.stack([parameter.lower, parameter.upper, parameter.value]).astype(np.float32).tolist()}".encode())
+        digest.update(
+            f"{name} {np.stack([parameter.lower, parameter.upper, parameter.value]).astype(np.float32).tolist()}".encode()
+        )
     return digest.hexdigest()
 
 
@@ -59,18 +61,27 @@ def claim(folder: Path, problem: Problem, problem_hash: str) -> None:
     """Make the folder. Refuse one where a result would replace an input, or the result of another problem."""
     with located(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    for path in [folder / BEST_CIRCUIT, *(path for name in MAPS for path in _map_paths(folder, problem, name))]:
+    for path in [
+        folder / BEST_CIRCUIT,
+        *(path for name in MAPS for path in _map_paths(folder, problem, name)),
+    ]:
         spare_inputs(path, problem.files)
     if (folder / SUMMARY).exists() and read_summary(folder).get("problem_sha256") != problem_hash:
-        raise InputError(f"{folder}: the folder holds the result of another problem. Choose a new folder, or delete it.")
+        raise InputError(
+            f"{folder}: the folder holds the result of another problem. Choose a new folder, or delete it."
+        )
 
 
-def write_run(folder: Path, problem: Problem, summary: Mapping[str, Any], maps: Mapping[str, Sequence[np.ndarray]]) -> None:
+def write_run(
+    folder: Path, problem: Problem, summary: Mapping[str, Any], maps: Mapping[str, Sequence[np.ndarray]]
+) -> None:
     """Write the best circuit, each image's `maps`, and last the summary."""
     if (file := circuit_file_of(problem)) is not None:
         file.with_parameters(summary["parameters"]).write(folder / BEST_CIRCUIT)
     for name, arrays in maps.items():
-        for path, experiment, array in zip(_map_paths(folder, problem, name), problem.experiments, arrays, strict=True):
+        for path, experiment, array in zip(
+            _map_paths(folder, problem, name), problem.experiments, arrays, strict=True
+        ):
             if isinstance(experiment.data, Image):
                 write_image(path, array, experiment.data.grid.spacing)
     write_text(folder / SUMMARY, to_json(summary) + "\n")
@@ -92,7 +103,9 @@ def write_levels(path: Path, circuit: Circuit, levels: Sequence[np.ndarray]) -> 
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["lineage", "time", *circuit.gene_names, *["genotype"] * several])
         for index, (genotype, values) in enumerate(zip(circuit.genotypes, levels, strict=True)):
-            rows = zip(genotype.facts.lineage.tolist(), genotype.facts.time.tolist(), values.tolist(), strict=True)
+            rows = zip(
+                genotype.facts.lineage.tolist(), genotype.facts.time.tolist(), values.tolist(), strict=True
+            )
             writer.writerows([lineage, time, *row, *[index] * several] for lineage, time, row in rows)
 
 

@@ -16,7 +16,14 @@ from jaxpde.problem.image import Image
 
 SpotKind = Literal["multiplicative", "additive"]
 
-_STANDARD = {"D_over_gamma": 600.0, "kappa": 3.0, "S0": 200.0, "background": 15.0, "scale": 1.0, "sigma": 1 / 6}
+_STANDARD = {
+    "D_over_gamma": 600.0,
+    "kappa": 3.0,
+    "S0": 200.0,
+    "background": 15.0,
+    "scale": 1.0,
+    "sigma": 1 / 6,
+}
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,11 @@ def artificial_image(
     vessels. An integer `dtype` rounds and clips as a camera does.
     """
     vessel_seed, spot_seed, noise_seed = np.random.SeedSequence(seed).spawn(3)
-    drawn = branching_vessels(shape, pixel_size=pixel_size, seed=vessel_seed) if vessels is None else np.asarray(vessels)
+    drawn = (
+        branching_vessels(shape, pixel_size=pixel_size, seed=vessel_seed)
+        if vessels is None
+        else np.asarray(vessels)
+    )
     inputs = inputs_of(drawn)
     truth = _complete(parameters or {}, inputs["labels"].max())
     clean = np.asarray(_predict(truth, Setting(Grid(drawn.shape, pixel_size), inputs)))
@@ -113,7 +124,15 @@ def branching_vessels(
             for side in (-1, 1):
                 if generation == 0 or (generation == 1 and random.random() < 0.6):
                     fork = heading + side * random.uniform(0.4, 1.0)
-                    tips.append((position, fork, max(1.5, 0.75 * radius), length * random.uniform(0.4, 0.7), generation + 1))
+                    tips.append(
+                        (
+                            position,
+                            fork,
+                            max(1.5, 0.75 * radius),
+                            length * random.uniform(0.4, 0.7),
+                            generation + 1,
+                        )
+                    )
     return labels
 
 
@@ -125,7 +144,9 @@ def _complete(given: Mapping[str, Any], n_vessels: int) -> dict[str, Any]:
     for name in given:
         if name not in valid:
             raise unknown("parameter", name, valid)
-    truth: dict[str, Any] = _STANDARD | {name: np.asarray(value, dtype=float)[()] for name, value in given.items()}
+    truth: dict[str, Any] = _STANDARD | {
+        name: np.asarray(value, dtype=float)[()] for name, value in given.items()
+    }
     if {"S_tissue", "S_vessel"} & given.keys():
         if "S0" in given or not {"S_tissue", "S_vessel"} <= given.keys():
             raise InputError("give either S0, or both S_tissue and S_vessel.")
@@ -135,7 +156,9 @@ def _complete(given: Mapping[str, Any], n_vessels: int) -> dict[str, Any]:
     return truth
 
 
-def _draw_spots(spots: Spots, shape: tuple[int, ...], random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _draw_spots(
+    spots: Spots, shape: tuple[int, ...], random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """Each pixel's gain less one, and the spots' mask. Where spots overlap, the later one lies on top."""
     excess, covered = np.zeros(shape), np.zeros(shape, bool)
     for _ in range(spots.count):
@@ -153,7 +176,9 @@ def _draw_spots(spots: Spots, shape: tuple[int, ...], random: np.random.Generato
     return excess, covered
 
 
-def _window(centre: np.ndarray, radius: float, shape: tuple[int, ...]) -> tuple[tuple[slice, ...], list[np.ndarray]]:
+def _window(
+    centre: np.ndarray, radius: float, shape: tuple[int, ...]
+) -> tuple[tuple[slice, ...], list[np.ndarray]]:
     """The pixels near `centre`, and their centres' offsets from it."""
     first, last = (np.clip(edge, 0, shape).astype(int) for edge in (centre - radius, centre + radius + 1))
     window = tuple(map(slice, first, last))

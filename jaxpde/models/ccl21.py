@@ -83,10 +83,18 @@ def ccl21_problem(
         raise unknown("heparan model", heparan, get_args(Heparan))
     if not border >= 0:
         raise InputError(f"the border must not be negative; got {border}.")
-    columns: Any = (images, vessels, exclude) if isinstance(images, list | tuple) else ([images], [vessels], [exclude])
-    images, vessels, exclude = columns[0], columns[1], [None] * len(columns[0]) if columns[2] is None else columns[2]
+    columns: Any = (
+        (images, vessels, exclude) if isinstance(images, list | tuple) else ([images], [vessels], [exclude])
+    )
+    images, vessels, exclude = (
+        columns[0],
+        columns[1],
+        [None] * len(columns[0]) if columns[2] is None else columns[2],
+    )
     if not len(images) == len(vessels) == len(exclude) > 0:
-        raise InputError(f"each of the {len(images)} images needs its own masks; got {len(vessels)} of vessels.")
+        raise InputError(
+            f"each of the {len(images)} images needs its own masks; got {len(vessels)} of vessels."
+        )
     experiments = []
     for index, files in enumerate(zip(images, vessels, exclude, strict=True)):
         name = names[index] if names else f"image {index + 1}"
@@ -95,21 +103,27 @@ def ccl21_problem(
     return Problem(_add_parameters(experiments, heparan), experiments)
 
 
-def _experiment(image: Image, vessels: ArrayLike, exclude: ArrayLike | None, border: float, noise: Noise, name: str) -> Experiment:
+def _experiment(
+    image: Image, vessels: ArrayLike, exclude: ArrayLike | None, border: float, noise: Noise, name: str
+) -> Experiment:
     if not isinstance(image, Image):
         raise InputError("the pixel size is needed. Wrap the array as Image(values, pixel_size).")
     if image.shape != image.grid.shape:
         raise InputError(f"the image has the shape {image.shape}, but this model takes a single plane.")
     for role, mask in (("vessel mask", vessels), ("mask to exclude", exclude)):
         if mask is not None and np.shape(mask) != image.shape:
-            raise InputError(f"the {role} has the shape {np.shape(mask)}, but the image has {image.shape}. They must match.")
+            raise InputError(
+                f"the {role} has the shape {np.shape(mask)}, but the image has {image.shape}. They must match."
+            )
     inputs = inputs_of(vessels)
     if inputs["vessels"].all():
         raise InputError("the vessel mask covers the whole image. It must be 0 outside the vessels.")
     used = _inside_border(image.grid, border)
     if not used.any():
         size = " × ".join(f"{length:g}" for length in image.grid.extent)
-        raise InputError(f"a border of {border:g} µm leaves nothing of {size} µm. Lower it, or check the pixel size.")
+        raise InputError(
+            f"a border of {border:g} µm leaves nothing of {size} µm. Lower it, or check the pixel size."
+        )
     if exclude is not None:
         used &= ~np.asarray(exclude, dtype=bool)
     return Experiment(predict, image, inputs=inputs, noise=noise, mask=used, name=name)
@@ -119,7 +133,9 @@ def _inside_border(grid: Grid, border: float) -> np.ndarray:
     """The pixels whose centres are at least `border` from every edge."""
     inside = np.zeros(grid.shape, bool)
     margins = np.ceil(np.minimum(border / grid.spacing - 0.5 - 1e-9, grid.shape)).astype(int)
-    inside[tuple(slice(margin, cells - margin) for margin, cells in zip(margins, grid.shape, strict=True))] = True
+    inside[
+        tuple(slice(margin, cells - margin) for margin, cells in zip(margins, grid.shape, strict=True))
+    ] = True
     return inside
 
 
@@ -134,10 +150,14 @@ def _add_parameters(experiments: list[Experiment], heparan: Heparan) -> dict[str
         return Parameter(1e-4 * level, 1e4 * level, start=(low * level, high * level), **options)
 
     shared = {
-        "D_over_gamma": Parameter((pixel / 10) ** 2, (10 * extent) ** 2, start=((extent / 100) ** 2, (extent / 4) ** 2)),
+        "D_over_gamma": Parameter(
+            (pixel / 10) ** 2, (10 * extent) ** 2, start=((extent / 100) ** 2, (extent / 4) ** 2)
+        ),
         "kappa": around(1.0, 0.1, 30),
     }
-    for name in {"uniform": ["S0"], "vessel-tissue": ["S_tissue", "S_vessel"], "per-vessel": ["S_tissue"]}[heparan]:
+    for name in {"uniform": ["S0"], "vessel-tissue": ["S_tissue", "S_vessel"], "per-vessel": ["S_tissue"]}[
+        heparan
+    ]:
         shared[name] = around(bright, 0.5, 10)
     shared["background"] = around(dim, 0.3, 2)
     for index, experiment in enumerate(experiments):
@@ -145,7 +165,9 @@ def _add_parameters(experiments: list[Experiment], heparan: Heparan) -> dict[str
             labels = experiment.setting.inputs["labels"]
             experiment.parameters["S_vessel"] = around(bright, 0.5, 10, shape=labels.max())
         # Only products with the scale can be told from the data, so the first image sets the unit.
-        experiment.parameters["scale"] = around(levels[index][1] / typical, 0.5, 2, value=None if index else 1.0)
+        experiment.parameters["scale"] = around(
+            levels[index][1] / typical, 0.5, 2, value=None if index else 1.0
+        )
     return shared
 
 
@@ -153,4 +175,8 @@ def _levels(experiment: Experiment) -> np.ndarray:
     """A dim, a typical and a bright intensity."""
     values = experiment.values()
     positive = values[values > 0]
-    return np.quantile(positive[:: 1 + positive.size // 20_000], [0.1, 0.6, 0.98]) if positive.size else np.ones(3)
+    return (
+        np.quantile(positive[:: 1 + positive.size // 20_000], [0.1, 0.6, 0.98])
+        if positive.size
+        else np.ones(3)
+    )

@@ -25,7 +25,9 @@ def solve_no_flux(source: Array, decay: ArrayLike, coupling: Array) -> Array:
     """
 
     def operator(field: Array) -> Array:
-        return decay * field - sum(coupling[axis] * second_difference(field, axis) for axis in range(field.ndim))
+        return decay * field - sum(
+            coupling[axis] * second_difference(field, axis) for axis in range(field.ndim)
+        )
 
     return lax.custom_linear_solve(
         operator, source, lambda _, right_side: _solve(right_side, decay, coupling), symmetric=True

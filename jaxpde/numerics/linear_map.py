@@ -70,16 +70,25 @@ def _transpose(
         split=split,
         results=tuple(leaf.aval if ad.is_undefined_primal(leaf) else jax.typeof(leaf) for leaf in vector),
     )
-    wanted = [result if ad.is_undefined_primal(leaf) else None for leaf, result in zip(vector, results, strict=True)]
+    wanted = [
+        result if ad.is_undefined_primal(leaf) else None for leaf, result in zip(vector, results, strict=True)
+    ]
     return [None] * split + wanted
 
 
 def _batch(
-    operands: Sequence[Array], axes: Sequence[int | None], *, forward: Map, transpose: Map, split: int, results: Any
+    operands: Sequence[Array],
+    axes: Sequence[int | None],
+    *,
+    forward: Map,
+    transpose: Map,
+    split: int,
+    results: Any,
 ) -> tuple[list[Array], list[int]]:
     size = next(operand.shape[axis] for operand, axis in zip(operands, axes, strict=True) if axis is not None)
     vector = [
-        batching.bdim_at_front(leaf, axis, size) for leaf, axis in zip(operands[split:], axes[split:], strict=True)
+        batching.bdim_at_front(leaf, axis, size)
+        for leaf, axis in zip(operands[split:], axes[split:], strict=True)
     ]
     in_axes = (list(axes[:split]), 0)
     batched = _primitive.bind(

@@ -41,14 +41,18 @@ def _combine(weights: Sequence[float] | Array, slopes: Array) -> Array:
     return sum(terms[1:], terms[0])
 
 
-def _step(derivative: Derivative, floor: float, t: Array, dt: Array, y: Array, args: PyTree) -> tuple[Array, Array]:
+def _step(
+    derivative: Derivative, floor: float, t: Array, dt: Array, y: Array, args: PyTree
+) -> tuple[Array, Array]:
     t, dt = t.astype(y.dtype), dt.astype(y.dtype)
     stages = len(_STAGES)
     table = np.array([(*row, *[0.0] * (stages - len(row))) for row in _STAGES], y.dtype)
     nodes = np.append(0, table[:-1].sum(axis=1)).astype(y.dtype)
 
     # A loop, not unrolled: XLA would fuse the stages and recompute each in all later ones, at 8 times the cost.
-    def evaluate(carry: tuple[Array, Array], row: tuple[Array, Array, Array]) -> tuple[tuple[Array, Array], None]:
+    def evaluate(
+        carry: tuple[Array, Array], row: tuple[Array, Array, Array]
+    ) -> tuple[tuple[Array, Array], None]:
         (stage, slopes), (index, node, weights) = carry, row
         slopes = lax.dynamic_update_index_in_dim(slopes, derivative(t + node * dt, stage, args), index, 0)
         return (y + _combine(dt * weights, slopes), slopes), None

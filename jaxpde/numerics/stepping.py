@@ -44,13 +44,22 @@ class _Tape(NamedTuple):
 
 
 def advance(
-    stepper: Stepper, state: PyTree, args: PyTree, *, start: Array, end: Array, first_step: Array, tolerance: Array
+    stepper: Stepper,
+    state: PyTree,
+    args: PyTree,
+    *,
+    start: Array,
+    end: Array,
+    first_step: Array,
+    tolerance: Array,
 ) -> tuple[PyTree, Array]:
     """The state at `end`, and the step to try next.
 
     The state is NaN if `MAX_STEPS` attempts do not get there. `start` and `end` are not differentiated.
     """
-    span = lax.stop_gradient(_Span(*(jnp.asarray(value, float) for value in (start, end, first_step, tolerance))))
+    span = lax.stop_gradient(
+        _Span(*(jnp.asarray(value, float) for value in (start, end, first_step, tolerance)))
+    )
     return _advance(stepper, state, args, span)
 
 
@@ -64,12 +73,18 @@ def _advance_jvp(stepper: Stepper, primals: Any, tangents: Any) -> Any:
     state, args, span = primals
     final, next_step, tape = _adapt(stepper, state, args, span, record=True)
     tangent = linear_map(
-        partial(_push_forward, stepper), partial(_pull_back, stepper), (state, args, tape), tangents[:2], final
+        partial(_push_forward, stepper),
+        partial(_pull_back, stepper),
+        (state, args, tape),
+        tangents[:2],
+        final,
     )
     return (final, next_step), (tangent, jnp.zeros_like(next_step))
 
 
-def _adapt(stepper: Stepper, state: PyTree, args: PyTree, span: _Span, *, record: bool) -> tuple[PyTree, Array, _Tape]:
+def _adapt(
+    stepper: Stepper, state: PyTree, args: PyTree, span: _Span, *, record: bool
+) -> tuple[PyTree, Array, _Tape]:
     shortest = 1e-14 * (span.end - span.start)
 
     def unfinished(carry: Any) -> Array:
@@ -93,7 +108,9 @@ def _adapt(stepper: Stepper, state: PyTree, args: PyTree, span: _Span, *, record
         return state, jnp.where(accepted, arrival, t), wanted, attempts + 1, tape
 
     blank = _Tape(jnp.full(MAX_STEPS + 1 if record else 1, span.start), jnp.zeros((), int))
-    state, t, wanted, _, tape = lax.while_loop(unfinished, attempt, (state, span.start, span.first_step, 0, blank))
+    state, t, wanted, _, tape = lax.while_loop(
+        unfinished, attempt, (state, span.start, span.first_step, 0, blank)
+    )
     arrived = t >= span.end
     # After a failure, one NaN step spoils the derivatives too, and a step of zero ends later spans at once.
     tape = _Tape(jnp.where(arrived, tape.times, jnp.nan), jnp.where(arrived, tape.count, 1))
@@ -109,7 +126,9 @@ def _push_forward(stepper: Stepper, constants: Any, tangents: Any) -> PyTree:
     state, args, tape = constants
 
     def replay(state: PyTree, args: PyTree) -> PyTree:
-        return lax.fori_loop(0, tape.count, lambda index, now: _taped_step(stepper, tape, index, now, args), state)
+        return lax.fori_loop(
+            0, tape.count, lambda index, now: _taped_step(stepper, tape, index, now, args), state
+        )
 
     return jax.jvp(replay, (state, args), tangents)[1]
 
@@ -146,10 +165,14 @@ def _pull_back(stepper: Stepper, constants: Any, cotangent: PyTree) -> tuple[PyT
 
         def undo_step(done: Array, cotangents: Any) -> Any:
             offset = length - 1 - done
-            _, pull = jax.vjp(partial(_taped_step, stepper, tape, first + offset), stored(states, offset), args)
+            _, pull = jax.vjp(
+                partial(_taped_step, stepper, tape, first + offset), stored(states, offset), args
+            )
             on_state, on_args = pull(cotangents[0])
             return on_state, jax.tree.map(jnp.add, cotangents[1], on_args)
 
         return lax.fori_loop(0, length, undo_step, cotangents), states
 
-    return lax.fori_loop(0, stretches, undo_stretch, ((cotangent, jax.tree.map(jnp.zeros_like, args)), blank))[0]
+    return lax.fori_loop(
+        0, stretches, undo_stretch, ((cotangent, jax.tree.map(jnp.zeros_like, args)), blank)
+    )[0]

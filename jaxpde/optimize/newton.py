@@ -74,7 +74,9 @@ class BoundedNewton(eqx.Module):
     converged_below: np.ndarray
     stalled_below: np.ndarray
 
-    def __init__(self, *, max_iterations: int = 500, converged_below: float = 1e-4, stalled_below: float = 0.1):
+    def __init__(
+        self, *, max_iterations: int = 500, converged_below: float = 1e-4, stalled_below: float = 0.1
+    ):
         if max_iterations < 1:
             raise InputError(f"the number of iterations must be at least 1; got {max_iterations}.")
         self.max_iterations = np.asarray(max_iterations, int)
@@ -87,14 +89,16 @@ class BoundedNewton(eqx.Module):
         unknown, zero = np.asarray(np.inf), np.asarray(0)
         # A negative damping is a share of the largest curvature, which the first step finds.
         damping = np.asarray(-1e-9 if near_optimum else -0.1)
-        return State(x, unknown, np.zeros((size, size)), damping, unknown, zero, zero, np.asarray(Status.RUNNING, int))
+        return State(
+            x, unknown, np.zeros((size, size)), damping, unknown, zero, zero, np.asarray(Status.RUNNING, int)
+        )
 
     def step(self, objective: Objective, box: Box, state: State, tolerance: Array) -> State:
         """One linearisation, and as many trial steps as it takes to go downhill. A stopped state stays as it is."""
         x = jnp.asarray(state.x)
         (value, gradient, curvature), jacobians = objective.quadratic(x, tolerance)
         finite = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(curvature).all()
-        held = ((x <= box.lower) & (gradient > 0)) | ((x >= box.upper) & (gradient < 0)) | ~finite
+        held = ((x <= box.lower) & (gradient >= 0)) | ((x >= box.upper) & (gradient <= 0)) | ~finite
         slope = jnp.where(held, 0, gradient * box.unit)
         bend, promise = _make_convex(_without(held, curvature * jnp.outer(box.unit, box.unit)), slope)
         nat = objective.nat(value)
@@ -114,21 +118,27 @@ class BoundedNewton(eqx.Module):
             move = solve(slope)
             expected = -move @ (slope + 0.5 * bend @ move)
             if objective.has_costly_jacobian:
-                move, reached, spent = _follow_valley(move, revisit, solve, good_enough=value - 0.9 * expected)
+                move, reached, spent = _follow_valley(
+                    move, revisit, solve, good_enough=value - 0.9 * expected
+                )
             else:
                 reached, spent = objective(after(move), tolerance), jnp.ones((), int)
             gain = (value - reached) / expected
             accepted = (expected > 0) & (gain > _LEAST_GAIN) & jnp.isfinite(reached)
             factor = jnp.where(accepted, jnp.maximum(1 / 3, 1 - (2 * gain - 1) ** 3), 3.0)
             # A damping far below the curvature along the step would be raised many times to no effect.
-            effective = jnp.where(accepted, 0, jnp.nan_to_num(0.1 * (move @ bend @ move) / (move @ move)))
+            effective = jnp.where(
+                accepted | (last.count < 2), 0, jnp.nan_to_num(0.1 * (move @ bend @ move) / (move @ move))
+            )
             damping = jnp.maximum(last.damping * factor, effective)
             return _Trial(after(move), reached, damping, last.count + 1, last.evaluations + spent, accepted)
 
         running = state.status == Status.RUNNING
         allowed = jnp.where(finite & running, jnp.where(converged, 1, _TRIALS), 0)
         largest = jnp.maximum(jnp.diag(bend).max(), jnp.abs(slope).max())
-        damping = jnp.maximum(jnp.where(state.damping < 0, -state.damping * largest, state.damping), 1e-15 * largest)
+        damping = jnp.maximum(
+            jnp.where(state.damping < 0, -state.damping * largest, state.damping), 1e-15 * largest
+        )
         trial = lax.while_loop(
             lambda trial: ~trial.accepted & (trial.count < allowed),
             attempt,
@@ -183,7 +193,10 @@ def _bounded_solve(matrix: Array, lowest: Array, highest: Array, slope: Array) -
 
 
 def _follow_valley(
-    move: Array, revisit: Callable[[Array], tuple[Array, Array]], solve: Callable[[Array], Array], good_enough: Array
+    move: Array,
+    revisit: Callable[[Array], tuple[Array, Array]],
+    solve: Callable[[Array], Array],
+    good_enough: Array,
 ) -> tuple[Array, Array, Array]:
     """Bend a straight step back into a curved valley. Returns the best step, its value, and the solves spent.
 

@@ -87,7 +87,9 @@ def _reflect(low: Array, high: Array) -> tuple[Array, Array]:
     return jnp.where(mirrored, -high, low), jnp.where(mirrored, -low, high)
 
 
-def _between(near: Array, far: Array, at_near: Array, at_far: Array, total: float, coefficients: ArrayLike) -> Array:
+def _between(
+    near: Array, far: Array, at_near: Array, at_far: Array, total: float, coefficients: ArrayLike
+) -> Array:
     """The mass between two points, from the densities there and the total mass, all in one unit."""
     beyond_near = at_near * _mills(jnp.where(near > 0, near, -near), coefficients)
     return jnp.where(near > 0, beyond_near, total - beyond_near) - at_far * _mills(far, coefficients)
@@ -101,7 +103,13 @@ def _mills(x: Array, coefficients: ArrayLike) -> Array:
 def _interpolate(mills: ArrayLike) -> ArrayLike:
     """The polynomial, highest power first, that `_mills` needs to match these values at the abscissae."""
     to_chebyshev = np.linalg.inv(chebyshev.chebvander(_NODES, len(_NODES) - 1))
-    to_powers = np.stack([np.pad(chebyshev.cheb2poly(row), (0, len(row) - 1 - degree)) for degree, row in enumerate(np.eye(len(_NODES)))], axis=1)
+    to_powers = np.stack(
+        [
+            np.pad(chebyshev.cheb2poly(row), (0, len(row) - 1 - degree))
+            for degree, row in enumerate(np.eye(len(_NODES)))
+        ],
+        axis=1,
+    )
     return to_powers[::-1] @ (to_chebyshev @ (mills * (_ABSCISSAE + _KNEE)))
 
 

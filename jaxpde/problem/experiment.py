@@ -1,5 +1,6 @@
 """One data set with the model that predicts it."""
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -47,7 +48,9 @@ class Experiment:
         self.parameters = dict(parameters or {})
         self.setting = Setting(data.grid if isinstance(data, Image) else None, inputs)
         if not isinstance(self.noise, Noise):
-            raise InputError(f"noise must be a noise model, such as OutlierMixture() or Normal(); got {noise!r}.")
+            raise InputError(
+                f"noise must be a noise model, such as OutlierMixture() or Normal(); got {noise!r}."
+            )
         stored = np.asarray(self.data)
         if stored.dtype.kind not in "uif":
             raise InputError(f"the data must be real numbers; got the type {stored.dtype}.")
@@ -56,12 +59,20 @@ class Experiment:
             self.present &= self._like_data("mask", mask).astype(bool)
         self.weights = None if weights is None else self._like_data("weights", weights).astype(float)
         self.used = self.present if self.weights is None else self.present & (self.weights != 0)
-        if self.weights is not None and not np.all((self.weights > 0) & np.isfinite(self.weights), where=self.used):
+        if self.weights is not None and not np.all(
+            (self.weights > 0) & np.isfinite(self.weights), where=self.used
+        ):
             raise InputError("weights must be finite and not negative wherever a value is used.")
         if np.any(np.isinf(stored), where=self.used):
             raise InputError("the data hold infinite values. Mask them, or mark them as missing with NaN.")
         if not self.used.any():
             raise InputError("no value is left to fit: all are missing, masked or of zero weight.")
+
+    def copy(self, *, noise: Noise | None = None) -> "Experiment":
+        """A copy that shares the data but has its own table of parameters, and if given another noise model."""
+        twin = copy.copy(self)
+        twin.parameters, twin.noise = dict(self.parameters), noise or self.noise
+        return twin
 
     def values(self) -> np.ndarray:
         """The data as floats above the dark level, and NaN where they are missing or masked."""

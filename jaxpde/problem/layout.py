@@ -63,9 +63,13 @@ class Layout:
         for owner, parameters in [(None, shared), *enumerate(local)]:
             for name, parameter in parameters.items():
                 if not isinstance(parameter, Parameter):
-                    raise InputError(f"{name} must be a Parameter. To fix it, write Parameter(value={parameter!r}).")
+                    raise InputError(
+                        f"{name} must be a Parameter. To fix it, write Parameter(value={parameter!r})."
+                    )
                 if owner is not None and name in shared:
-                    raise InputError(f"{name} is both shared and local to an experiment. Declare it in one place.")
+                    raise InputError(
+                        f"{name} is both shared and local to an experiment. Declare it in one place."
+                    )
                 own = size + np.arange(parameter.value.size).reshape(parameter.shape)
                 self.blocks.append(Block(name, owner, parameter, np.asarray(own)))
                 slots[name] = np.asarray(own) if owner is None else [*slots.get(name, []), np.asarray(own)]
@@ -107,7 +111,9 @@ class Layout:
         """The starts at the given probabilities, whose last axis runs over the search vector."""
         ends = np.cumsum([parameter.free.sum() for parameter in self.parameters])
         parts = np.split(probability, ends[:-1], axis=-1)
-        return np.concatenate([p.quantile(part) for p, part in zip(self.parameters, parts, strict=True)], axis=-1)
+        return np.concatenate(
+            [p.quantile(part) for p, part in zip(self.parameters, parts, strict=True)], axis=-1
+        )
 
     def natural(self, x: np.ndarray) -> np.ndarray:
         """`Coordinates.natural` on the host. An entry at its bound is exactly that bound."""
@@ -135,7 +141,9 @@ class Layout:
     def flatten(self, values: Mapping[str, Any]) -> Float[Array, " entries"]:
         """Named values as one vector. Fixed parameters may be left out."""
         entries = list(self._by_block(values))
-        if absent := [block.name for block in self.blocks if block.name not in values and block.parameter.free.any()]:
+        if absent := [
+            block.name for block in self.blocks if block.name not in values and block.parameter.free.any()
+        ]:
             raise InputError(
                 f"there is no value for {', '.join(dict.fromkeys(absent))}. Fix each to one, or give a fit's parameters."
             )

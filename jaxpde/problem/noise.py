@@ -25,7 +25,9 @@ class Residuals(NamedTuple):
     high: Array | None
     weight: Array
 
-    def log_probability(self, family: StandardNormal | StandardT, sigma: Array, shift: ArrayLike = 0.0) -> Array:
+    def log_probability(
+        self, family: StandardNormal | StandardT, sigma: Array, shift: ArrayLike = 0.0
+    ) -> Array:
         """Under `family`, scaled by `sigma` and moved by `shift`. Terms in the data alone are left out."""
         precision = self.weight * (1 / sigma)
         if self.high is None:

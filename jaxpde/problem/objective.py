@@ -87,6 +87,11 @@ class Objective(eqx.Module):
     def is_likelihood(self) -> bool:
         return self.stacks[0].noise.is_likelihood
 
+    @property
+    def count(self) -> Any:
+        """The number of values that enter the loss."""
+        return sum(stack.observations.count.sum() for stack in self.stacks)
+
     def nat(self, value: Any) -> Any:
         """The change in the objective that is worth one unit of log-likelihood, near `value`.
 
@@ -94,7 +99,7 @@ class Objective(eqx.Module):
         """
         if self.is_likelihood:
             return np.ones(())
-        return 2 * abs(value) / sum(stack.observations.count.sum() for stack in self.stacks)
+        return 2 * abs(value) / self.count
 
     def _regularisation(self, natural: Array) -> Array:
         values = self.coordinates.named(natural)

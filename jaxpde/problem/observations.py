@@ -51,7 +51,9 @@ def bounds_of(data: Image | np.ndarray, used: np.ndarray, noise: Noise) -> Bound
         dark = (stored <= 0) & (values <= 0) if not noise.log else low <= 0
         dark |= holds_counts & (stored == 0)
         if np.array_equal(dark, used):
-            raise InputError("no value lies above zero or the dark level. Check the data, the channel and the offset.")
+            raise InputError(
+                "no value lies above zero or the dark level. Check the data, the channel and the offset."
+            )
         high[dark] = _detection_limit(values, high, dark, noise.log, holds_counts)
         low[dark] = -np.inf
     if isinstance(data, Image):
@@ -60,7 +62,9 @@ def bounds_of(data: Image | np.ndarray, used: np.ndarray, noise: Noise) -> Bound
     return Bounds(low, high)
 
 
-def _detection_limit(values: np.ndarray, high: np.ndarray, dark: np.ndarray, log: bool, holds_counts: bool) -> float:
+def _detection_limit(
+    values: np.ndarray, high: np.ndarray, dark: np.ndarray, log: bool, holds_counts: bool
+) -> float:
     """The level that dark values lie below: the next grey level's edge, or half way to the faintest value."""
     if not dark.any():
         return np.nan
@@ -124,7 +128,9 @@ class Observations(eqx.Module):
         """The entries of a prediction that face each chunk's values."""
         return field.ravel().at[self.chunks.index].get(mode="promise_in_bounds")
 
-    def each_chunk(self, function: Callable[[Residuals, Array, PyTree], PyTree], location: Array, extra: PyTree = None) -> PyTree:
+    def each_chunk(
+        self, function: Callable[[Residuals, Array, PyTree], PyTree], location: Array, extra: PyTree = None
+    ) -> PyTree:
         """`function(residuals, counted, extra)` for each chunk, stacked, and zeros for chunks of padding.
 
         `location` is the prediction on the noise's scale. It and `extra` have a row for each chunk.

@@ -108,7 +108,9 @@ class Parameter:
     def __repr__(self) -> str:
         if not self.free.any():
             return f"Parameter(value={self.value.tolist()})"
-        return f"Parameter({self.lower.min():g}, {self.upper.max():g}, shape={self.shape}, scale={self.scale!r})"
+        return (
+            f"Parameter({self.lower.min():g}, {self.upper.max():g}, shape={self.shape}, scale={self.scale!r})"
+        )
 
     def _full(self, entries: ArrayLike) -> np.ndarray:
         return np.broadcast_to(np.asarray(entries, dtype=float), self.shape)
@@ -142,12 +144,16 @@ class Parameter:
                 with np.errstate(all="ignore"):
                     centre, sd = self.moments(gaussian)
                 if not np.all(np.isfinite(centre) & np.isfinite(sd) & (sd > 0)):
-                    raise InputError("a Gaussian needs a positive sd, and a positive centre on the log scale.")
+                    raise InputError(
+                        "a Gaussian needs a positive sd, and a positive centre on the log scale."
+                    )
         if not isinstance(self.start, Gaussian):
             if self.start is not None and not np.all(np.less_equal(*_pair(self.start))):
                 raise InputError("the start range is reversed. Give it as (low, high).")
             if not np.all(np.isfinite(self._start_range())):
-                raise InputError("there is no range to start in. Give finite bounds, a start, or a fixed value.")
+                raise InputError(
+                    "there is no range to start in. Give finite bounds, a start, or a fixed value."
+                )
 
 
 def _pair(distribution: tuple[ArrayLike, ArrayLike] | Gaussian | None) -> tuple[ArrayLike, ...]:
@@ -160,7 +166,9 @@ def _common_shape(arguments: list[ArrayLike], shape: int | Sequence[int] | None)
     try:
         shapes = [np.asarray(argument, dtype=float).shape for argument in arguments]
     except (TypeError, ValueError) as error:
-        raise InputError("bounds and values must be numbers, or lists of numbers with rows of one length.") from error
+        raise InputError(
+            "bounds and values must be numbers, or lists of numbers with rows of one length."
+        ) from error
     stated = None if shape is None else tuple(np.atleast_1d(shape).astype(int).tolist())
     try:
         common = np.broadcast_shapes(*shapes, stated or ())
@@ -168,5 +176,7 @@ def _common_shape(arguments: list[ArrayLike], shape: int | Sequence[int] | None)
         common = None
     if common is None or stated not in (None, common):
         wanted = "one shape" if stated is None else f"the shape {stated}"
-        raise InputError(f"bounds and values must be single numbers or have {wanted}; got {sorted(set(shapes))}.")
+        raise InputError(
+            f"bounds and values must be single numbers or have {wanted}; got {sorted(set(shapes))}."
+        )
     return common

@@ -1,6 +1,5 @@
 """Parameters and experiments, joined into one objective."""
 
-import copy
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -17,14 +16,12 @@ from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.problem.assembly import assemble, check_prediction, coarse_term, full_term, name_of
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.layout import Layout, Values
-from jaxpde.problem.noise import LogNormal, OutlierMixture
+from jaxpde.problem.noise import OutlierMixture
 from jaxpde.problem.objective import Objective, Penalty
 from jaxpde.problem.parameter import Parameter
 from jaxpde.problem.term import Term
 
 Point = Mapping[str, Any] | Float[ArrayLike, " free"]
-
-_OUTLIER_NAMES = ("outlier_weight", "outlier_shift", "outlier_sigma")
 
 
 class Problem:
@@ -51,15 +48,19 @@ class Problem:
         self.experiments = tuple(experiments)
         if not self.experiments:
             raise InputError("a problem needs at least one experiment.")
-        self._declared = dict(parameters)
-        self.parameters = self._declared | _noise_defaults(self.experiments, self._declared)
+        self.declared = dict(parameters)
+        self.parameters = self.declared | _noise_defaults(self.experiments, self.declared)
         self.penalties, self.source, self.files = tuple(penalties), source, tuple(files)
         self.layout = Layout(self.parameters, [experiment.parameters for experiment in self.experiments])
         self.is_likelihood = self.experiments[0].noise.is_likelihood
         if any(experiment.noise.is_likelihood != self.is_likelihood for experiment in self.experiments):
-            raise InputError("a sum of squares cannot be added to a likelihood. Use Normal() in place of LeastSquares().")
+            raise InputError(
+                "a sum of squares cannot be added to a likelihood. Use Normal() in place of LeastSquares()."
+            )
         if not self.is_likelihood and any(parameter.prior for parameter in self.layout.parameters):
-            raise InputError("a prior needs a likelihood. Use Normal() in place of LeastSquares(), or a penalty.")
+            raise InputError(
+                "a prior needs a likelihood. Use Normal() in place of LeastSquares(), or a penalty."
+            )
         self.terms: list[Term] = []
         for index, experiment in enumerate(self.experiments):
             with name_of(experiment, index):
@@ -73,7 +74,9 @@ class Problem:
         coarse = [coarse_term(*pair) for pair in zip(self.experiments, self.terms, strict=True)]
         if all(term is None for term in coarse):
             return None
-        return assemble([term or full for term, full in zip(coarse, self.terms, strict=True)], self.layout, self.penalties)
+        return assemble(
+            [term or full for term, full in zip(coarse, self.terms, strict=True)], self.layout, self.penalties
+        )
 
     @property
     def n_data(self) -> int:
@@ -106,7 +109,9 @@ class Problem:
             _outlier_probability(term, natural, prediction)
             if isinstance(term.noise, OutlierMixture)
             else jnp.asarray(np.where(experiment.used, 0.0, np.nan))
-            for experiment, term, prediction in zip(self.experiments, self.terms, self.predict(point), strict=True)
+            for experiment, term, prediction in zip(
+                self.experiments, self.terms, self.predict(point), strict=True
+            )
         ]
 
     def pack(self, values: Mapping[str, Any]) -> Float[Array, " free"]:
@@ -117,14 +122,15 @@ class Problem:
         """A search vector as named values, fixed ones too."""
         return self.layout.named(self._natural(x))
 
-    def bic(self, loss: float, *, level: Objective | None = None) -> float:
+    def bic(self, loss: float) -> float:
         """BIC (Hross et al., equation 2.9) for the data's `loss`. Least squares adds σ to the parameters."""
-        observations = [stack.observations for stack in (level or self.full).stacks]
-        count = sum(int(stack.count.sum()) for stack in observations)
+        count = int(self.full.count)
         if self.is_likelihood:
             return 2 * loss + self.n_parameters * math.log(count)
         variance = max(loss / count, np.finfo(float).tiny)
-        deviance = count * (math.log(2 * math.pi * variance) + 1) + 2 * sum(stack.constant.sum() for stack in observations)
+        deviance = count * (math.log(2 * math.pi * variance) + 1) + 2 * sum(
+            term.observations.constant for term in self.terms
+        )
         return float(deviance) + (self.n_parameters + 1) * math.log(count)
 
     def with_parameters(self, **changes: Mapping[str, Any]) -> "Problem":
@@ -132,35 +138,19 @@ class Problem:
 
         For a local parameter, a setting is one number for all experiments or a list with an entry for each.
         """
-        shared, experiments = dict(self._declared), [_edited(experiment) for experiment in self.experiments]
+        shared, experiments = dict(self.declared), [experiment.copy() for experiment in self.experiments]
         for name, settings in changes.items():
             if name not in self.layout.names:
                 raise unknown("parameter", name, self.layout.names)
             for block in (block for block in self.layout.blocks if block.name == name):
                 own = {
-                    key: given if key == "start" else self.layout.share_of(block, given) for key, given in settings.items()
+                    key: given if key == "start" else self.layout.share_of(block, given)
+                    for key, given in settings.items()
                 }
                 with located(name):
                     parameter = block.parameter.replace(**own)
                 (shared if block.owner is None else experiments[block.owner].parameters)[name] = parameter
         return Problem(shared, experiments, penalties=self.penalties, source=self.source, files=self.files)
-
-    def without_outliers(self) -> "Problem | None":
-        """The rival with log-normal noise in place of each mixture that may fall back to it, if there is one.
-
-        A mixture whose outlier parameters were declared is kept: its user has said what the outliers are.
-        """
-        declared = {*self._declared, *(name for experiment in self.experiments for name in experiment.parameters)}
-        mixtures = [experiment.noise for experiment in self.experiments if isinstance(experiment.noise, OutlierMixture)]
-        if not mixtures or not all(noise.fall_back for noise in mixtures) or declared.intersection(_OUTLIER_NAMES):
-            return None
-        experiments = [
-            _edited(experiment, noise=LogNormal()) if isinstance(experiment.noise, OutlierMixture) else experiment
-            for experiment in self.experiments
-        ]
-        # The names stay, fixed, so that results have the same keys whichever model wins.
-        absent = {name: Parameter(value=value) for name, value in zip(_OUTLIER_NAMES, (0, 0, 1), strict=True)}
-        return Problem(self.parameters | absent, experiments, penalties=self.penalties, source=self.source, files=self.files)
 
     def __repr__(self) -> str:
         return f"Problem({self.n_parameters} free parameters, {self.n_data} values, {len(self.experiments)} experiments)"
@@ -189,17 +179,15 @@ def _outlier_probability(term: Term, natural: Array, prediction: Array) -> Array
     return term.outlier_probability(term.parameters(natural), prediction)
 
 
-def _edited(experiment: Experiment, **attributes: Any) -> Experiment:
-    edited = copy.copy(experiment)
-    vars(edited).update(attributes, parameters=dict(experiment.parameters))
-    return edited
-
-
-def _noise_defaults(experiments: Sequence[Experiment], declared: Mapping[str, Parameter]) -> dict[str, Parameter]:
+def _noise_defaults(
+    experiments: Sequence[Experiment], declared: Mapping[str, Parameter]
+) -> dict[str, Parameter]:
     """The noise parameters that nobody declared, with ranges that suit the most varied data."""
     defaults: dict[str, Parameter] = {}
     scales: dict[str, bool] = {}
-    for spread, experiment in sorted(((each.spread(), each) for each in experiments), key=lambda pair: pair[0]):
+    for spread, experiment in sorted(
+        ((each.spread(), each) for each in experiments), key=lambda pair: pair[0]
+    ):
         for name, parameter in experiment.noise.parameters(spread).items():
             if name not in experiment.parameters:
                 if scales.setdefault(name, experiment.noise.log) != experiment.noise.log:

@@ -47,17 +47,23 @@ def plan_passes(jaxpr: Any, free: Mapping[str, np.ndarray]) -> Passes:
     return Passes(*passes)
 
 
-def differentiate(function: Callable[[dict[str, Array]], Array], p: dict[str, Array], passes: Passes) -> tuple[Array, list[Array]]:
+def differentiate(
+    function: Callable[[dict[str, Array]], Array], p: dict[str, Array], passes: Passes
+) -> tuple[Array, list[Array]]:
     """`function(p)`, and for each pass the derivatives by its entries along a leading axis."""
     results = [_one_pass(function, p, dict(varied)) for varied in passes if varied]
     return results[0][0] if results else function(p), [derivatives for _, derivatives in results]
 
 
-def _one_pass(function: Callable[[dict[str, Array]], Array], p: dict[str, Array], varied: dict[str, tuple[int, ...]]) -> Any:
+def _one_pass(
+    function: Callable[[dict[str, Array]], Array], p: dict[str, Array], varied: dict[str, tuple[int, ...]]
+) -> Any:
     size = sum(map(len, varied.values()))
     tangents, first = {}, 0
     for name, positions in varied.items():
-        basis = jnp.zeros((size, p[name].size)).at[first + np.arange(len(positions)), np.array(positions)].set(1)
+        basis = (
+            jnp.zeros((size, p[name].size)).at[first + np.arange(len(positions)), np.array(positions)].set(1)
+        )
         tangents[name], first = basis.reshape(size, *p[name].shape), first + len(positions)
 
     def push(tangent: dict[str, Array]) -> Any:

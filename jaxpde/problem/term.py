@@ -54,19 +54,33 @@ class Term(eqx.Module):
         noise, observations = self.noise, self.observations
         assert isinstance(noise, OutlierMixture)
         probability = observations.each_chunk(
-            lambda residuals, *_: noise.outlier_probability(residuals, p), noise.link(observations.select(prediction))
+            lambda residuals, *_: noise.outlier_probability(residuals, p),
+            noise.link(observations.select(prediction)),
         )
         index = jnp.where(observations.chunks.counted, observations.chunks.index, prediction.size)
-        return jnp.full(prediction.size, jnp.nan).at[index].set(probability, mode="drop").reshape(prediction.shape)
+        return (
+            jnp.full(prediction.size, jnp.nan)
+            .at[index]
+            .set(probability, mode="drop")
+            .reshape(prediction.shape)
+        )
 
     def varied_slots(self) -> Array:
         """The slot of each entry of `expand`'s gradient: the model's parameters, then the noise's."""
-        model = [self.slots[name].ravel()[np.array(positions)] for varied in self.passes for name, positions in varied]
-        return jnp.concatenate([np.zeros(0, int), *model, *(self.slots[name].ravel() for name in self.noise_names)])
+        model = [
+            self.slots[name].ravel()[np.array(positions)]
+            for varied in self.passes
+            for name, positions in varied
+        ]
+        return jnp.concatenate(
+            [np.zeros(0, int), *model, *(self.slots[name].ravel() for name in self.noise_names)]
+        )
 
     def linearise(self, natural: Array, is_log: Array, tolerance: Array) -> tuple[Array, Array]:
         """The location, and its Jacobian on the search scale as chunks × parameters × values."""
-        location, derivatives = differentiate(lambda p: self.location(p, tolerance), self.parameters(natural), self.passes)
+        location, derivatives = differentiate(
+            lambda p: self.location(p, tolerance), self.parameters(natural), self.passes
+        )
         jacobian = jnp.concatenate([jnp.zeros((0, *location.shape)), *derivatives]).swapaxes(0, 1)
         rate = jnp.where(is_log, natural, 1)[self.varied_slots()[: jacobian.shape[1]]]
         return location, jacobian * rate[None, :, None]
@@ -82,7 +96,9 @@ class Term(eqx.Module):
 
         def moved_noise(shift: Array) -> dict[str, Array]:
             return {
-                name: jnp.where(is_log[self.slots[name]], p[name] * jnp.exp(shift[place]), p[name] + shift[place])
+                name: jnp.where(
+                    is_log[self.slots[name]], p[name] * jnp.exp(shift[place]), p[name] + shift[place]
+                )
                 for place, name in enumerate(self.noise_names)
             }
 
@@ -105,7 +121,9 @@ class Term(eqx.Module):
             curvature = jnp.block([[sums[:n_model], sums[n_model:].T], [sums[n_model:], noise_bend[1:]]])
             return Quadratic(value, jnp.concatenate([jacobian @ slope, noise_slope]), curvature)
 
-        value, gradient, curvature = (part.sum(0) for part in self.observations.each_chunk(expand, location, jacobian))
+        value, gradient, curvature = (
+            part.sum(0) for part in self.observations.each_chunk(expand, location, jacobian)
+        )
         return Quadratic(value + self._constant(), gradient, curvature)
 
     def location(self, p: dict[str, Array], tolerance: Array) -> Array:

@@ -29,6 +29,11 @@ def progress_bar(shown: bool) -> Iterator[Progress]:
         def show(stage: str, done: int, total: int, best: float) -> None:
             if stage not in tasks:
                 tasks[stage] = bar.add_task(stage, best="")
-            bar.update(tasks[stage], completed=done, total=total, best=f"best {best:.7g}" if math.isfinite(best) else "")
+            bar.update(
+                tasks[stage],
+                completed=done,
+                total=total,
+                best=f"best {best:.7g}" if math.isfinite(best) else "",
+            )
 
         yield show

@@ -26,7 +26,8 @@ def _parameter_table(summary: Mapping[str, Any], layout: Layout) -> list[str]:
         lines = slots.reshape(-1, slots.shape[-1] if slots.ndim else 1) if slots.size else []
         for line in lines[:_MOST_ROWS]:
             cells = [
-                f"{values[slot]:.5g}" + ("!" if labels[slot] in summary["at_bound"] else "" if layout.is_free[slot] else "*")
+                f"{values[slot]:.5g}"
+                + ("!" if labels[slot] in summary["at_bound"] else "" if layout.is_free[slot] else "*")
                 for slot in line[:_MOST_COLUMNS]
             ]
             label = labels[line[0]]
@@ -35,14 +36,21 @@ def _parameter_table(summary: Mapping[str, Any], layout: Layout) -> list[str]:
         if len(lines) > _MOST_ROWS:
             rows.append([f"… {len(lines) - _MOST_ROWS} more rows of {name}"])
     marks = {"*": "* fixed", "!": "! at a bound"}
-    used = [text for mark, text in marks.items() if any(cell.endswith(mark) for row in rows for cell in row[1:])]
+    used = [
+        text for mark, text in marks.items() if any(cell.endswith(mark) for row in rows for cell in row[1:])
+    ]
     return [*_aligned(rows), *(["   ".join(used)] if used else [])]
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     full = [row for row in rows if len(row) > 1]
-    widths = [max(len(row[column]) for row in full if column < len(row)) for column in range(max(map(len, full)))]
-    lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip() for row in rows]
+    widths = [
+        max(len(row[column]) for row in full if column < len(row)) for column in range(max(map(len, full)))
+    ]
+    lines = [
+        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip()
+        for row in rows
+    ]
     return [lines[0], "-" * max(map(len, lines)), *lines[1:]]
 
 
@@ -61,8 +69,14 @@ def _verdict(summary: Mapping[str, Any]) -> list[str]:
         more = f" and {len(flagged) - _MOST_ROWS} more" if len(flagged) > _MOST_ROWS else ""
         lines.append(f"At a bound: {', '.join(flagged[:_MOST_ROWS])}{more}.")
     if any(censored.values()):
-        lines.append(f"Censored: {censored['below']:,} values too dark to measure and {censored['above']:,} saturated.")
+        lines.append(
+            f"Censored: {censored['below']:,} values too dark to measure and {censored['above']:,} saturated."
+        )
     if summary["mixture_fell_back"]:
-        lines.append("The outlier mixture does not beat plain log-normal noise by BIC, so this is the plain fit.")
-    lines.append(f"{summary['evaluations']:,} evaluations in {seconds['total']:.1f} s, {seconds['compile']:.1f} s of it compiling.")
+        lines.append(
+            "The outlier mixture does not beat plain log-normal noise by BIC, so this is the plain fit."
+        )
+    lines.append(
+        f"{summary['evaluations']:,} evaluations in {seconds['total']:.1f} s, {seconds['compile']:.1f} s of it compiling."
+    )
     return lines

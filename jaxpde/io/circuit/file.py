@@ -36,7 +36,9 @@ class CircuitFile:
         if section not in _PARAMETER_SECTIONS:
             raise unknown("section", section, _PARAMETER_SECTIONS)
         if section == "eqparms" and section not in self._sections:
-            raise InputError("there is no $eqparms section. Fit the circuit first, or use its $input (--section input).")
+            raise InputError(
+                "there is no $eqparms section. Fit the circuit first, or use its $input (--section input)."
+            )
         values = stored_values(self._sections, section, self.circuit.shapes)
         return {name: values[name] for name in self.circuit.shapes}
 
@@ -44,7 +46,9 @@ class CircuitFile:
         """A copy whose $eqparms holds these values, at full precision. Stored delays stay as they are."""
         shapes = self.circuit.shapes
         for name, shape in shapes.items():
-            if shape != (0,) and not (np.shape(values.get(name)) == shape and np.isfinite(values[name]).all()):
+            if shape != (0,) and not (
+                np.shape(values.get(name)) == shape and np.isfinite(values[name]).all()
+            ):
                 raise InputError(f"{name} must be given, as finite numbers of the shape {shape}.")
         source = next((name for name in _PARAMETER_SECTIONS if name in self._sections), None)
         stored = stored_values(self._sections, source, shapes) if source else {}

@@ -39,7 +39,9 @@ def read_values(lines: list[Line], shapes: Shapes) -> dict[str, np.ndarray]:
         for _ in range(_row_count(shape)):
             line = _next(rows, name)
             shared = name == "D" and len(set(line.numbers())) == 1 and len(line.fields()) == genes
-            block.append(line.numbers()[: shape[-1]] if shared else line.numbers(shape[-1], f"a row of {name}"))
+            block.append(
+                line.numbers()[: shape[-1]] if shared else line.numbers(shape[-1], f"a row of {name}")
+            )
         values[name] = np.reshape(block, shape)
     if line := next(rows, None):
         values["delays"] = np.array(line.numbers(genes, "the delays"))
@@ -53,7 +55,10 @@ def format_values(values: Mapping[str, Any]) -> str:
     lines = []
     for name, (label, _) in _LABELS.items():
         if name in values:
-            lines += [f"{label}:", *(" ".join(map(repr, row)) for row in np.atleast_2d(values[name]).tolist() if row)]
+            lines += [
+                f"{label}:",
+                *(" ".join(map(repr, row)) for row in np.atleast_2d(values[name]).tolist() if row),
+            ]
     return "\n".join(lines)
 
 
@@ -74,7 +79,9 @@ def read_limits(lines: list[Line], shapes: Shapes) -> tuple[Ranges, tuple[float,
             del rows[0]
         else:
             taken = iter(rows[: _row_count(shape)])
-            bounds = np.reshape([_ranges(_next(taken, name), name, shape[-1]) for _ in range(_row_count(shape))], (*shape, 2))
+            bounds = np.reshape(
+                [_ranges(_next(taken, name), name, shape[-1]) for _ in range(_row_count(shape))], (*shape, 2)
+            )
             del rows[: _row_count(shape)]
         if name in ("R", "D", "half_life") and np.isinf(bounds).any():
             raise InputError(f"{name} needs ranges, such as (5, 20). Only W, E, m and h may read N/A.")
@@ -86,7 +93,10 @@ def format_limits(ranges: Mapping[str, tuple[np.ndarray, np.ndarray]], strength:
     lines = ["Lambda_for_penalty:", " ".join(map(repr, strength)) or "N/A"]
     for name, (lower, upper) in ranges.items():
         rows = np.stack(np.atleast_2d(lower, upper), axis=-1).tolist()
-        written = [" ".join(f"({low!r}, {high!r})" if np.isfinite(low) else "N/A" for low, high in row) for row in rows]
+        written = [
+            " ".join(f"({low!r}, {high!r})" if np.isfinite(low) else "N/A" for low, high in row)
+            for row in rows
+        ]
         lines += [f"{_LABELS[name][1]}:", *(["N/A"] if np.isinf(lower).all() else written)]
     return "\n".join(lines)
 
@@ -111,13 +121,17 @@ def _holds_place_of_inputs(lines: list[Line], rows: list[Line]) -> bool:
 
 def _ranges(line: Line, name: str, count: int) -> list[list[float]]:
     found = [
-        [-np.inf, np.inf] if match[1] is None else Line(line.number, match[1]).numbers(2, f"a range of {name}")
+        [-np.inf, np.inf]
+        if match[1] is None
+        else Line(line.number, match[1]).numbers(2, f"a range of {name}")
         for match in _RANGE.finditer(line.text)
     ]
     if name == "D" and found and all(pair == found[0] for pair in found):
         found = found[:1] * count
     if len(found) != count:
-        raise line.error(f"expected {count} ranges of {name}, each as (low, high) or N/A, but found {len(found)}.")
+        raise line.error(
+            f"expected {count} ranges of {name}, each as (low, high) or N/A, but found {len(found)}."
+        )
     if any(low > high for low, high in found):
         raise line.error(f"a range of {name} is reversed. Write it as (low, high).")
     return found

@@ -33,13 +33,17 @@ class _Header(NamedTuple):
 
 def parse_circuit(sections: Sections) -> Circuit:
     if "problem" not in sections:
-        raise InputError("there is no $problem section. Expected a circuit file in UTF-8, or a problem file ending in .toml.")
+        raise InputError(
+            "there is no $problem section. Expected a circuit file in UTF-8, or a problem file ending in .toml."
+        )
     with located("$problem"):
         header = _header(sections.lines("problem"))
         shapes = parameter_shapes(len(header.genes), len(header.inputs), header.diffusion_schedule)
     rows = [line for line in sections.lines("genotypes") if not line.text.endswith(":")]
     if not rows:
-        raise InputError("$genotypes is empty. List each genotype's bias, facts and bcd sections, and its alleles.")
+        raise InputError(
+            "$genotypes is empty. List each genotype's bias, facts and bcd sections, and its alleles."
+        )
     genotypes = tuple(_genotype(sections, line, header) for line in rows)
     limits = sections.lines("limits") if "limits" in sections else None
     with located("$limits"):
@@ -82,15 +86,23 @@ def _header(lines: list[Line]) -> _Header:
         if len(letters) != count:
             raise InputError(f"there are {count} {kind}, but {len(letters)} letters for them in {letters!r}.")
     if divisions >= len(FLY_SCHEDULES):
-        raise counts[-2].error(f"the number of divisions must be 0 to {len(FLY_SCHEDULES) - 1}; got {divisions}.")
+        raise counts[-2].error(
+            f"the number of divisions must be 0 to {len(FLY_SCHEDULES) - 1}; got {divisions}."
+        )
     return _Header(genes, inputs, divisions, nuclei, words[-1].upper())
 
 
 def _genotype(sections: Sections, line: Line, header: _Header) -> Genotype:
     *names, alleles = line.fields()
     if not 3 <= len(names) <= 6 or (header.inputs and len(names) < 5):
-        optional = "history, external and, if any, weights" if header.inputs else "then any history, external and weights"
-        raise line.error(f"a genotype names its bias, facts, bcd, {optional} sections, and ends with its alleles.")
+        optional = (
+            "history, external and, if any, weights"
+            if header.inputs
+            else "then any history, external and weights"
+        )
+        raise line.error(
+            f"a genotype names its bias, facts, bcd, {optional} sections, and ends with its alleles."
+        )
     n_genes = len(header.genes)
     facts = _table(sections, names[1], n_genes)
     last = facts.lineage[cycle_of(facts.lineage) == LAST_CYCLE]
@@ -158,8 +170,14 @@ def _peaks(sections: Sections, header: _Header, genotypes: tuple[Genotype, ...])
     suffixes = {suffix for index, genotype in enumerate(genotypes) for suffix in (index, genotype.alleles)}
     peaks = {}
     for kind, stem in PEAK_SECTIONS.items():
-        names = [name for suffix in suffixes if (name := f"{stem}.{suffix}") in sections and sections.number_lines(name)]
+        names = [
+            name
+            for suffix in suffixes
+            if (name := f"{stem}.{suffix}") in sections and sections.number_lines(name)
+        ]
         if names and widths[kind]:
-            values = np.vstack([_table(sections, name, widths[kind], timed=kind != "bcd").values for name in names])
+            values = np.vstack(
+                [_table(sections, name, widths[kind], timed=kind != "bcd").values for name in names]
+            )
             peaks[kind] = np.fmax.reduce(values, axis=0, initial=0.0)
     return peaks

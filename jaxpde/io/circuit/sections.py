@@ -33,7 +33,9 @@ class Line(NamedTuple):
                 return value
         except ValueError:
             pass
-        raise self.error(f"{field[:40]!r} is not a finite number. A comment must not begin with a digit, '-' or '.'.")
+        raise self.error(
+            f"{field[:40]!r} is not a finite number. A comment must not begin with a digit, '-' or '.'."
+        )
 
     def numbers(self, count: int | None = None, what: str = "") -> list[float]:
         fields = self.fields()
@@ -66,8 +68,12 @@ class Sections:
             raise InputError(f"the section ${name} is missing.")
         (first, end), *repeats = self._spans[name.lower()]
         if repeats:
-            raise InputError(f"${name} opens on line {first + 1} and again on line {repeats[0][0] + 1}. Keep one.")
-        texts = (_TRAILING_COMMENT.split(self._lines[row], maxsplit=1)[0].strip() for row in range(first + 1, end))
+            raise InputError(
+                f"${name} opens on line {first + 1} and again on line {repeats[0][0] + 1}. Keep one."
+            )
+        texts = (
+            _TRAILING_COMMENT.split(self._lines[row], maxsplit=1)[0].strip() for row in range(first + 1, end)
+        )
         return [Line(number, text) for number, text in enumerate(texts, start=first + 2) if text.strip(",;")]
 
     def number_lines(self, name: str) -> list[Line]:
@@ -80,7 +86,9 @@ class Sections:
             return "\n".join(self._lines).rstrip("\n") + "\n\n" + section(name, body)
         first, end = self._spans[name.lower()][0]
         closed = end < len(self._lines) and self._lines[end].lstrip().startswith("$$")
-        return "\n".join([*self._lines[:first], section(name, body).rstrip("\n"), *self._lines[end + closed :]])
+        return "\n".join(
+            [*self._lines[:first], section(name, body).rstrip("\n"), *self._lines[end + closed :]]
+        )
 
 
 def section(name: str, body: str) -> str:

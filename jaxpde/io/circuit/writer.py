@@ -24,18 +24,25 @@ def format_circuit(circuit: Circuit) -> str:
         "diffusion_schedule": circuit.diffusion_schedule,
     }
     fitted = {name: np.isnan(values) for name, values in circuit.fixed.items()}
-    middles = {name: np.nan_to_num(bounds, posinf=0, neginf=0).mean(axis=0) for name, bounds in circuit.ranges.items()}
+    middles = {
+        name: np.nan_to_num(bounds, posinf=0, neginf=0).mean(axis=0)
+        for name, bounds in circuit.ranges.items()
+    }
     delays = np.zeros(len(circuit.genes), int)
     tables = [_tables(circuit, genotype, index) for index, genotype in enumerate(circuit.genotypes)]
     bodies = {
         "problem": "\n".join(f"{label}:\n{entry}" for label, entry in header.items()),
         "genotypes": "\n".join(
-            " ".join([*named, genotype.alleles]) for named, genotype in zip(tables, circuit.genotypes, strict=True)
+            " ".join([*named, genotype.alleles])
+            for named, genotype in zip(tables, circuit.genotypes, strict=True)
         ),
         "input": format_values(
-            {name: np.where(fitted[name], middles[name], circuit.fixed[name]) for name in fitted} | {"delays": delays}
+            {name: np.where(fitted[name], middles[name], circuit.fixed[name]) for name in fitted}
+            | {"delays": delays}
         ),
-        "tweak": format_values({name: flags.astype(int) for name, flags in fitted.items()} | {"delays": delays}),
+        "tweak": format_values(
+            {name: flags.astype(int) for name, flags in fitted.items()} | {"delays": delays}
+        ),
         "limits": format_limits({**circuit.ranges, "delays": (delays, delays)}, circuit.penalty_strength),
         **{name: body for named in tables for name, body in named.items() if body},
     }
@@ -65,5 +72,8 @@ def _format_table(table: Table, names: list[str] | None) -> str:
     """A table under a header with its genes' names. Without names it is a gradient, which has no times."""
     values = np.nan_to_num(table.values, nan=MISSING)
     rows = (values if names is None else np.column_stack([table.time, values])).tolist()
-    lines = [" ".join(map(repr, [lineage, *row])) for lineage, row in zip(table.lineage.tolist(), rows, strict=True)]
+    lines = [
+        " ".join(map(repr, [lineage, *row]))
+        for lineage, row in zip(table.lineage.tolist(), rows, strict=True)
+    ]
     return "\n".join(lines if names is None else [" ".join(["lin", "t", *names]), *lines])

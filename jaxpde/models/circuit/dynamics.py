@@ -56,7 +56,9 @@ class GeneCircuit(eqx.Module):
         )
         stepper = tsit5(partial(_derivative, _SIGMOIDS[self.regulation]), floor=1.0)
 
-        def live_through(carry: tuple[Array, Array], span: dict[str, Array]) -> tuple[tuple[Array, Array], Array]:
+        def live_through(
+            carry: tuple[Array, Array], span: dict[str, Array]
+        ) -> tuple[tuple[Array, Array], Array]:
             levels, first_step = carry
             length = span["end"] - span["start"]
             drive, drift = m[:, None] * span["bcd"][None, :] + h[:, None], None
@@ -72,11 +74,20 @@ class GeneCircuit(eqx.Module):
                 conductance=D[:, None] * span["coupling"][None, :],
             )
             carry = advance(
-                stepper, levels[:, span["mother"]], rates, start=0.0, end=length, first_step=first_step, tolerance=setting.tolerance
+                stepper,
+                levels[:, span["mother"]],
+                rates,
+                start=0.0,
+                end=length,
+                first_step=first_step,
+                tolerance=setting.tolerance,
             )
             return carry, carry[0]
 
-        spans = {name: inputs[name] for name in ("start", "end", "mother", "producing", "coupling", "bcd", "external")}
+        spans = {
+            name: inputs[name]
+            for name in ("start", "end", "mother", "producing", "coupling", "bcd", "external")
+        }
         _, levels = lax.scan(live_through, (jnp.asarray(inputs["initial"]), jnp.asarray(1.0, float)), spans)
         return levels[inputs["row_span"], :, inputs["row_nucleus"]]
 

@@ -22,7 +22,9 @@ class Nuclei:
         latest = lineage[cycle_of(lineage) == cycle_of(lineage).max()]
         generations = LAST_CYCLE - int(cycle_of(latest[0]))
         if generations < 0:
-            raise InputError(f"lineage {latest[0]} lies past cycle {LAST_CYCLE}, whose nuclei are 8192 to 16383.")
+            raise InputError(
+                f"lineage {latest[0]} lies past cycle {LAST_CYCLE}, whose nuclei are 8192 to 16383."
+            )
         self.first, self.last = int(latest.min()) << generations, (int(latest.max() + 1) << generations) - 1
         self.count = self.last - self.first + 1
 
@@ -61,7 +63,9 @@ def lay_out(circuit: Circuit, genotype: Genotype) -> dict[str, np.ndarray]:
     events = np.concatenate([[begin, diffusion_ends], divisions, mitoses, knots, facts.time])
     ends = np.unique(events[(events >= begin) & (events <= facts.time.max())])
     if len(ends) > _MAX_SPANS:
-        raise InputError(f"the data and the inputs have {len(ends)} distinct times, and the limit is {_MAX_SPANS}.")
+        raise InputError(
+            f"the data and the inputs have {len(ends)} distinct times, and the limit is {_MAX_SPANS}."
+        )
     # Data taken at the very moment of a division, or of the start, get a span of no length.
     instants = np.intersect1d(facts.time, np.append(divisions[divisions > begin], begin))
     ends = np.sort(np.concatenate([ends, instants]))
@@ -78,7 +82,12 @@ def lay_out(circuit: Circuit, genotype: Genotype) -> dict[str, np.ndarray]:
         external = _external_inputs(nuclei, genotype.external, len(circuit.inputs), ends)
     strength = 4.0 ** (cycle - LAST_CYCLE) if circuit.diffusion_schedule in "BCE" else np.ones(len(cycle))
     neighbours = np.arange(nuclei.count - 1) < np.array([len(nuclei.of(each)) - 1 for each in cycle])[:, None]
-    at_ends = np.stack([[_mean_of_daughters(nuclei, external[span + side], each) for side in (0, 1)] for span, each in enumerate(cycle)])
+    at_ends = np.stack(
+        [
+            [_mean_of_daughters(nuclei, external[span + side], each) for side in (0, 1)]
+            for span, each in enumerate(cycle)
+        ]
+    )
     row_span = np.searchsorted(end, facts.time)
     return {
         "initial": initial,
@@ -99,16 +108,22 @@ def lay_out(circuit: Circuit, genotype: Genotype) -> dict[str, np.ndarray]:
 def _initial_time(bias: Table) -> float:
     times = np.unique(bias.time)
     if len(times) != 1:
-        raise InputError(f"the bias gives the initial values, so it must have one time; it has {times.tolist()}.")
+        raise InputError(
+            f"the bias gives the initial values, so it must have one time; it has {times.tolist()}."
+        )
     return float(times[0])
 
 
 def _check_times(facts: Table, begin: float, divisions: np.ndarray, first_cycle: int) -> None:
-    earliest, latest = (first_cycle + np.searchsorted(divisions, facts.time, side=side) for side in ("left", "right"))
+    earliest, latest = (
+        first_cycle + np.searchsorted(divisions, facts.time, side=side) for side in ("left", "right")
+    )
     earliest = np.where(facts.time == begin, latest, earliest)
     cycle = cycle_of(facts.lineage)
     if (wrong := np.flatnonzero(facts.time < begin)).size:
-        raise InputError(f"the facts at time {facts.time[wrong[0]]:g} come before the initial values, at {begin:g}.")
+        raise InputError(
+            f"the facts at time {facts.time[wrong[0]]:g} come before the initial values, at {begin:g}."
+        )
     if (wrong := np.flatnonzero((cycle < earliest) | (cycle > latest))).size:
         row = wrong[0]
         raise InputError(
@@ -158,9 +173,13 @@ def _external_inputs(nuclei: Nuclei, table: Table | None, count: int, times: np.
             known[slot] = np.where(np.isnan(copied), known[slot], copied)
     listed = np.isin(nuclei.of(LAST_CYCLE)[:, None] >> np.arange(LAST_CYCLE), table.lineage).any(axis=1)
     if not listed.all():
-        raise InputError(f"no row is for lineage {nuclei.of(LAST_CYCLE)[~listed][0]} or an ancestor of it. Add one.")
+        raise InputError(
+            f"no row is for lineage {nuclei.of(LAST_CYCLE)[~listed][0]} or an ancestor of it. Add one."
+        )
     known[0] = np.nan_to_num(known[0])
-    return np.apply_along_axis(lambda series: np.interp(times, knots[~np.isnan(series)], series[~np.isnan(series)]), 0, known)
+    return np.apply_along_axis(
+        lambda series: np.interp(times, knots[~np.isnan(series)], series[~np.isnan(series)]), 0, known
+    )
 
 
 def _mean_of_daughters(nuclei: Nuclei, values: np.ndarray, cycle: int) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A circuit as a problem: its parameters, their starts and units, and the labs' penalty."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +17,7 @@ from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.noise import LeastSquares, Noise
 from jaxpde.problem.parameter import Gaussian, Parameter
 from jaxpde.problem.problem import Problem
+
 
 class RegulatoryPenalty(eqx.Module):
     """max(0, exp(ΛΠ) − e), where Π sums (parameter × reach)². An entry with a range has no reach."""
@@ -61,15 +61,24 @@ def circuit_problem(
     return Problem(parameters, experiments, penalties=_penalties(circuit, levels), source=source or circuit)
 
 
-def simulate_circuit(circuit: Circuit, parameters: Mapping[str, Any], *, regulation: Regulation = "sqrt") -> list[Table]:
+def simulate_circuit(
+    circuit: Circuit, parameters: Mapping[str, Any], *, regulation: Regulation = "sqrt"
+) -> list[Table]:
     """Each genotype's levels in the nuclei and at the times of its facts."""
     tables = []
     for genotype in circuit.genotypes:
         with located(genotype.name):
-            p = {name: np.asarray(parameters[name], float).reshape(shape) for name, shape in circuit.shapes.items()}
-            levels = np.asarray(_simulate(GeneCircuit(regulation), p, Setting(inputs=lay_out(circuit, genotype))))
+            p = {
+                name: np.asarray(parameters[name], float).reshape(shape)
+                for name, shape in circuit.shapes.items()
+            }
+            levels = np.asarray(
+                _simulate(GeneCircuit(regulation), p, Setting(inputs=lay_out(circuit, genotype)))
+            )
             if not np.isfinite(levels).all():
-                raise SolveError("the equations could not be solved. Look for a tiny half-life or a huge rate.")
+                raise SolveError(
+                    "the equations could not be solved. Look for a tiny half-life or a huge rate."
+                )
         tables.append(genotype.facts._replace(values=levels))
     return tables
 
@@ -91,7 +100,9 @@ def _parameter(circuit: Circuit, name: str, level: np.ndarray | None) -> Paramet
     centre = np.diag(-2 * per_peak) if name == "W" else 0.0
     # A threshold acts everywhere, and a regulator is on average at about a third of its peak.
     unit = 0.3 if name == "h" else per_peak
-    return Parameter(lower, upper, value=value, scale="linear", start=Gaussian(centre, per_peak / 2), unit=unit)
+    return Parameter(
+        lower, upper, value=value, scale="linear", start=Gaussian(centre, per_peak / 2), unit=unit
+    )
 
 
 def _penalties(circuit: Circuit, levels: Mapping[str, np.ndarray]) -> list[RegulatoryPenalty]:

@@ -22,7 +22,9 @@ def six_gene_circuit(source: Circuit, *, threshold: float | None = -2.5) -> Circ
         cad, tll = external.matching(table).T
         return table._replace(values=np.column_stack([cad, table.values, tll]))
 
-    genotype = Genotype(wild_type.name, "W" * 6, with_inputs(wild_type.bias), with_inputs(wild_type.facts), wild_type.bcd)
+    genotype = Genotype(
+        wild_type.name, "W" * 6, with_inputs(wild_type.bias), with_inputs(wild_type.facts), wild_type.bcd
+    )
     shapes = parameter_shapes(6, 0, source.diffusion_schedule)
     ranges = {}
     for name, shape in shapes.items():
@@ -32,4 +34,6 @@ def six_gene_circuit(source: Circuit, *, threshold: float | None = -2.5) -> Circ
     fixed["h"][1:5] = np.nan if threshold is None else threshold
     maxima = source.maxima()
     peaks = {"genes": np.r_[maxima["inputs"][0], maxima["genes"], maxima["inputs"][1]], "bcd": maxima["bcd"]}
-    return Circuit("CHKGNT", "", source.schedule, source.diffusion_schedule, (genotype,), ranges, fixed, (0.001,), peaks)
+    return Circuit(
+        "CHKGNT", "", source.schedule, source.diffusion_schedule, (genotype,), ranges, fixed, (0.001,), peaks
+    )

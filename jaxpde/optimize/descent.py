@@ -1,0 +1,91 @@
+"""The local method, compiled for one problem and run from many points."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike
+
+from jaxpde.numerics.setting import TIGHT_TOLERANCE
+from jaxpde.optimize.lanes import Job, Lanes
+from jaxpde.optimize.newton import BoundedNewton, State, Status
+from jaxpde.problem.layout import Box
+from jaxpde.problem.objective import Objective
+from jaxpde.problem.problem import Problem
+
+# Called with how many starts are done, how many there are, and the best value yet.
+Report = Callable[[int, int, float], None]
+
+_SECONDS_BETWEEN_REPORTS = 0.2
+
+
+class _Leg(NamedTuple):
+    """A stretch of one start's search."""
+
+    state: State
+    box: Box
+    tolerance: ArrayLike
+    steps: ArrayLike
+
+
+class Descent:
+    """Local searches and exact scores of one problem. Other bounds or tolerances compile nothing."""
+
+    def __init__(self, problem: Problem, method: BoundedNewton, lanes: Lanes):
+        self.problem, self.method, self.lanes = problem, method, lanes
+        self.evaluations = 0
+        x = np.zeros(problem.n_parameters)
+        leg = _Leg(method.init(x), problem.layout.box, 1.0, 1)
+        levels = [level for level in (problem.coarse, problem.full) if level is not None]
+        *self._programs, self._score = lanes.compile(
+            *(Job(_iterate, (method, level), leg) for level in levels),
+            Job(_parts, (problem.full, np.asarray(TIGHT_TOLERANCE)), x),
+        )
+
+    def score(self, points: Sequence[ArrayLike]) -> list[tuple[float, float]]:
+        """The loss on the full data at the tight tolerance, and the penalty."""
+        self.evaluations += len(points)
+        return self.lanes.map(self._score, points)
+
+    def run(
+        self, states: Sequence[State], box: Box, tolerance: float, report: Report, *, coarse: bool
+    ) -> list[State]:
+        """Step each state until it stops. `coarse` uses the problem's stand-in, if it has one."""
+        iterate = self._programs[0 if coarse else -1]
+        values, running = np.full(len(states), np.inf), np.ones(len(states), bool)
+
+        def work(places: Sequence[int]) -> list[State]:
+            batch, steps = [states[place] for place in places], 4
+            while running[places].any() and not self.lanes.cancelled.is_set():
+                began = time.perf_counter()
+                batch = iterate([_Leg(state, box, tolerance, steps) for state in batch])
+                steps = int(
+                    np.clip(steps * _SECONDS_BETWEEN_REPORTS / (time.perf_counter() - began), 1, 1000)
+                )
+                values[places] = [state.value for state in batch]
+                running[places] = [state.status == Status.RUNNING for state in batch]
+                report(int(np.sum(~running)), len(states), np.fmin.reduce(values))
+            return batch
+
+        report(0, len(states), np.inf)
+        ended = self.lanes.map(work, list(range(len(states))))
+        self.evaluations += sum(int(state.evaluations) for state in ended)
+        return ended
+
+
+def _iterate(shared: tuple[BoundedNewton, Objective], leg: _Leg) -> State:
+    method, objective = shared
+    return lax.while_loop(
+        lambda state: (
+            (state.status == Status.RUNNING) & (state.iterations < leg.state.iterations + leg.steps)
+        ),
+        lambda state: method.step(objective, leg.box, state, leg.tolerance),
+        leg.state,
+    )
+
+
+def _parts(shared: tuple[Objective, Array], x: Array) -> tuple[Array, Array]:
+    objective, tolerance = shared
+    return objective.parts(objective.coordinates.natural(x), tolerance)

@@ -1,0 +1,91 @@
+"""Falling back from the outlier mixture to plain log-normal noise where it does not pay for its parameters.
+
+On clean data the outliers can split off part of the ordinary noise, which biases the other parameters.
+"""
+
+import math
+
+import numpy as np
+
+from jaxpde.optimize.descent import Descent
+from jaxpde.optimize.multistart import Multistart, Progress, Run
+from jaxpde.problem.layout import Box
+from jaxpde.problem.noise import LogNormal, OutlierMixture
+from jaxpde.problem.parameter import Parameter
+from jaxpde.problem.problem import Problem
+
+# On the search scale: outliers so rare and so remote that the mixture is the plain model to the last bit.
+# So the plain fit runs in the mixture's compiled programs.
+_NO_OUTLIERS = {"outlier_weight": -70.0, "outlier_shift": 1e6, "outlier_sigma": 0.0}
+_AS_REPORTED = {"outlier_weight": 0.0, "outlier_shift": 0.0, "outlier_sigma": 1.0}
+_DECISIVE = 10.0  # the difference in BIC that Hross et al. call substantial
+
+
+def search_with_fallback(
+    descent: Descent, points: np.ndarray, tolerance: float, progress: Progress
+) -> tuple[Problem, list[Run]]:
+    """A multistart from `points`, and the problem that its runs belong to: the given one, or its plain rival."""
+    problem, everyone = descent.problem, range(len(points))
+    search = Multistart(descent, points, problem.layout.box, tolerance, progress)
+    if not _may_fall_back(problem):
+        return problem, search.finish(everyone)
+    pinned, plain_box = _pin_outliers(problem)
+
+    def plain_search(points: np.ndarray) -> Multistart:
+        return Multistart(
+            descent,
+            points,
+            plain_box,
+            tolerance,
+            lambda stage, *counts: progress(f"{stage}, no outliers", *counts),
+        )
+
+    def margin(with_outliers: float, plain: float, count: int) -> float:
+        """By how much the mixture wins by BIC."""
+        return 2 * (plain - with_outliers) - len(_NO_OUTLIERS) * math.log(count)
+
+    if problem.coarse:
+        # Outliers that pay for their parameters on a sample of the pixels do so on all of them.
+        best = search.explored[search.best_explored]
+        if (
+            margin(best.value, plain_search(np.asarray(best.x)[None]).explored[0].value, problem.coarse.count)
+            > _DECISIVE
+        ):
+            return problem, search.finish(everyone)
+    plain_runs = plain_search(points).finish(everyone)
+    (best_mixture,) = search.finish([search.best_explored])
+    if margin(best_mixture.objective, min(run.objective for run in plain_runs), problem.full.count) > 0:
+        return problem, search.finish(everyone)
+    return _plain_rival(problem), [run._replace(x=run.x[~pinned]) for run in plain_runs]
+
+
+def _may_fall_back(problem: Problem) -> bool:
+    """Whether every mixture allows it. A user who declares the outliers' parameters has said that they exist."""
+    mixtures = [each.noise for each in problem.experiments if isinstance(each.noise, OutlierMixture)]
+    declared = set(problem.declared).union(*(each.parameters for each in problem.experiments))
+    return bool(mixtures) and all(noise.fall_back for noise in mixtures) and declared.isdisjoint(_NO_OUTLIERS)
+
+
+def _pin_outliers(problem: Problem) -> tuple[np.ndarray, Box]:
+    """Which entries of the search vector describe outliers, and the box that switches those off."""
+    layout = problem.layout
+    values = np.array([_NO_OUTLIERS.get(label, np.nan) for label in layout.labels()])[layout.is_free]
+    pinned = ~np.isnan(values)
+    lower, upper, unit = layout.box
+    return pinned, Box(np.where(pinned, values, lower), np.where(pinned, values, upper), unit)
+
+
+def _plain_rival(problem: Problem) -> Problem:
+    """The outliers' names stay, fixed, so that a result has the same keys whichever model wins."""
+    experiments = [
+        each.copy(noise=LogNormal()) if isinstance(each.noise, OutlierMixture) else each
+        for each in problem.experiments
+    ]
+    absent = {name: Parameter(value=value) for name, value in _AS_REPORTED.items()}
+    return Problem(
+        problem.parameters | absent,
+        experiments,
+        penalties=problem.penalties,
+        source=problem.source,
+        files=problem.files,
+    )
