@@ -30,6 +30,7 @@ from .problem.experiment import Experiment as Experiment
 from .problem.image import Image as Image
 from .problem.noise import LeastSquares as LeastSquares
 from .problem.noise import LogNormal as LogNormal
+from .problem.noise import LogStudentT as LogStudentT
 from .problem.noise import Normal as Normal
 from .problem.noise import OutlierMixture as OutlierMixture
 from .problem.noise import StudentT as StudentT

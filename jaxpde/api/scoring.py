@@ -104,9 +104,7 @@ def simulate(
         else:
             # A circuit needs neither limits nor a penalty to be simulated, so no problem is built.
             file, inputs = read_circuit(source), (Path(source),)
-            values = (
-                parameters if isinstance(parameters, Mapping) else file.parameters(parameters or "eqparms")
-            )
+            values = parameters if isinstance(parameters, Mapping) else file.parameters(parameters or "eqparms")
             predictions = [table.values for table in simulate_circuit(file.circuit, values)]
     if out is not None and file is not None:
         write_levels(spare_inputs(Path(out), inputs), file.circuit, predictions)
@@ -120,9 +118,7 @@ def _write_images(problem: Problem, predictions: list[np.ndarray], out: Path) ->
         raise InputError(f"{out}: an image is written as TIFF. End its name in .tif.")
     for number, (experiment, field) in enumerate(zip(problem.experiments, predictions, strict=True), start=1):
         if not isinstance(experiment.data, Image):
-            raise InputError(
-                "only images and circuits can be written. Save the arrays that simulate returns."
-            )
+            raise InputError("only images and circuits can be written. Save the arrays that simulate returns.")
         path = out if len(predictions) == 1 else out.with_stem(f"{out.stem}_{number}")
         write_image(
             spare_inputs(path, problem.files), field + experiment.data.offset, experiment.data.grid.spacing

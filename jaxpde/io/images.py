@@ -70,9 +70,7 @@ def read_labels(path: str | PathLike[str]) -> np.ndarray:
             raise InputError("JPEG blurs a mask's edges into false labels. Save the mask as PNG or TIFF.")
         stored = _read(Path(path))
         if stored.is_colour and len(_distinct(stored.channels)) > 1:
-            labels = sum(
-                plane.astype(np.int64) << 16 * (2 - place) for place, plane in enumerate(stored.channels)
-            )
+            labels = np.tensordot([2**32, 2**16, 1], stored.channels.astype(np.int64), axes=1)
         elif len(_distinct(stored.channels)) > 1:
             raise InputError(
                 f"a mask must have one channel, and this has {len(stored.channels)}. Save it alone."
@@ -142,6 +140,7 @@ def _read_picture(path: Path) -> _Stored:
     import imagecodecs
     import imageio.v3 as imageio
 
+    file: Any
     with imageio.imopen(path, "r", plugin="pillow") as file:
         _check_size(file.properties(index=0).shape)
         mode = file.metadata(index=0)["mode"]
@@ -200,9 +199,7 @@ def _choose_channel(stored: _Stored, channel: int | str | None) -> np.ndarray:
         if len(distinct := _distinct(stored.channels)) > 1:
             raise InputError(f"the file has {count} different channels or planes. Give channel: {choices}.")
         return (distinct or stored.channels)[0]
-    index = (
-        _COLOURS.index(name) if (name := str(channel).lower()) in _COLOURS and stored.is_colour else channel
-    )
+    index = _COLOURS.index(name) if (name := str(channel).lower()) in _COLOURS and stored.is_colour else channel
     if index not in range(count):
         raise InputError(f"there is no channel {channel!r}. Choose {choices}.")
     return stored.channels[int(index)]

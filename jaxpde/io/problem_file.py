@@ -12,7 +12,7 @@ from jaxpde.io.schema import AnyKeys, FileKeys, ImageKeys, Keys, ParameterKeys, 
 from jaxpde.models.ccl21 import ccl21_problem
 from jaxpde.models.circuit.fitting import circuit_problem
 from jaxpde.problem.image import Image
-from jaxpde.problem.noise import LeastSquares, LogNormal, Noise, Normal, OutlierMixture, StudentT
+from jaxpde.problem.noise import LeastSquares, LogNormal, LogStudentT, Noise, Normal, OutlierMixture, StudentT
 from jaxpde.problem.problem import Problem
 
 _MAX_BYTES = 10_000_000
@@ -22,7 +22,7 @@ _NOISES: dict[str, Noise] = {
     "lognormal": LogNormal(),
     "normal": Normal(),
     "student": StudentT(),
-    "log-student": StudentT(log=True),
+    "log-student": LogStudentT(),
     "least-squares": LeastSquares(),
 }
 

@@ -49,11 +49,10 @@ def fingerprint(problem: Problem) -> str:
     for experiment in problem.experiments:
         digest.update(repr((experiment.noise, getattr(experiment.predict, "regulation", None))).encode())
         for array in jax.tree.leaves((experiment.values(), experiment.weights, experiment.setting)):
-            digest.update(np.ascontiguousarray(array))
+            digest.update(np.ascontiguousarray(array).data)
     for name, _, parameter, _ in problem.layout.blocks:
-        digest.update(
-            f"{name} {np.stack([parameter.lower, parameter.upper, parameter.value]).astype(np.float32).tolist()}".encode()
-        )
+        limits = np.stack([parameter.lower, parameter.upper, parameter.value]).astype(np.float32)
+        digest.update(f"{name} {limits.tolist()}".encode())
     return digest.hexdigest()
 
 

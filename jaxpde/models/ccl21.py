@@ -133,9 +133,9 @@ def _inside_border(grid: Grid, border: float) -> np.ndarray:
     """The pixels whose centres are at least `border` from every edge."""
     inside = np.zeros(grid.shape, bool)
     margins = np.ceil(np.minimum(border / grid.spacing - 0.5 - 1e-9, grid.shape)).astype(int)
-    inside[
-        tuple(slice(margin, cells - margin) for margin, cells in zip(margins, grid.shape, strict=True))
-    ] = True
+    inside[tuple(slice(margin, cells - margin) for margin, cells in zip(margins, grid.shape, strict=True))] = (
+        True
+    )
     return inside
 
 
@@ -176,7 +176,5 @@ def _levels(experiment: Experiment) -> np.ndarray:
     values = experiment.values()
     positive = values[values > 0]
     return (
-        np.quantile(positive[:: 1 + positive.size // 20_000], [0.1, 0.6, 0.98])
-        if positive.size
-        else np.ones(3)
+        np.quantile(positive[:: 1 + positive.size // 20_000], [0.1, 0.6, 0.98]) if positive.size else np.ones(3)
     )

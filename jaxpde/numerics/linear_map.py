@@ -24,6 +24,8 @@ def linear_map(forward: Map, transpose: Map, constants: PyTree, vector: PyTree, 
     `transpose(constants, cotangent)` is its transpose in the second argument. Neither may close over
     traced values. Higher derivatives must be taken forwards, as `jax.hessian` does.
     """
+    constant_tree: Any
+    result_tree: Any
     constant_leaves, constant_tree = jax.tree.flatten(constants)
     leaves, tree = jax.tree.flatten(vector)
     result_leaves, result_tree = jax.tree.flatten(like)

@@ -50,9 +50,7 @@ def _step(
     nodes = np.append(0, table[:-1].sum(axis=1)).astype(y.dtype)
 
     # A loop, not unrolled: XLA would fuse the stages and recompute each in all later ones, at 8 times the cost.
-    def evaluate(
-        carry: tuple[Array, Array], row: tuple[Array, Array, Array]
-    ) -> tuple[tuple[Array, Array], None]:
+    def evaluate(carry: tuple[Array, Array], row: PyTree) -> tuple[tuple[Array, Array], None]:
         (stage, slopes), (index, node, weights) = carry, row
         slopes = lax.dynamic_update_index_in_dim(slopes, derivative(t + node * dt, stage, args), index, 0)
         return (y + _combine(dt * weights, slopes), slopes), None

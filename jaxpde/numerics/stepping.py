@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxpde.numerics.linear_map import linear_map
 
@@ -40,7 +40,7 @@ class _Span(NamedTuple):
 
 class _Tape(NamedTuple):
     times: Array
-    count: Array
+    steps: Array
 
 
 def advance(
@@ -48,10 +48,10 @@ def advance(
     state: PyTree,
     args: PyTree,
     *,
-    start: Array,
-    end: Array,
-    first_step: Array,
-    tolerance: Array,
+    start: ArrayLike,
+    end: ArrayLike,
+    first_step: ArrayLike,
+    tolerance: ArrayLike,
 ) -> tuple[PyTree, Array]:
     """The state at `end`, and the step to try next.
 
@@ -103,7 +103,7 @@ def _adapt(
         # A step that the end cut short says nothing against a longer one.
         wanted = jnp.where((ratio < 0.1) & (remaining <= 1), jnp.maximum(proposed, wanted), proposed)
         if record:
-            tape = _Tape(tape.times.at[tape.count + 1].set(arrival), tape.count + accepted)
+            tape = _Tape(tape.times.at[tape.steps + 1].set(arrival), tape.steps + accepted)
         state = jax.tree.map(partial(jnp.where, accepted), candidate, state)
         return state, jnp.where(accepted, arrival, t), wanted, attempts + 1, tape
 
@@ -113,7 +113,7 @@ def _adapt(
     )
     arrived = t >= span.end
     # After a failure, one NaN step spoils the derivatives too, and a step of zero ends later spans at once.
-    tape = _Tape(jnp.where(arrived, tape.times, jnp.nan), jnp.where(arrived, tape.count, 1))
+    tape = _Tape(jnp.where(arrived, tape.times, jnp.nan), jnp.where(arrived, tape.steps, 1))
     state = jax.tree.map(lambda leaf: jnp.where(arrived, leaf, jnp.nan), state)
     return state, jnp.where(arrived, wanted, 0.0), tape
 
@@ -127,7 +127,7 @@ def _push_forward(stepper: Stepper, constants: Any, tangents: Any) -> PyTree:
 
     def replay(state: PyTree, args: PyTree) -> PyTree:
         return lax.fori_loop(
-            0, tape.count, lambda index, now: _taped_step(stepper, tape, index, now, args), state
+            0, tape.steps, lambda index, now: _taped_step(stepper, tape, index, now, args), state
         )
 
     return jax.jvp(replay, (state, args), tangents)[1]
@@ -135,7 +135,7 @@ def _push_forward(stepper: Stepper, constants: Any, tangents: Any) -> PyTree:
 
 def _pull_back(stepper: Stepper, constants: Any, cotangent: PyTree) -> tuple[PyTree, PyTree]:
     state, args, tape = constants
-    stride = jnp.maximum(1, -(-tape.count // _CHECKPOINTS))
+    stride = jnp.maximum(1, -(-tape.steps // _CHECKPOINTS))
     blank = jax.tree.map(lambda leaf: jnp.zeros((_CHECKPOINTS, *leaf.shape), leaf.dtype), state)
 
     def stored(buffer: PyTree, slot: Array) -> PyTree:
@@ -153,26 +153,23 @@ def _pull_back(stepper: Stepper, constants: Any, cotangent: PyTree) -> tuple[PyT
 
         return lax.fori_loop(0, (slots - 1) * gap, step, (state, put(buffer, 0, state)))[1]
 
-    stretches = -(-tape.count // stride)
+    stretches = -(-tape.steps // stride)
     checkpoints = store(blank, state, 0, stretches, stride)
 
     def undo_stretch(done: Array, carry: Any) -> Any:
         cotangents, states = carry
         stretch = stretches - 1 - done
         first = stretch * stride
-        length = jnp.minimum(stride, tape.count - first)
+        length = jnp.minimum(stride, tape.steps - first)
         states = store(states, stored(checkpoints, stretch), first, length, 1)
 
         def undo_step(done: Array, cotangents: Any) -> Any:
             offset = length - 1 - done
-            _, pull = jax.vjp(
-                partial(_taped_step, stepper, tape, first + offset), stored(states, offset), args
-            )
+            _, pull = jax.vjp(partial(_taped_step, stepper, tape, first + offset), stored(states, offset), args)
             on_state, on_args = pull(cotangents[0])
             return on_state, jax.tree.map(jnp.add, cotangents[1], on_args)
 
         return lax.fori_loop(0, length, undo_step, cotangents), states
 
-    return lax.fori_loop(
-        0, stretches, undo_stretch, ((cotangent, jax.tree.map(jnp.zeros_like, args)), blank)
-    )[0]
+    cotangents = cotangent, jax.tree.map(jnp.zeros_like, args)
+    return lax.fori_loop(0, stretches, undo_stretch, (cotangents, blank))[0]

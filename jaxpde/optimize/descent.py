@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
+from jaxpde.numerics.arrays import AnyArray
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.optimize.lanes import Job, Lanes
 from jaxpde.optimize.newton import BoundedNewton, State, Status
@@ -26,8 +27,8 @@ class _Leg(NamedTuple):
 
     state: State
     box: Box
-    tolerance: ArrayLike
-    steps: ArrayLike
+    tolerance: AnyArray
+    steps: AnyArray
 
 
 class Descent:
@@ -61,9 +62,7 @@ class Descent:
             while running[places].any() and not self.lanes.cancelled.is_set():
                 began = time.perf_counter()
                 batch = iterate([_Leg(state, box, tolerance, steps) for state in batch])
-                steps = int(
-                    np.clip(steps * _SECONDS_BETWEEN_REPORTS / (time.perf_counter() - began), 1, 1000)
-                )
+                steps = int(np.clip(steps * _SECONDS_BETWEEN_REPORTS / (time.perf_counter() - began), 1, 1000))
                 values[places] = [state.value for state in batch]
                 running[places] = [state.status == Status.RUNNING for state in batch]
                 report(int(np.sum(~running)), len(states), np.fmin.reduce(values))
@@ -78,9 +77,7 @@ class Descent:
 def _iterate(shared: tuple[BoundedNewton, Objective], leg: _Leg) -> State:
     method, objective = shared
     return lax.while_loop(
-        lambda state: (
-            (state.status == Status.RUNNING) & (state.iterations < leg.state.iterations + leg.steps)
-        ),
+        lambda state: (state.status == Status.RUNNING) & (state.iterations < leg.state.iterations + leg.steps),
         lambda state: method.step(objective, leg.box, state, leg.tolerance),
         leg.state,
     )

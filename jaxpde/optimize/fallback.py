@@ -24,7 +24,7 @@ _DECISIVE = 10.0  # the difference in BIC that Hross et al. call substantial
 def search_with_fallback(
     descent: Descent, points: np.ndarray, tolerance: float, progress: Progress
 ) -> tuple[Problem, list[Run]]:
-    """A multistart from `points`, and the problem that its runs belong to: the given one, or its plain rival."""
+    """A multistart from `points`, and the problem that its runs belong to: the given one or its rival."""
     problem, everyone = descent.problem, range(len(points))
     search = Multistart(descent, points, problem.layout.box, tolerance, progress)
     if not _may_fall_back(problem):
@@ -60,7 +60,7 @@ def search_with_fallback(
 
 
 def _may_fall_back(problem: Problem) -> bool:
-    """Whether every mixture allows it. A user who declares the outliers' parameters has said that they exist."""
+    """Whether every mixture allows it. Whoever declares the outliers' parameters has said that they exist."""
     mixtures = [each.noise for each in problem.experiments if isinstance(each.noise, OutlierMixture)]
     declared = set(problem.declared).union(*(each.parameters for each in problem.experiments))
     return bool(mixtures) and all(noise.fall_back for noise in mixtures) and declared.isdisjoint(_NO_OUTLIERS)

@@ -46,7 +46,7 @@ class Lanes:
     def compile(self, *jobs: Job) -> list[Program]:
         """A program for each job. One compiles while the next is traced."""
         began = time.perf_counter()
-        options = {"xla_cpu_prefer_vector_width": 512} if self.on_cpu else None
+        options: Any = {"xla_cpu_prefer_vector_width": 512} if self.on_cpu else None
         pending = []
         with ThreadPoolExecutor(_cores()) as pool:
             for function, shared, lane in jobs:
@@ -72,9 +72,8 @@ class Lanes:
                 self.cancelled.set()
                 raise
 
-    def _run(
-        self, compiled: Callable[..., PyTree], leaves: list[Any], batch: Sequence[PyTree]
-    ) -> list[PyTree]:
+    def _run(self, compiled: Callable[..., PyTree], leaves: list[Any], batch: Sequence[PyTree]) -> list[PyTree]:
+        tree: Any
         results, tree = jax.tree.flatten(jax.device_get(compiled(leaves, self._stack(batch))))
         return [tree.unflatten(leaf[place] for leaf in results) for place in range(len(batch))]
 

@@ -76,7 +76,7 @@ class Multistart:
         return leaders
 
     def _polish(self, states: list[State], tolerance: float | None = None) -> list[Run]:
-        """Go on on the full data if need be, score, and repeat at a tighter tolerance where the scores differ."""
+        """Continue on the full data, score, and repeat at a tighter tolerance where the scores differ."""
         descent = self.descent
         if not states:
             return []

@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxpde.errors import InputError
+from jaxpde.numerics.arrays import AnyArray
 from jaxpde.problem.layout import Box
 from jaxpde.problem.objective import Objective
 
@@ -39,21 +40,21 @@ class Status(enum.IntEnum):
 class State(NamedTuple):
     """One start. `earlier` is its value at the last check for progress."""
 
-    x: Float[ArrayLike, " n"]
-    value: Float[ArrayLike, ""]
-    curvature: Float[ArrayLike, "n n"]
-    damping: Float[ArrayLike, ""]
-    earlier: Float[ArrayLike, ""]
-    iterations: ArrayLike
-    evaluations: ArrayLike
-    status: ArrayLike
+    x: AnyArray
+    value: AnyArray
+    curvature: AnyArray
+    damping: AnyArray
+    earlier: AnyArray
+    iterations: AnyArray
+    evaluations: AnyArray
+    status: AnyArray
 
 
 class _Trial(NamedTuple):
     x: Array
     value: Array
     damping: Array
-    count: Array
+    tries: Array
     evaluations: Array
     accepted: Array
 
@@ -74,9 +75,7 @@ class BoundedNewton(eqx.Module):
     converged_below: np.ndarray
     stalled_below: np.ndarray
 
-    def __init__(
-        self, *, max_iterations: int = 500, converged_below: float = 1e-4, stalled_below: float = 0.1
-    ):
+    def __init__(self, *, max_iterations: int = 500, converged_below: float = 1e-4, stalled_below: float = 0.1):
         if max_iterations < 1:
             raise InputError(f"the number of iterations must be at least 1; got {max_iterations}.")
         self.max_iterations = np.asarray(max_iterations, int)
@@ -94,7 +93,7 @@ class BoundedNewton(eqx.Module):
         )
 
     def step(self, objective: Objective, box: Box, state: State, tolerance: Array) -> State:
-        """One linearisation, and as many trial steps as it takes to go downhill. A stopped state stays as it is."""
+        """One linearisation, and as many trial steps as it takes to go downhill. A stopped state stays put."""
         x = jnp.asarray(state.x)
         (value, gradient, curvature), jacobians = objective.quadratic(x, tolerance)
         finite = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(curvature).all()
@@ -118,9 +117,7 @@ class BoundedNewton(eqx.Module):
             move = solve(slope)
             expected = -move @ (slope + 0.5 * bend @ move)
             if objective.has_costly_jacobian:
-                move, reached, spent = _follow_valley(
-                    move, revisit, solve, good_enough=value - 0.9 * expected
-                )
+                move, reached, spent = _follow_valley(move, revisit, solve, good_enough=value - 0.9 * expected)
             else:
                 reached, spent = objective(after(move), tolerance), jnp.ones((), int)
             gain = (value - reached) / expected
@@ -128,10 +125,10 @@ class BoundedNewton(eqx.Module):
             factor = jnp.where(accepted, jnp.maximum(1 / 3, 1 - (2 * gain - 1) ** 3), 3.0)
             # A damping far below the curvature along the step would be raised many times to no effect.
             effective = jnp.where(
-                accepted | (last.count < 2), 0, jnp.nan_to_num(0.1 * (move @ bend @ move) / (move @ move))
+                accepted | (last.tries < 2), 0, jnp.nan_to_num(0.1 * (move @ bend @ move) / (move @ move))
             )
             damping = jnp.maximum(last.damping * factor, effective)
-            return _Trial(after(move), reached, damping, last.count + 1, last.evaluations + spent, accepted)
+            return _Trial(after(move), reached, damping, last.tries + 1, last.evaluations + spent, accepted)
 
         running = state.status == Status.RUNNING
         allowed = jnp.where(finite & running, jnp.where(converged, 1, _TRIALS), 0)
@@ -140,7 +137,7 @@ class BoundedNewton(eqx.Module):
             jnp.where(state.damping < 0, -state.damping * largest, state.damping), 1e-15 * largest
         )
         trial = lax.while_loop(
-            lambda trial: ~trial.accepted & (trial.count < allowed),
+            lambda trial: ~trial.accepted & (trial.tries < allowed),
             attempt,
             _Trial(x, value, damping, jnp.zeros((), int), state.evaluations + 1, jnp.array(False)),
         )
@@ -179,9 +176,9 @@ def _make_convex(curvature: Array, slope: Array) -> tuple[Array, Array]:
 
 
 def _bounded_solve(matrix: Array, lowest: Array, highest: Array, slope: Array) -> Array:
-    """A step down the convex quadratic within a box: entries that leave it are pinned, and the rest solved again."""
+    """A step down the convex quadratic within a box: pin the entries that leave it, and solve again."""
 
-    def solve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    def solve(carry: AnyArray) -> AnyArray:
         move, pinned, _ = carry
         kept = jnp.where(pinned, move, 0)
         factor = jax.scipy.linalg.cho_factor(_without(pinned, matrix) + jnp.diag(pinned), lower=True)
@@ -197,14 +194,14 @@ def _follow_valley(
     revisit: Callable[[Array], tuple[Array, Array]],
     solve: Callable[[Array], Array],
     good_enough: Array,
-) -> tuple[Array, Array, Array]:
+) -> tuple[AnyArray, AnyArray, AnyArray]:
     """Bend a straight step back into a curved valley. Returns the best step, its value, and the solves spent.
 
     `revisit` gives the value after a step, and the slope that the old Jacobian and the new residuals imply
     at its foot. Solving again with that slope is geodesic acceleration, repeated while it helps.
     """
 
-    def correct(carry: tuple) -> tuple:
+    def correct(carry: AnyArray) -> AnyArray:
         move, best, least, spent, _ = carry
         reached, slope = revisit(move)
         corrected, better = solve(slope), reached < least

@@ -46,10 +46,13 @@ class StandardT(eqx.Module):
         log_near, log_far = (self.log_density(x) + jnp.log1p(x**2 / nu) for x in (near, far))
         reference = jnp.where(near > 0, log_near, 0)
         tails = jnp.exp(log_near - reference), jnp.exp(log_far - reference)
-        return reference + jnp.log(_between(near, far, *tails, 1.0, coefficients))
+        # The polynomial's own total, so that its error cancels in a narrow interval around zero.
+        zero = jnp.zeros(())
+        total = 2 * jnp.exp(self.log_density(zero)) * _mills(zero, coefficients)
+        return reference + jnp.log(_between(near, far, *tails, total, coefficients))
 
     def _mills_at_abscissae(self) -> Array:
-        """With x = √ν sinh u, a tail is the integral of cosh(u)^−ν: done here by the double exponential rule."""
+        """With x = √ν sinh u a tail is ∫ cosh(u)^−ν, here by the double exponential rule."""
         nu = self.degrees_of_freedom
         step = 0.125
         tau = np.arange(-3.5, 4.75, step)[:, None]
@@ -88,7 +91,7 @@ def _reflect(low: Array, high: Array) -> tuple[Array, Array]:
 
 
 def _between(
-    near: Array, far: Array, at_near: Array, at_far: Array, total: float, coefficients: ArrayLike
+    near: Array, far: Array, at_near: Array, at_far: Array, total: ArrayLike, coefficients: ArrayLike
 ) -> Array:
     """The mass between two points, from the densities there and the total mass, all in one unit."""
     beyond_near = at_near * _mills(jnp.where(near > 0, near, -near), coefficients)

@@ -59,9 +59,7 @@ class Image:
         brightest = np.fmax.reduce(self.values, axis=None)
         if self.values.dtype.kind != "f" and brightest == np.iinfo(self.values.dtype).max:
             return float(brightest)
-        if not (
-            self.holds_counts and 63 <= brightest < np.inf and np.log2(float(brightest) + 1).is_integer()
-        ):
+        if not (self.holds_counts and 63 <= brightest < np.inf and np.log2(float(brightest) + 1).is_integer()):
             return np.inf
         # Without clipping, a histogram falls towards its end.
         at_top = np.count_nonzero(self.values == brightest)

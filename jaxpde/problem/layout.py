@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxpde.errors import InputError, unknown
+from jaxpde.numerics.arrays import AnyArray
 from jaxpde.problem.parameter import Parameter
 
 # Name to array. A local parameter has a list, with an entry for each experiment that declares it.
@@ -32,16 +33,16 @@ class Coordinates(eqx.Module):
         entries = natural[self.free]
         return jnp.where(self.is_log, jnp.log(jnp.where(self.is_log, entries, 1)), entries)
 
-    def named(self, natural: Any) -> Values:
+    def named(self, natural: AnyArray) -> Values:
         return jax.tree.map(lambda slots: natural[slots], self.slots)
 
 
 class Box(NamedTuple):
     """The bounds and the natural unit of each entry of the search vector."""
 
-    lower: Any
-    upper: Any
-    unit: Any
+    lower: AnyArray
+    upper: AnyArray
+    unit: AnyArray
 
 
 class Block(NamedTuple):
@@ -127,7 +128,7 @@ class Layout:
         )
         return natural
 
-    def named(self, natural: np.ndarray) -> Values:
+    def named(self, natural: AnyArray) -> Values:
         """The entries by name, in the order of declaration."""
         values = self.coordinates.named(natural)
         return {name: values[name] for name in self.names}
@@ -145,7 +146,8 @@ class Layout:
             block.name for block in self.blocks if block.name not in values and block.parameter.free.any()
         ]:
             raise InputError(
-                f"there is no value for {', '.join(dict.fromkeys(absent))}. Fix each to one, or give a fit's parameters."
+                f"there is no value for {', '.join(dict.fromkeys(absent))}. "
+                "Fix each to one, or give a fit's parameters."
             )
         return _module_for(entries).concatenate([np.zeros(0), *(entry.ravel() for entry in entries)])
 
@@ -168,12 +170,13 @@ class Layout:
 
     def share_of(self, block: Block, given: Any) -> Any:
         """A block's part of what was given for its name: one entry, if that is a list over experiments."""
-        if block.owner is None or not (isinstance(given, list | tuple) or getattr(given, "ndim", 0)):
+        if block.owner is None or not (isinstance(given, list | tuple) or getattr(given, "ndim", 0) > 0):
             return given
         owners = [other.owner for other in self.blocks if other.name == block.name]
         if len(given) != len(owners):
             raise InputError(
-                f"{block.name} needs a list with one entry for each of {len(owners)} experiments; got {len(given)}."
+                f"{block.name} needs a list with one entry for each of {len(owners)} experiments; "
+                f"got {len(given)}."
             )
         return given[owners.index(block.owner)]
 

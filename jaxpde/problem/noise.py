@@ -38,7 +38,7 @@ class Residuals(NamedTuple):
 class Noise(eqx.Module):
     """A noise model. Its parameters join the problem's, and declaring one by name overrides its range."""
 
-    log: eqx.AbstractVar[bool]
+    log: ClassVar[bool]
     is_likelihood: ClassVar[bool] = True
 
     @abc.abstractmethod
@@ -82,21 +82,29 @@ class Normal(_Gaussian):
 
 
 class LogNormal(_Gaussian):
-    """Multiplicative noise whose logarithm has the standard deviation `sigma` (Hross et al., equation 2.5)."""
+    """Multiplicative noise whose logarithm has the standard deviation `sigma` (Hross et al., 2.5)."""
 
     log: ClassVar[bool] = True
 
 
-class StudentT(Noise):
-    """Heavy-tailed noise with the scale `sigma` and `degrees_of_freedom`. With `log`, it is multiplicative."""
-
-    log: bool = eqx.field(static=True, default=False, kw_only=True)
-
+class _Student(Noise):
     def parameters(self, spread: float) -> dict[str, Parameter]:
         return {"sigma": _sigma(self.log, spread), "degrees_of_freedom": Parameter(1, 1e3, start=(2, 10))}
 
     def loss(self, residuals: Residuals, p: Mapping[str, Array]) -> Array:
         return -residuals.log_probability(StandardT(p["degrees_of_freedom"]), p["sigma"])
+
+
+class StudentT(_Student):
+    """Additive heavy-tailed noise with the scale `sigma` and `degrees_of_freedom`."""
+
+    log: ClassVar[bool] = False
+
+
+class LogStudentT(_Student):
+    """Multiplicative noise whose logarithm follows Student's t."""
+
+    log: ClassVar[bool] = True
 
 
 class OutlierMixture(Noise):

@@ -1,7 +1,7 @@
 """The objective of a whole problem at one fidelity, as a pytree that compiled programs take as data."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,19 +10,20 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float, PyTree
 
+from jaxpde.numerics.arrays import AnyArray
 from jaxpde.problem.layout import Coordinates, Values
 from jaxpde.problem.term import Quadratic, Term
 
 Penalty = Callable[[Values], Array]
-Jacobians = list[Array]
+Jacobians = list[Array | None]
 
 _MANY_SOLVES = 10
 
 
 class Priors(NamedTuple):
-    """Normal priors on the entries `index` of the search vector."""
+    """Normal priors on the entries `place` of the search vector."""
 
-    index: np.ndarray
+    place: np.ndarray
     mean: np.ndarray
     sd: np.ndarray
 
@@ -68,7 +69,7 @@ class Objective(eqx.Module):
             return term.expand(natural, is_log, location, jacobian), place[term.varied_slots()], jacobian
 
         total, used = self._regularisation_quadratic(x), []
-        for stack, given in zip(self.stacks, jacobians or [None] * len(self.stacks), strict=True):
+        for stack, given in zip(self.stacks, jacobians or [None for _ in self.stacks], strict=True):
             own, index, jacobian = _map(expand, stack, given)
             used.append(jacobian)
             total = Quadratic(
@@ -80,7 +81,7 @@ class Objective(eqx.Module):
 
     @property
     def has_costly_jacobian(self) -> bool:
-        """Whether a Jacobian takes so many solves that a few more are worth spending to get the most from it."""
+        """Whether a Jacobian takes so many solves that a few more are well spent on making the most of it."""
         return any(sum(len(free) for _, free in stack.passes.solver) >= _MANY_SOLVES for stack in self.stacks)
 
     @property
@@ -88,11 +89,11 @@ class Objective(eqx.Module):
         return self.stacks[0].noise.is_likelihood
 
     @property
-    def count(self) -> Any:
+    def count(self) -> AnyArray:
         """The number of values that enter the loss."""
         return sum(stack.observations.count.sum() for stack in self.stacks)
 
-    def nat(self, value: Any) -> Any:
+    def nat(self, value: AnyArray) -> AnyArray:
         """The change in the objective that is worth one unit of log-likelihood, near `value`.
 
         It puts every tolerance on a statistical scale, whatever the units of the data.
@@ -103,12 +104,12 @@ class Objective(eqx.Module):
 
     def _regularisation(self, natural: Array) -> Array:
         values = self.coordinates.named(natural)
-        z = (self.coordinates.search(natural)[self.priors.index] - self.priors.mean) / self.priors.sd
+        z = (self.coordinates.search(natural)[self.priors.place] - self.priors.mean) / self.priors.sd
         prior = jnp.sum(0.5 * z**2 + jnp.log(np.sqrt(2 * np.pi) * self.priors.sd))
         return sum((penalty(values) for penalty in self.penalties), prior)
 
     def _regularisation_quadratic(self, x: Array) -> Quadratic:
-        if not self.penalties and not self.priors.index.size:
+        if not self.penalties and not self.priors.place.size:
             return Quadratic(jnp.zeros(()), jnp.zeros(x.size), jnp.zeros((x.size, x.size)))
 
         def gradient(x: Array) -> tuple[Array, tuple[Array, Array]]:

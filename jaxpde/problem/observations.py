@@ -12,6 +12,7 @@ from jax import lax
 from jaxtyping import Array, PyTree
 
 from jaxpde.errors import InputError
+from jaxpde.numerics.arrays import AnyArray
 from jaxpde.problem.image import Image
 from jaxpde.problem.noise import Noise, Residuals
 
@@ -75,13 +76,13 @@ def _detection_limit(
 
 
 class Points(NamedTuple):
-    """Values with their flat `index` in the prediction. Padding repeats a value, and is not `counted`."""
+    """Values with their flat `position` in the prediction. Padding repeats a value, and is not `counted`."""
 
-    index: np.ndarray
-    low: np.ndarray
-    high: np.ndarray
-    weight: np.ndarray
-    counted: np.ndarray
+    position: AnyArray
+    low: AnyArray
+    high: AnyArray
+    weight: AnyArray
+    counted: AnyArray
 
 
 class Observations(eqx.Module):
@@ -126,7 +127,7 @@ class Observations(eqx.Module):
 
     def select(self, field: Array) -> Array:
         """The entries of a prediction that face each chunk's values."""
-        return field.ravel().at[self.chunks.index].get(mode="promise_in_bounds")
+        return field.ravel().at[self.chunks.position].get(mode="promise_in_bounds")
 
     def each_chunk(
         self, function: Callable[[Residuals, Array, PyTree], PyTree], location: Array, extra: PyTree = None

@@ -62,8 +62,8 @@ class Parameter:
 
     def replace(self, **changes: Any) -> "Parameter":
         """A copy with some arguments changed. Its starts and scale follow any new bounds."""
-        arguments = {"lower": self.lower, "upper": self.upper, "value": self.value, "shape": self.shape}
-        arguments |= {"scale": self.scale, "start": self.start, "unit": self.unit, "prior": self.prior}
+        names = "lower", "upper", "value", "shape", "scale", "start", "unit", "prior"
+        arguments = {name: getattr(self, name) for name in names}
         for name in changes:
             if name not in arguments:
                 raise unknown("setting", name, arguments)
@@ -144,9 +144,7 @@ class Parameter:
                 with np.errstate(all="ignore"):
                     centre, sd = self.moments(gaussian)
                 if not np.all(np.isfinite(centre) & np.isfinite(sd) & (sd > 0)):
-                    raise InputError(
-                        "a Gaussian needs a positive sd, and a positive centre on the log scale."
-                    )
+                    raise InputError("a Gaussian needs a positive sd, and a positive centre on the log scale.")
         if not isinstance(self.start, Gaussian):
             if self.start is not None and not np.all(np.less_equal(*_pair(self.start))):
                 raise InputError("the start range is reversed. Give it as (low, high).")
@@ -156,7 +154,7 @@ class Parameter:
                 )
 
 
-def _pair(distribution: tuple[ArrayLike, ArrayLike] | Gaussian | None) -> tuple[ArrayLike, ...]:
+def _pair(distribution: tuple[ArrayLike, ArrayLike] | Gaussian | None) -> Any:
     if isinstance(distribution, Gaussian):
         return distribution.centre, distribution.sd
     return () if distribution is None else tuple(distribution)

@@ -153,7 +153,7 @@ class Problem:
         return Problem(shared, experiments, penalties=self.penalties, source=self.source, files=self.files)
 
     def __repr__(self) -> str:
-        return f"Problem({self.n_parameters} free parameters, {self.n_data} values, {len(self.experiments)} experiments)"
+        return f"Problem({self.n_parameters} free parameters, {self.n_data} values)"
 
     def _natural(self, point: Point) -> Array:
         if isinstance(point, Mapping):
@@ -185,14 +185,13 @@ def _noise_defaults(
     """The noise parameters that nobody declared, with ranges that suit the most varied data."""
     defaults: dict[str, Parameter] = {}
     scales: dict[str, bool] = {}
-    for spread, experiment in sorted(
-        ((each.spread(), each) for each in experiments), key=lambda pair: pair[0]
-    ):
+    for spread, experiment in sorted(((each.spread(), each) for each in experiments), key=lambda pair: pair[0]):
         for name, parameter in experiment.noise.parameters(spread).items():
             if name not in experiment.parameters:
                 if scales.setdefault(name, experiment.noise.log) != experiment.noise.log:
                     raise InputError(
-                        f"additive and multiplicative noise cannot share {name}. Declare it in each experiment's parameters."
+                        f"additive and multiplicative noise cannot share {name}. "
+                        "Declare it in each experiment's parameters."
                     )
                 if name not in declared:
                     defaults[name] = parameter

@@ -57,12 +57,9 @@ class Term(eqx.Module):
             lambda residuals, *_: noise.outlier_probability(residuals, p),
             noise.link(observations.select(prediction)),
         )
-        index = jnp.where(observations.chunks.counted, observations.chunks.index, prediction.size)
+        index = jnp.where(observations.chunks.counted, observations.chunks.position, prediction.size)
         return (
-            jnp.full(prediction.size, jnp.nan)
-            .at[index]
-            .set(probability, mode="drop")
-            .reshape(prediction.shape)
+            jnp.full(prediction.size, jnp.nan).at[index].set(probability, mode="drop").reshape(prediction.shape)
         )
 
     def varied_slots(self) -> Array:

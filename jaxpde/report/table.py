@@ -23,7 +23,7 @@ def _parameter_table(summary: Mapping[str, Any], layout: Layout) -> list[str]:
     for name, _, _, slots in layout.blocks:
         if summary["mixture_fell_back"] and name.startswith("outlier_"):
             continue
-        lines = slots.reshape(-1, slots.shape[-1] if slots.ndim else 1) if slots.size else []
+        lines = slots.reshape(-1, max(1, slots.shape[-1] if slots.ndim else 1))
         for line in lines[:_MOST_ROWS]:
             cells = [
                 f"{values[slot]:.5g}"
@@ -48,8 +48,7 @@ def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
         max(len(row[column]) for row in full if column < len(row)) for column in range(max(map(len, full)))
     ]
     lines = [
-        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip()
-        for row in rows
+        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip() for row in rows
     ]
     return [lines[0], "-" * max(map(len, lines)), *lines[1:]]
 
@@ -77,6 +76,7 @@ def _verdict(summary: Mapping[str, Any]) -> list[str]:
             "The outlier mixture does not beat plain log-normal noise by BIC, so this is the plain fit."
         )
     lines.append(
-        f"{summary['evaluations']:,} evaluations in {seconds['total']:.1f} s, {seconds['compile']:.1f} s of it compiling."
+        f"{summary['evaluations']:,} evaluations in {seconds['total']:.1f} s, "
+        f"{seconds['compile']:.1f} s of it compiling."
     )
     return lines

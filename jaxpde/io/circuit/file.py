@@ -47,7 +47,7 @@ class CircuitFile:
         shapes = self.circuit.shapes
         for name, shape in shapes.items():
             if shape != (0,) and not (
-                np.shape(values.get(name)) == shape and np.isfinite(values[name]).all()
+                np.shape(values.get(name, np.nan)) == shape and np.isfinite(values[name]).all()
             ):
                 raise InputError(f"{name} must be given, as finite numbers of the shape {shape}.")
         source = next((name for name in _PARAMETER_SECTIONS if name in self._sections), None)

@@ -39,14 +39,12 @@ def read_values(lines: list[Line], shapes: Shapes) -> dict[str, np.ndarray]:
         for _ in range(_row_count(shape)):
             line = _next(rows, name)
             shared = name == "D" and len(set(line.numbers())) == 1 and len(line.fields()) == genes
-            block.append(
-                line.numbers()[: shape[-1]] if shared else line.numbers(shape[-1], f"a row of {name}")
-            )
+            block.append(line.numbers()[: shape[-1]] if shared else line.numbers(shape[-1], f"a row of {name}"))
         values[name] = np.reshape(block, shape)
-    if line := next(rows, None):
-        values["delays"] = np.array(line.numbers(genes, "the delays"))
-    if line := next(rows, None):
-        raise line.error("there are more rows than the genes and inputs in $problem call for.")
+    if delays := next(rows, None):
+        values["delays"] = np.array(delays.numbers(genes, "the delays"))
+    if surplus := next(rows, None):
+        raise surplus.error("there are more rows than the genes and inputs in $problem call for.")
     return values
 
 
@@ -94,8 +92,7 @@ def format_limits(ranges: Mapping[str, tuple[np.ndarray, np.ndarray]], strength:
     for name, (lower, upper) in ranges.items():
         rows = np.stack(np.atleast_2d(lower, upper), axis=-1).tolist()
         written = [
-            " ".join(f"({low!r}, {high!r})" if np.isfinite(low) else "N/A" for low, high in row)
-            for row in rows
+            " ".join(f"({low!r}, {high!r})" if np.isfinite(low) else "N/A" for low, high in row) for row in rows
         ]
         lines += [f"{_LABELS[name][1]}:", *(["N/A"] if np.isinf(lower).all() else written)]
     return "\n".join(lines)
@@ -121,9 +118,7 @@ def _holds_place_of_inputs(lines: list[Line], rows: list[Line]) -> bool:
 
 def _ranges(line: Line, name: str, count: int) -> list[list[float]]:
     found = [
-        [-np.inf, np.inf]
-        if match[1] is None
-        else Line(line.number, match[1]).numbers(2, f"a range of {name}")
+        [-np.inf, np.inf] if match[1] is None else Line(line.number, match[1]).numbers(2, f"a range of {name}")
         for match in _RANGE.finditer(line.text)
     ]
     if name == "D" and found and all(pair == found[0] for pair in found):

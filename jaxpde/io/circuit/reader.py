@@ -74,7 +74,8 @@ def _header(lines: list[Line]) -> _Header:
     if len(counts) not in (3, 4) or len(words) not in (2, 3) or any(len(line.text) > 9 for line in counts):
         raise InputError(
             "expected, each on its own line under a label that ends in a colon: the number of genes, that of "
-            "external inputs, the genes' letters, the inputs' letters, the number of divisions, that of nuclei, "
+            "external inputs, the genes' letters, the inputs' letters, the number of divisions, that of "
+            "nuclei, "
             "and the diffusion schedule. The two entries on inputs may be left out."
         )
     n_genes, *_, divisions, nuclei = (int(line.text) for line in counts)
@@ -108,7 +109,8 @@ def _genotype(sections: Sections, line: Line, header: _Header) -> Genotype:
     last = facts.lineage[cycle_of(facts.lineage) == LAST_CYCLE]
     if last.size and np.ptp(last) + 1 != header.nuclei:
         raise InputError(
-            f"${names[1]} spans {np.ptp(last) + 1} nuclei in cycle {LAST_CYCLE}, but $problem states {header.nuclei}. "
+            f"${names[1]} spans {np.ptp(last) + 1} nuclei in cycle {LAST_CYCLE}, "
+            f"but $problem states {header.nuclei}. "
             "Correct the number, or add the missing rows with values of -1."
         )
     return Genotype(
@@ -146,8 +148,8 @@ def _weights(sections: Sections, name: str, facts: Table) -> np.ndarray:
     weights = _table(sections, name, facts.values.shape[1]).matching(facts)
     if (wrong := np.flatnonzero((~(weights >= 0) & ~np.isnan(facts.values)).any(axis=1))).size:
         raise InputError(
-            f"${name}: lineage {facts.lineage[wrong[0]]} at time {facts.time[wrong[0]]:g} has a missing or negative "
-            "weight. Each value in the facts needs one."
+            f"${name}: lineage {facts.lineage[wrong[0]]} at time {facts.time[wrong[0]]:g} has a missing "
+            "or negative weight. Each value in the facts needs one."
         )
     return np.nan_to_num(weights)
 

@@ -86,9 +86,7 @@ class Sections:
             return "\n".join(self._lines).rstrip("\n") + "\n\n" + section(name, body)
         first, end = self._spans[name.lower()][0]
         closed = end < len(self._lines) and self._lines[end].lstrip().startswith("$$")
-        return "\n".join(
-            [*self._lines[:first], section(name, body).rstrip("\n"), *self._lines[end + closed :]]
-        )
+        return "\n".join([*self._lines[:first], section(name, body).rstrip("\n"), *self._lines[end + closed :]])
 
 
 def section(name: str, body: str) -> str:

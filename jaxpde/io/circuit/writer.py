@@ -25,8 +25,7 @@ def format_circuit(circuit: Circuit) -> str:
     }
     fitted = {name: np.isnan(values) for name, values in circuit.fixed.items()}
     middles = {
-        name: np.nan_to_num(bounds, posinf=0, neginf=0).mean(axis=0)
-        for name, bounds in circuit.ranges.items()
+        name: np.nan_to_num(bounds, posinf=0, neginf=0).mean(axis=0) for name, bounds in circuit.ranges.items()
     }
     delays = np.zeros(len(circuit.genes), int)
     tables = [_tables(circuit, genotype, index) for index, genotype in enumerate(circuit.genotypes)]
@@ -73,7 +72,6 @@ def _format_table(table: Table, names: list[str] | None) -> str:
     values = np.nan_to_num(table.values, nan=MISSING)
     rows = (values if names is None else np.column_stack([table.time, values])).tolist()
     lines = [
-        " ".join(map(repr, [lineage, *row]))
-        for lineage, row in zip(table.lineage.tolist(), rows, strict=True)
+        " ".join(map(repr, [lineage, *row])) for lineage, row in zip(table.lineage.tolist(), rows, strict=True)
     ]
     return "\n".join(lines if names is None else [" ".join(["lin", "t", *names]), *lines])

@@ -18,7 +18,7 @@ _FLY_NAMES = {
 
 
 class Schedule(NamedTuple):
-    """The times of the nuclear divisions, the length of the mitosis before each, and gastrulation, in minutes."""
+    """The times of the divisions, the length of the mitosis before each, and gastrulation, in minutes."""
 
     divisions: tuple[float, ...]
     mitoses: tuple[float, ...]

@@ -148,7 +148,7 @@ def _complete(nuclei: Nuclei, table: Table, cycle: int) -> np.ndarray:
     values = nuclei.values(table, lineages)
     if (missing := lineages[np.isnan(values).any(axis=0)]).size:
         raise InputError(
-            f"lineage {missing[0]} has no value. Give one for every nucleus from {lineages[0]} to {lineages[-1]}."
+            f"lineage {missing[0]} has no value. Give one for each from {lineages[0]} to {lineages[-1]}."
         )
     return nuclei.padded(values)
 

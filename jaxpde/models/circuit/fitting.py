@@ -76,20 +76,18 @@ def simulate_circuit(
                 _simulate(GeneCircuit(regulation), p, Setting(inputs=lay_out(circuit, genotype)))
             )
             if not np.isfinite(levels).all():
-                raise SolveError(
-                    "the equations could not be solved. Look for a tiny half-life or a huge rate."
-                )
+                raise SolveError("the equations could not be solved. Look for a tiny half-life or a huge rate.")
         tables.append(genotype.facts._replace(values=levels))
     return tables
 
 
 @eqx.filter_jit
-def _simulate(model: GeneCircuit, p: dict[str, Array], setting: Setting) -> Array:
+def _simulate(model: GeneCircuit, p: Mapping[str, Any], setting: Setting) -> Array:
     return model(p, setting)
 
 
 def _parameter(circuit: Circuit, name: str, level: np.ndarray | None) -> Parameter:
-    """A parameter whose unit moves the pattern about as much as any other's. `level` is its regulator's peak."""
+    """A parameter whose unit moves the pattern as much as any other's. `level` is its regulator's peak."""
     lower, upper = circuit.ranges[name]
     # A range of no width fixes its entry.
     value = np.where(np.isnan(circuit.fixed[name]) & (lower == upper), lower, circuit.fixed[name])
@@ -100,9 +98,7 @@ def _parameter(circuit: Circuit, name: str, level: np.ndarray | None) -> Paramet
     centre = np.diag(-2 * per_peak) if name == "W" else 0.0
     # A threshold acts everywhere, and a regulator is on average at about a third of its peak.
     unit = 0.3 if name == "h" else per_peak
-    return Parameter(
-        lower, upper, value=value, scale="linear", start=Gaussian(centre, per_peak / 2), unit=unit
-    )
+    return Parameter(lower, upper, value=value, scale="linear", start=Gaussian(centre, per_peak / 2), unit=unit)
 
 
 def _penalties(circuit: Circuit, levels: Mapping[str, np.ndarray]) -> list[RegulatoryPenalty]:
@@ -111,8 +107,8 @@ def _penalties(circuit: Circuit, levels: Mapping[str, np.ndarray]) -> list[Regul
         return []
     if len(circuit.penalty_strength) != 1:
         raise InputError(
-            f"parameters without a range need one Λ for their penalty, and there are {len(circuit.penalty_strength)}. "
-            "Give a single Λ in $limits, or give every parameter a range."
+            f"parameters without a range need one Λ for their penalty, and there are "
+            f"{len(circuit.penalty_strength)}. Give a single Λ in $limits, or give every parameter a range."
         )
     reach = {name: entries * levels[name] for name, entries in unbounded.items()}
     return [RegulatoryPenalty(np.asarray(circuit.penalty_strength[0]), reach)]

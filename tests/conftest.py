@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from typer.testing import CliRunner
+
+import jaxpde  # noqa: F401  (turns float64 on before any test module makes an array)
+from jaxpde.cli.main import app
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps the user's cache out of the tests, and lets the tests share compiled programs."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAXPDE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("JAXPDE_DATA"):
+        pytest.skip("JAXPDE_DATA does not name the folder of real data")
+    return Path(os.environ["JAXPDE_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def reference(data):
+    if not (data.parent / "reference").is_dir():
+        pytest.skip("there is no folder of reference values beside JAXPDE_DATA")
+    return data.parent / "reference"
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs a command, and checks its exit status."""
+
+    def run(*arguments, status=0):
+        outcome = CliRunner().invoke(app, [str(argument) for argument in arguments], catch_exceptions=False)
+        assert outcome.exit_code == status, outcome.output
+        return outcome
+
+    return run

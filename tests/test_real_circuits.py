@@ -1,0 +1,76 @@
+"""The public circuits, against the values of the labs' own simulator."""
+
+import json
+
+import jax
+import numpy as np
+import pytest
+
+import jaxpde as jp
+
+B6 = "dm_hkgn53_wls_5_003"
+
+
+@pytest.fixture(scope="module")
+def expected(reference):
+    return json.loads((reference / "circuit_scores.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def files(data, expected, tmp_path_factory):
+    paths = {name: data / "circuits" / name for name in jp.datasets.NAMES}
+    six = jp.six_gene_circuit(jp.read_circuit(paths["hkgn58c13k1_oldformat"]).circuit)
+    paths["six_gene"] = tmp_path_factory.mktemp("circuits") / "six_gene"
+    jp.CircuitFile.from_circuit(six).with_parameters(expected["six_gene"]["parameters"]).write(
+        paths["six_gene"]
+    )
+    return paths
+
+
+@pytest.mark.parametrize("name", ["six_gene", B6, "hkgn58c13k1_oldformat", "tllg58c13-v5.4"])
+def test_scores(cli, files, expected, name):
+    wanted = expected[name]
+    found = json.loads(cli("score", files[name], "--section", wanted.get("section", "eqparms")).stdout)
+    for key in {"n_data", "sse", "weighted_sse", "rms"} & wanted.keys():
+        assert found[key] == pytest.approx(wanted[key], rel=1e-6)
+    assert round(found["penalty"], len(str(wanted["penalty"]).split(".")[1])) == wanted["penalty"]
+
+
+@pytest.mark.parametrize(
+    ("name", "table"), [("six_gene", "six_gene_trajectory.csv"), (B6, "b6_trajectory.csv")]
+)
+def test_trajectories(cli, files, reference, tmp_path, name, table):
+    cli("simulate", files[name], "--out", tmp_path / table)
+    found, wanted = (
+        np.genfromtxt(folder / table, delimiter=",", names=True) for folder in (tmp_path, reference)
+    )
+    assert found.dtype.names == wanted.dtype.names
+    np.testing.assert_allclose(found.tolist(), wanted.tolist(), atol=1e-3, rtol=0)
+
+
+def test_the_six_gene_problem_has_the_papers_size_and_an_exact_gradient(files, expected):
+    source = jp.read_circuit(files["hkgn58c13k1_oldformat"]).circuit
+    assert jp.circuit_problem(jp.six_gene_circuit(source, threshold=None)).n_parameters == 66
+    problem = jp.read_problem(files["six_gene"])
+    assert problem.n_parameters == 62
+    x = np.asarray(problem.pack(expected["six_gene"]["parameters"]))
+    gradient = jax.grad(problem.objective)(x)
+    for move in 1e-7 * problem.layout.box.unit * np.random.default_rng(0).normal(size=(4, 62)):
+        difference = (problem.objective(x + move) - problem.objective(x - move)) / 2
+        np.testing.assert_allclose(gradient @ move, difference, rtol=1e-4)
+
+
+def test_the_gap_gene_demo_reaches_a_good_fit(cli, data, tmp_path):
+    cli("demo", "gap-genes", "--out", tmp_path, "--starts", 4, "--iterations", 120)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["rms"] <= 9.0 and summary["parameters"]["E"] == []
+    assert json.loads(cli("score", tmp_path / "best.circuit").stdout)["objective"] == pytest.approx(
+        summary["objective"], rel=1e-9
+    )
+
+
+def test_b6_passes_its_value_to_reach(files):
+    assert (
+        jp.fit(files[B6], starts=4, local=jp.BoundedNewton(max_iterations=120), progress=False).objective
+        <= 95_000
+    )
