@@ -1,0 +1,1 @@
+"""Long studies and timings. Run each from the top folder, as `python -m benchmarks.NAME`."""

@@ -1,0 +1,38 @@
+"""What the benchmarks share: a clock, the command line, and a description of the machine."""
+
+import json
+import os
+import platform
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+
+def timed(job: Callable[[], Any], repeats: int = 1) -> tuple[Any, float]:
+    """The job's result, and the least of its times in seconds."""
+    times = []
+    for _ in range(repeats):
+        began = time.perf_counter()
+        result = job()
+        times.append(time.perf_counter() - began)
+    return result, min(times)
+
+
+def run_fit(*arguments: object, out: Path, cache: Path | None = None) -> tuple[dict[str, Any], float]:
+    """The summary of a fit from the command line, and the seconds that the whole process took."""
+    command = [sys.executable, "-m", "jaxpde", *map(str, arguments), "--out", str(out), "--quiet"]
+    environment = os.environ | ({"JAXPDE_CACHE": str(cache)} if cache else {})
+    _, seconds = timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment))
+    return json.loads((out / "summary.json").read_text()), seconds
+
+
+def machine() -> str:
+    listing = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
+    processor = model[1] if model else platform.processor()
+    return f"{os.cpu_count()} cores of {processor}; Python {platform.python_version()}, jax {version('jax')}"

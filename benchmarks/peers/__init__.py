@@ -1,0 +1,1 @@
+"""The same jobs done with other tools, each as its experts would."""
