@@ -22,7 +22,10 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
     by_lower_case = {choice.lower(): choice for choice in valid}
     nearest = difflib.get_close_matches(str(name).lower(), by_lower_case, n=1)
     hint = f"Did you mean {by_lower_case[nearest[0]]!r}? " if nearest else ""
-    return InputError(f"unknown {kind} {name!r}. {hint}Choose from: {', '.join(by_lower_case.values())}.")
+    choices = (
+        f"Choose from: {', '.join(by_lower_case.values())}." if by_lower_case else "None is expected here."
+    )
+    return InputError(f"unknown {kind} {name!r}. {hint}{choices}")
 
 
 @contextmanager

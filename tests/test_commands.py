@@ -145,7 +145,7 @@ def test_a_problem_file_as_people_type_it_reads_the_same(file, change):
     ("old", "new", "message"),
     [
         ("ccl21", "ccl12", "Did you mean 'ccl21'"),
-        ("lognormal", "poisson", "unknown noise"),
+        ("lognormal", "pink", "unknown noise"),
         ("uniform", "per_vessel", "Did you mean 'per-vessel'"),
         ("border", "boarder", "Did you mean 'border'"),
         ("border = 10", "border = 500", "leaves nothing"),

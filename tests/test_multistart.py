@@ -143,7 +143,7 @@ def test_a_model_that_ignores_the_setting_runs_at_one_fidelity():
     ramp = np.linspace(1, 2, 200 * 200).reshape(200, 200)
     image = jp.Image(3 * ramp + np.random.default_rng(0).normal(0, 0.1, ramp.shape))
     problem = jp.Problem({"gain": jp.Parameter(0.1, 10)}, [jp.Experiment(lambda p, _: p["gain"] * ramp, image)])
-    assert problem.coarse is None
+    assert not problem.stand_ins
     assert jp.fit(problem, starts=2, progress=False).parameters["gain"] == pytest.approx(
         np.sum(ramp * image.values) / np.sum(ramp**2)
     )

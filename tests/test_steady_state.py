@@ -86,5 +86,5 @@ def test_solves_in_the_settings_type():
 def test_coarse_cells_are_exact_means(rows, columns, factor):
     fine, coarse = np.random.default_rng(0).random((rows, columns)), jp.Grid((rows, columns)).coarsened(factor)
     common = np.kron(fine, np.ones(coarse.shape)).reshape(coarse.shape[0], rows, coarse.shape[1], columns)
-    np.testing.assert_allclose(average_cells(fine, coarse), common.mean(axis=(1, 3)))
-    np.testing.assert_array_equal(sample_cells(fine, coarse), common[:, rows // 2, :, columns // 2])
+    np.testing.assert_allclose(average_cells(fine, coarse.shape), common.mean(axis=(1, 3)))
+    np.testing.assert_array_equal(sample_cells(fine, coarse.shape), common[:, rows // 2, :, columns // 2])

@@ -12,7 +12,6 @@ import jaxpde
 from jaxpde.api.scoring import scores
 from jaxpde.io.run_folder import FORMAT_VERSION, MAPS, claim, fingerprint, write_run
 from jaxpde.optimize.multistart import Run
-from jaxpde.problem.image import Image
 from jaxpde.problem.layout import Values
 from jaxpde.problem.observations import Censored
 from jaxpde.problem.problem import Problem
@@ -43,7 +42,7 @@ class FitResult:
     """The best fit, and how each start fared. It prints as a table.
 
     `problem` is the one that was fitted. It differs from `requested` if the outlier mixture fell back to
-    log-normal noise. Every objective is that of the full data at the tight tolerance.
+    log-normal noise, or a grid was refined. Every objective is that of the full data at the tight tolerance.
     """
 
     problem: Problem
@@ -52,6 +51,7 @@ class FitResult:
     seed: int
     evaluations: int
     seconds: Seconds
+    mixture_fell_back: bool
 
     @cached_property
     def best(self) -> Run:
@@ -115,12 +115,12 @@ class FitResult:
     @cached_property
     def predictions(self) -> list[np.ndarray]:
         """The best model of each experiment."""
-        return [np.asarray(field) for field in self.problem.predict(self.x)]
+        return self._placed(self.problem.predict(self.x))
 
     @cached_property
     def outlier_probability(self) -> list[np.ndarray]:
         """For each experiment, each value's probability of being an outlier, and NaN where it is not used."""
-        return [np.asarray(field) for field in self.problem.outlier_probability(self.x)]
+        return self._placed(self.problem.outlier_probability(self.x))
 
     def summary(self) -> dict[str, Any]:
         """The contents of summary.json."""
@@ -133,7 +133,9 @@ class FitResult:
             "parameters": self.parameters,
             "at_bound": self.at_bound,
             "censored": self.censored._asdict(),
-            "mixture_fell_back": self.problem is not self.requested,
+            "mixture_fell_back": self.mixture_fell_back,
+            "grids": self.problem.grids,
+            "notes": self.problem.notes,
             "starts_at_best": self.starts_at_best,
             "starts": [
                 start._asdict() | self._scores_of(run, start)
@@ -146,10 +148,10 @@ class FitResult:
         }
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write summary.json, and with it the best circuit or each image's prediction and outlier map."""
+        """Write summary.json, and with it the best circuit or each experiment's prediction and outliers."""
         claim(Path(folder), self.requested, self._fingerprint)
         maps = {}
-        if any(isinstance(experiment.data, Image) for experiment in self.problem.experiments):
+        if self.problem.source is None:
             maps = dict(zip(MAPS, (self.predictions, self.outlier_probability), strict=True))
         write_run(Path(folder), self.problem, self.summary(), maps)
 
@@ -168,6 +170,9 @@ class FitResult:
     @cached_property
     def _fingerprint(self) -> str:
         return fingerprint(self.requested)
+
+    def _placed(self, fields: list[Any]) -> list[np.ndarray]:
+        return [each.placed(field) for each, field in zip(self.problem.experiments, fields, strict=True)]
 
     def _named(self, run: Run) -> Values:
         return self.problem.layout.named(self.problem.layout.natural(run.x))

@@ -11,12 +11,11 @@ import numpy as np
 from jaxpde.errors import InputError, SolveError, located
 from jaxpde.io.atomic import spare_inputs
 from jaxpde.io.circuit.file import read_circuit
-from jaxpde.io.images import write_image
 from jaxpde.io.problem_file import is_problem_file, read_problem
-from jaxpde.io.run_folder import circuit_file_of, write_levels
+from jaxpde.io.run_folder import circuit_file_of, write_fields, write_levels
 from jaxpde.models.circuit.fitting import simulate_circuit
-from jaxpde.problem.image import Image
 from jaxpde.problem.problem import Problem
+from jaxpde.problem.resolution import resolved
 
 Source = Problem | str | PathLike[str]
 Given = Mapping[str, Any] | str | None
@@ -49,7 +48,7 @@ def values_of(problem: Problem, given: Given) -> Mapping[str, Any]:
 
 
 def score(source: Source, parameters: Given = None) -> dict[str, float]:
-    """The objective of given parameters, at the tight tolerance.
+    """The objective of given parameters, at the tight tolerance, on a grid that is fine enough for them.
 
     `source` is a problem, or the path of a problem or circuit file. `parameters` are named values, or
     `"eqparms"` or `"input"` for those in a circuit file. Least squares also gives `sse`, `weighted_sse`,
@@ -58,6 +57,7 @@ def score(source: Source, parameters: Given = None) -> dict[str, float]:
     problem = as_problem(source)
     with naming(source):
         values = values_of(problem, parameters)
+        problem = resolved(problem, values)
         loss, penalty = map(float, problem.parts(values))
         if not np.isfinite(loss):
             raise SolveError(_UNSOLVED)
@@ -92,15 +92,13 @@ def simulate(
 ) -> list[np.ndarray]:
     """The noise-free prediction for each experiment or genotype. The arguments are those of `score`.
 
-    With `out`, a circuit's levels are written as CSV, and an image as TIFF. Several images are numbered.
+    With `out`, images are written as TIFF, and circuits and points as CSV. Several files are numbered.
     """
     with naming(source):
         if isinstance(source, Problem) or is_problem_file(Path(source)):
             problem = as_problem(source)
             file, inputs = circuit_file_of(problem), problem.files
-            predictions = [np.asarray(field) for field in problem.predict(values_of(problem, parameters))]
-            if not all(np.isfinite(field).all() for field in predictions):
-                raise SolveError(_UNSOLVED)
+            predictions = _predictions(problem, values_of(problem, parameters))
         else:
             # A circuit needs neither limits nor a penalty to be simulated, so no problem is built.
             file, inputs = read_circuit(source), (Path(source),)
@@ -109,17 +107,27 @@ def simulate(
     if out is not None and file is not None:
         write_levels(spare_inputs(Path(out), inputs), file.circuit, predictions)
     elif out is not None:
-        _write_images(problem, predictions, Path(out))
+        _write_predictions(problem, predictions, Path(out))
     return predictions
 
 
-def _write_images(problem: Problem, predictions: list[np.ndarray], out: Path) -> None:
-    if out.suffix.lower() not in (".tif", ".tiff"):
-        raise InputError(f"{out}: an image is written as TIFF. End its name in .tif.")
+def _predictions(problem: Problem, values: Mapping[str, Any]) -> list[np.ndarray]:
+    pairs = list(zip(problem.experiments, resolved(problem, values).predict(values), strict=True))
+    if not all(np.isfinite(np.asarray(field)[experiment.used]).all() for experiment, field in pairs):
+        raise SolveError(_UNSOLVED)
+    return [experiment.placed(field) for experiment, field in pairs]
+
+
+def _write_predictions(problem: Problem, predictions: list[np.ndarray], out: Path) -> None:
+    for experiment in problem.experiments:
+        if experiment.image and out.suffix.lower() not in (".tif", ".tiff"):
+            raise InputError(f"{out}: an image is written as TIFF. End its name in .tif.")
+        if not experiment.image and out.suffix.lower() != ".csv":
+            raise InputError(f"{out}: points are written as CSV. End its name in .csv.")
     for number, (experiment, field) in enumerate(zip(problem.experiments, predictions, strict=True), start=1):
-        if not isinstance(experiment.data, Image):
-            raise InputError("only images and circuits can be written. Save the arrays that simulate returns.")
-        path = out if len(predictions) == 1 else out.with_stem(f"{out.stem}_{number}")
-        write_image(
-            spare_inputs(path, problem.files), field + experiment.data.offset, experiment.data.grid.spacing
+        path = spare_inputs(
+            out if len(predictions) == 1 else out.with_stem(f"{out.stem}_{number}"), problem.files
+        )
+        write_fields(
+            [path], experiment, {"prediction": field + (experiment.image.offset if experiment.image else 0)}
         )

@@ -21,7 +21,11 @@ Starts = Annotated[int, typer.Option(help="The number of independent runs.", met
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.", metavar="N")]
 Method = Annotated[str, typer.Option(help="The search method.", metavar="M")]
 Tolerance = Annotated[float, typer.Option(help="The solver's tolerance during the search.", metavar="X")]
-Iterations = Annotated[int, typer.Option(help="The most iterations of one local search.", metavar="N")]
+Local = Annotated[
+    str | None, typer.Option(help="The local method: newton, lbfgs, adam, bfgs or nelder-mead.", metavar="NAME")
+]
+Refine = Annotated[bool, typer.Option(help="Check the solver's grid, and refine it if need be.")]
+Iterations = Annotated[int | None, typer.Option(help="The most iterations of one local search.", metavar="N")]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress bar.")]
 Section = Annotated[
     str | None, typer.Option(help="Use a circuit file's stored parameters: eqparms or input.", metavar="NAME")
@@ -59,7 +63,9 @@ def demo(
     seed: Seed = 0,
     method: Method = "multistart",
     tolerance: Tolerance = 1e-5,
-    iterations: Iterations = 500,
+    local: Local = None,
+    iterations: Iterations = None,
+    refine: Refine = True,
     quiet: Quiet = False,
 ) -> None:
     """Write an example's input files, and fit them."""
@@ -68,7 +74,7 @@ def demo(
         from jaxpde.api.demos import write_demo
 
         file = write_demo(name, folder)
-    fit(file, folder, starts, seed, method, tolerance, iterations, quiet=quiet)
+    fit(file, folder, starts, seed, method, tolerance, local, iterations, refine, quiet=quiet)
 
 
 @app.command()
@@ -79,7 +85,9 @@ def fit(
     seed: Seed = 0,
     method: Method = "multistart",
     tolerance: Tolerance = 1e-5,
-    iterations: Iterations = 500,
+    local: Local = None,
+    iterations: Iterations = None,
+    refine: Refine = True,
     section: Section = None,
     parameters: Parameters = None,
     quiet: Quiet = False,
@@ -96,7 +104,9 @@ def fit(
             method=method.lower(),
             tolerance=tolerance,
             initial=_given(section, parameters),
-            local=jaxpde.BoundedNewton(max_iterations=iterations),
+            local=local,
+            iterations=iterations,
+            refine=refine,
             progress=not quiet,
             out=out,
         )
@@ -116,7 +126,7 @@ def score(file: File, section: Section = None, parameters: Parameters = None) ->
 def simulate(
     file: File,
     out: Annotated[
-        Path, typer.Option(help="A CSV file for a circuit, or a TIFF for an image.", metavar="PATH")
+        Path, typer.Option(help="A TIFF for images, or a CSV file for circuits and points.", metavar="PATH")
     ],
     section: Section = None,
     parameters: Parameters = None,

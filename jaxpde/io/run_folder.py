@@ -2,9 +2,10 @@
 
 import csv
 import hashlib
+import itertools
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from jaxpde.io.atomic import replacing, spare_inputs
 from jaxpde.io.circuit.file import CircuitFile
 from jaxpde.io.images import write_image
 from jaxpde.models.circuit.description import Circuit
-from jaxpde.problem.image import Image
+from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.problem import Problem
 
 SUMMARY = "summary.json"
@@ -44,8 +45,11 @@ def read_summary(path: str | Path) -> dict[str, Any]:
 
 
 def fingerprint(problem: Problem) -> str:
-    """A hash of a problem's data, masks, inputs, noise models and parameter ranges."""
+    """A hash of a problem's data, masks, inputs, noise models and parameter ranges, and of a user's model."""
     digest = hashlib.sha256()
+    for path in problem.files:
+        if path.suffix == ".py":
+            digest.update(path.read_bytes())
     for experiment in problem.experiments:
         digest.update(repr((experiment.noise, getattr(experiment.predict, "regulation", None))).encode())
         for array in jax.tree.leaves((experiment.values(), experiment.weights, experiment.setting)):
@@ -62,7 +66,7 @@ def claim(folder: Path, problem: Problem, problem_hash: str) -> None:
         folder.mkdir(parents=True, exist_ok=True)
     for path in [
         folder / BEST_CIRCUIT,
-        *(path for name in MAPS for path in _map_paths(folder, problem, name)),
+        *(path for index, each in enumerate(problem.experiments) for path in _map_paths(folder, each, index)),
     ]:
         spare_inputs(path, problem.files)
     if (folder / SUMMARY).exists() and read_summary(folder).get("problem_sha256") != problem_hash:
@@ -74,20 +78,39 @@ def claim(folder: Path, problem: Problem, problem_hash: str) -> None:
 def write_run(
     folder: Path, problem: Problem, summary: Mapping[str, Any], maps: Mapping[str, Sequence[np.ndarray]]
 ) -> None:
-    """Write the best circuit, each image's `maps`, and last the summary."""
+    """Write the best circuit, each experiment's `maps`, and last the summary."""
     if (file := circuit_file_of(problem)) is not None:
         file.with_parameters(summary["parameters"]).write(folder / BEST_CIRCUIT)
-    for name, arrays in maps.items():
-        for path, experiment, array in zip(
-            _map_paths(folder, problem, name), problem.experiments, arrays, strict=True
-        ):
-            if isinstance(experiment.data, Image):
-                write_image(path, array, experiment.data.grid.spacing)
+    for index, experiment in enumerate(problem.experiments if maps else ()):
+        write_fields(
+            _map_paths(folder, experiment, index), experiment, {name: maps[name][index] for name in MAPS}
+        )
     write_text(folder / SUMMARY, to_json(summary) + "\n")
 
 
-def _map_paths(folder: Path, problem: Problem, name: str) -> list[Path]:
-    return [folder / f"{name}_{number + 1}.tif" for number in range(len(problem.experiments))]
+def write_fields(paths: Sequence[Path], experiment: Experiment, fields: Mapping[str, np.ndarray]) -> None:
+    """Fields shaped like the data: a TIFF each for an image, or else one table with the data and any positions."""
+    if image := experiment.image:
+        for path, field in zip(paths, fields.values(), strict=True):
+            write_image(path, field, image.grid.spacing)
+        return
+    columns = {"value": np.asarray(experiment.data), **fields}
+    positions = experiment.setting.inputs.get("position", np.zeros(0))
+    if positions.size == columns["value"].size:
+        columns = {"position": positions} | columns
+    _write_csv(
+        paths[0], list(columns), zip(*(column.ravel().tolist() for column in columns.values()), strict=True)
+    )
+
+
+def _map_paths(folder: Path, experiment: Experiment, index: int) -> list[Path]:
+    names = [f"{name}_{index + 1}.tif" for name in MAPS] if experiment.image else [f"points_{index + 1}.csv"]
+    return [folder / name for name in names]
+
+
+def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with replacing(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, lineterminator="\n").writerows(itertools.chain([header], rows))
 
 
 def write_text(path: Path, text: str) -> None:
@@ -98,14 +121,14 @@ def write_text(path: Path, text: str) -> None:
 def write_levels(path: Path, circuit: Circuit, levels: Sequence[np.ndarray]) -> None:
     """Each genotype's levels at its facts, as CSV. A column numbers the genotypes if there are several."""
     several = len(circuit.genotypes) > 1
-    with replacing(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(["lineage", "time", *circuit.gene_names, *["genotype"] * several])
-        for index, (genotype, values) in enumerate(zip(circuit.genotypes, levels, strict=True)):
-            rows = zip(
-                genotype.facts.lineage.tolist(), genotype.facts.time.tolist(), values.tolist(), strict=True
-            )
-            writer.writerows([lineage, time, *row, *[index] * several] for lineage, time, row in rows)
+    rows = (
+        [lineage, time, *row, *[index] * several]
+        for index, (genotype, values) in enumerate(zip(circuit.genotypes, levels, strict=True))
+        for lineage, time, row in zip(
+            genotype.facts.lineage.tolist(), genotype.facts.time.tolist(), values.tolist(), strict=True
+        )
+    )
+    _write_csv(path, ["lineage", "time", *circuit.gene_names, *["genotype"] * several], rows)
 
 
 def circuit_file_of(problem: Problem) -> CircuitFile | None:

@@ -41,17 +41,40 @@ class FileKeys(Keys):
     model: str
     noise: Word | None = None
     options: dict[str, Any] = {}
-    experiment: list[dict[str, Any]] | dict[str, Any]
+    experiment: list[dict[str, Any]] | dict[str, Any] = []
     parameters: dict[str, Any] = {}
 
 
-class ImageKeys(Keys):
-    image: str
-    pixel_size: Positive | tuple[Positive, Positive] | None = None
+class _CameraKeys(Keys):
+    pixel_size: Positive | list[Positive] | None = None
     channel: int | str | None = None
     exclude: str | None = None
     offset: float = 0.0
     saturation: Positive | None = None
+
+
+class ImageKeys(_CameraKeys):
+    image: str
+
+    @property
+    def label(self) -> str:
+        return self.image
+
+
+class FrameKeys(_CameraKeys):
+    image: str | Annotated[list[str], Field(min_length=1)]
+    times: list[float] | None = None
+    interval: Positive | None = None
+
+    @property
+    def label(self) -> str:
+        return self.image if isinstance(self.image, str) else self.image[0]
+
+
+class TableKeys(Keys):
+    table: str
+    position: str
+    value: str
 
 
 AnyKeys = TypeVar("AnyKeys", bound=Keys)

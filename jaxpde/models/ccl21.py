@@ -15,9 +15,11 @@ from jaxtyping import Array
 from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError, located, unknown
-from jaxpde.numerics.grid import Grid
+from jaxpde.models.ranges import add_scales, around, length_parameter, levels_of
+from jaxpde.models.regions import matching, per_image, require_image, used_pixels
+from jaxpde.numerics.equation import ReactionDiffusion
 from jaxpde.numerics.setting import Setting
-from jaxpde.numerics.steady import ReactionDiffusion, steady_state
+from jaxpde.numerics.steady import steady_state
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.image import Image
 from jaxpde.problem.noise import Noise, OutlierMixture
@@ -28,15 +30,18 @@ Heparan = Literal["uniform", "vessel-tissue", "per-vessel"]
 
 
 def predict(p: Mapping[str, Any], setting: Setting) -> Array:
-    """The intensity. The names in `p` choose the model of heparan sulfate; `inputs_of` makes the inputs."""
+    """The intensity. `inputs_of` makes the inputs."""
     pde = ReactionDiffusion(diffusion=p["D_over_gamma"], decay=1.0, source=setting.inputs["vessels"])
     free = p["kappa"] * steady_state(pde, setting)
+    return p["scale"] * (binding_sites(p, setting) * (free / (1 + free)) + p["background"])
+
+
+def binding_sites(p: Mapping[str, Any], setting: Setting) -> Array:
+    """s0(x). The names in `p` choose the model of heparan sulfate."""
     if "S0" in p:
-        sites = p["S0"]
-    else:
-        levels = jnp.append(jnp.asarray(p["S_tissue"]), jnp.asarray(p["S_vessel"]))
-        sites = jnp.take(levels, setting.inputs["labels"], mode="clip")
-    return p["scale"] * (sites * (free / (1 + free)) + p["background"])
+        return p["S0"]
+    levels = jnp.append(jnp.asarray(p["S_tissue"]), jnp.asarray(p["S_vessel"]))
+    return jnp.take(levels, setting.inputs["labels"], mode="clip")
 
 
 def inputs_of(vessels: ArrayLike) -> dict[str, np.ndarray]:
@@ -79,102 +84,33 @@ def ccl21_problem(
     - `noise`: by default `OutlierMixture()`.
     - `exclude`: masks of further pixels to leave out.
     """
-    if heparan not in get_args(Heparan):
-        raise unknown("heparan model", heparan, get_args(Heparan))
-    if not border >= 0:
-        raise InputError(f"the border must not be negative; got {border}.")
-    columns: Any = (
-        (images, vessels, exclude) if isinstance(images, list | tuple) else ([images], [vessels], [exclude])
-    )
-    images, vessels, exclude = (
-        columns[0],
-        columns[1],
-        [None] * len(columns[0]) if columns[2] is None else columns[2],
-    )
-    if not len(images) == len(vessels) == len(exclude) > 0:
-        raise InputError(
-            f"each of the {len(images)} images needs its own masks; got {len(vessels)} of vessels."
-        )
     experiments = []
-    for index, files in enumerate(zip(images, vessels, exclude, strict=True)):
-        name = names[index] if names else f"image {index + 1}"
+    for name, (image, drawn, excluded) in per_image(names, images, vessels, exclude):
         with located(name):
-            experiments.append(_experiment(*files, border, noise or OutlierMixture(), name))
-    return Problem(_add_parameters(experiments, heparan), experiments)
-
-
-def _experiment(
-    image: Image, vessels: ArrayLike, exclude: ArrayLike | None, border: float, noise: Noise, name: str
-) -> Experiment:
-    if not isinstance(image, Image):
-        raise InputError("the pixel size is needed. Wrap the array as Image(values, pixel_size).")
-    if image.shape != image.grid.shape:
-        raise InputError(f"the image has the shape {image.shape}, but this model takes a single plane.")
-    for role, mask in (("vessel mask", vessels), ("mask to exclude", exclude)):
-        if mask is not None and np.shape(mask) != image.shape:
-            raise InputError(
-                f"the {role} has the shape {np.shape(mask)}, but the image has {image.shape}. They must match."
+            require_image(image, frames=False)
+            inputs, used = vessel_inputs(image, drawn), used_pixels(image, border, excluded)
+            experiments.append(
+                Experiment(predict, image, inputs=inputs, noise=noise or OutlierMixture(), mask=used, name=name)
             )
-    inputs = inputs_of(vessels)
+    shared = {"D_over_gamma": length_parameter(experiments, power=2), "kappa": around(1.0, 0.1, 30)}
+    return Problem(shared | intensity_parameters(experiments, heparan), experiments)
+
+
+def vessel_inputs(image: Image, vessels: ArrayLike) -> dict[str, np.ndarray]:
+    inputs = inputs_of(matching(image, "vessel mask", vessels))
     if inputs["vessels"].all():
         raise InputError("the vessel mask covers the whole image. It must be 0 outside the vessels.")
-    used = _inside_border(image.grid, border)
-    if not used.any():
-        size = " × ".join(f"{length:g}" for length in image.grid.extent)
-        raise InputError(
-            f"a border of {border:g} µm leaves nothing of {size} µm. Lower it, or check the pixel size."
-        )
-    if exclude is not None:
-        used &= ~np.asarray(exclude, dtype=bool)
-    return Experiment(predict, image, inputs=inputs, noise=noise, mask=used, name=name)
+    return inputs
 
 
-def _inside_border(grid: Grid, border: float) -> np.ndarray:
-    """The pixels whose centres are at least `border` from every edge."""
-    inside = np.zeros(grid.shape, bool)
-    margins = np.ceil(np.minimum(border / grid.spacing - 0.5 - 1e-9, grid.shape)).astype(int)
-    inside[tuple(slice(margin, cells - margin) for margin, cells in zip(margins, grid.shape, strict=True))] = (
-        True
-    )
-    return inside
-
-
-def _add_parameters(experiments: list[Experiment], heparan: Heparan) -> dict[str, Parameter]:
-    """Give each experiment its own parameters and return the shared ones, with ranges that follow the data."""
-    grids = [experiment.data.grid for experiment in experiments]  # type: ignore[union-attr]
-    pixel, extent = min(grid.spacing.min() for grid in grids), max(grid.extent.max() for grid in grids)
-    levels = [_levels(experiment) for experiment in experiments]
-    dim, typical, bright = levels[0]
-
-    def around(level: float, low: float, high: float, **options: Any) -> Parameter:
-        return Parameter(1e-4 * level, 1e4 * level, start=(low * level, high * level), **options)
-
-    shared = {
-        "D_over_gamma": Parameter(
-            (pixel / 10) ** 2, (10 * extent) ** 2, start=((extent / 100) ** 2, (extent / 4) ** 2)
-        ),
-        "kappa": around(1.0, 0.1, 30),
-    }
-    for name in {"uniform": ["S0"], "vessel-tissue": ["S_tissue", "S_vessel"], "per-vessel": ["S_tissue"]}[
-        heparan
-    ]:
-        shared[name] = around(bright, 0.5, 10)
-    shared["background"] = around(dim, 0.3, 2)
-    for index, experiment in enumerate(experiments):
-        if heparan == "per-vessel":
-            labels = experiment.setting.inputs["labels"]
-            experiment.parameters["S_vessel"] = around(bright, 0.5, 10, shape=labels.max())
-        # Only products with the scale can be told from the data, so the first image sets the unit.
-        experiment.parameters["scale"] = around(
-            levels[index][1] / typical, 0.5, 2, value=None if index else 1.0
-        )
-    return shared
-
-
-def _levels(experiment: Experiment) -> np.ndarray:
-    """A dim, a typical and a bright intensity."""
-    values = experiment.values()
-    positive = values[values > 0]
-    return (
-        np.quantile(positive[:: 1 + positive.size // 20_000], [0.1, 0.6, 0.98]) if positive.size else np.ones(3)
-    )
+def intensity_parameters(experiments: list[Experiment], heparan: Heparan) -> dict[str, Parameter]:
+    """Give each experiment its own parameters of the intensity, and return the shared ones."""
+    if heparan not in get_args(Heparan):
+        raise unknown("heparan model", heparan, get_args(Heparan))
+    dim, _, bright = levels_of(experiments[0])
+    names = {"uniform": ["S0"], "vessel-tissue": ["S_tissue", "S_vessel"], "per-vessel": ["S_tissue"]}[heparan]
+    for experiment in experiments if heparan == "per-vessel" else ():
+        count = experiment.setting.inputs["labels"].max()
+        experiment.parameters["S_vessel"] = around(bright, 0.5, 10, shape=count)
+    add_scales(experiments)
+    return {name: around(bright, 0.5, 10) for name in names} | {"background": around(dim, 0.3, 2)}

@@ -1,8 +1,10 @@
-"""The direct solve of (decay − diffusion·Δ) u = source on a box with no flux at its edges.
+"""Direct solves of (decay − diffusion·Δ) u = source: on a box with no flux at its edges, and on a line.
 
 Cosines diagonalise the Laplacian along every axis but the first. What remains is one tridiagonal
 system for each mode, and a sweep solves them all at once, faster than a further transform would.
 """
+
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +34,28 @@ def solve_no_flux(source: Array, decay: ArrayLike, coupling: Array) -> Array:
     return lax.custom_linear_solve(
         operator, source, lambda _, right_side: _solve(right_side, decay, coupling), symmetric=True
     )
+
+
+def solve_chain(source: Array, sink: Array, faces: Array) -> Array:
+    """Solve sink·u + outflow = source on a line of cells, where `faces` join each to the next."""
+    before = jnp.append(jnp.zeros(1, faces.dtype), faces[:-1])
+    return lax.linalg.tridiagonal_solve(-before, sink + before + faces, -faces, source[:, None])[:, 0]
+
+
+def cosine_coefficients(values: Array) -> Array:
+    """Σ values[j]·cos(πk(j + ½)/n) along the last axis, for each k below n."""
+    cells = values.shape[-1]
+    modes = _modes(cells)
+    place = np.unique(modes, return_index=True)[1][:cells]
+    return _to_cosines(values)[..., place] * np.where(place > cells // 2, -1, 1)
+
+
+def filter_cosines(field: Array, axis: int, gain: Callable[[np.ndarray], Array]) -> Array:
+    """Scale each cosine along `axis` by the gain for its wave number, in radians per cell."""
+    cells = field.shape[axis]
+    modes = _to_cosines(jnp.moveaxis(field, axis, -1))
+    modes *= gain(np.pi * _modes(cells) / cells).astype(field.dtype).reshape(*[1] * (field.ndim - 1), -1)
+    return jnp.moveaxis(_from_cosines(modes, cells), -1, axis)
 
 
 @jax.jit

@@ -1,4 +1,4 @@
-"""Uniform cell-centred grids, and moving arrays from one to a coarser one."""
+"""Uniform cell-centred grids, and moving arrays from one to another."""
 
 from collections.abc import Sequence
 
@@ -8,27 +8,32 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxpde.errors import InputError
+from jaxpde.numerics.arrays import AnyArray
 
 
 class Grid(eqx.Module):
     """A box of cells with its corner at the origin.
 
     `spacing` is the size of a cell: one number, or one for each axis. It is traced, so another
-    pixel size compiles nothing.
+    pixel size compiles nothing. `aspect` is each axis's size over the smallest, as the nearest power of 2.
     """
 
     shape: tuple[int, ...] = eqx.field(static=True)
     spacing: np.ndarray
+    aspect: tuple[int, ...] = eqx.field(static=True)
 
     def __init__(self, shape: Sequence[int], spacing: ArrayLike | Sequence[float] = 1.0):
         self.shape = tuple(int(cells) for cells in shape)
         sizes = np.asarray(spacing, dtype=float)
+        if min(self.shape, default=0) < 1:
+            raise InputError(f"a grid needs at least one cell along each axis; got the shape {self.shape}.")
         if sizes.shape not in ((), (len(self.shape),)) or not np.all(np.isfinite(sizes) & (sizes > 0)):
             raise InputError(
                 f"the cell size must be one positive number, or one for each of {len(self.shape)} axes; "
                 f"got {spacing}."
             )
         self.spacing = np.broadcast_to(sizes, len(self.shape)).copy()
+        self.aspect = tuple(np.log2(self.spacing / self.spacing.min()).round().astype(int).tolist())
 
     @property
     def ndim(self) -> int:
@@ -49,27 +54,44 @@ class Grid(eqx.Module):
         shape = np.ceil(np.array(self.shape) / factor).astype(int)
         return Grid(shape.tolist(), self.extent / shape)
 
-    def holds(self, array: np.ndarray) -> bool:
+    def refined(self, factor: int) -> "Grid":
+        """The same box with each cell split `factor` times along every axis."""
+        return Grid([cells * factor for cells in self.shape], self.spacing / factor)
+
+    def along(self, axis: int) -> "Grid":
+        """One axis as a grid of its own."""
+        return eqx.tree_at(lambda line: line.spacing, Grid([self.shape[axis]]), self.spacing[axis][None])
+
+    def holds(self, array: AnyArray) -> bool:
         """Whether the last axes of `array` are this grid's."""
         return np.shape(array)[-self.ndim :] == self.shape
 
 
-def sample_cells(array: np.ndarray, grid: Grid) -> np.ndarray:
-    """The values nearest the centres of a coarser grid. Unlike a mean, they keep the data's noise."""
-    for axis, cells in enumerate(grid.shape, start=-grid.ndim):
+def sample_cells(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """The values nearest the centres of another grid. Unlike a mean, they keep the data's noise."""
+    for axis, cells in enumerate(shape, start=-len(shape)):
         nearest = (np.arange(cells) + 0.5) * array.shape[axis] / cells
         array = np.take(array, nearest.astype(int), axis=axis)
     return array
 
 
-def average_cells(array: np.ndarray, grid: Grid) -> np.ndarray:
-    """The exact mean over each cell of a coarser grid, whether or not the sizes divide."""
-    for axis, cells in enumerate(grid.shape, start=-grid.ndim):
-        fine = np.moveaxis(array, axis, -1)
-        width = fine.shape[-1] / cells
-        edges = np.arange(cells) * width
-        first = edges.astype(int)
-        left_of_edge = fine[..., first] * (edges - first)
-        sums = np.add.reduceat(fine, first, axis=-1) + np.diff(left_of_edge, append=0.0)
-        array = np.moveaxis(sums / width, -1, axis)
+def average_cells(array: AnyArray, shape: Sequence[int]) -> AnyArray:
+    """The exact mean over each cell of another grid on the same box, whether or not the sizes divide."""
+    for axis, cells in enumerate(shape, start=-len(shape)):
+        if (given := array.shape[axis]) != cells:
+            # In units of 1 / (given × cells) of the box, all edges are whole numbers.
+            edges = np.arange(cells)[:, None] * given
+            index = edges // cells + np.arange(-(-given // cells) + 1)
+            overlap = np.minimum(edges + given, (index + 1) * cells) - np.maximum(edges, index * cells)
+            array = mix_cells(array, axis, np.minimum(index, given - 1), np.maximum(overlap, 0) / given)
     return array
+
+
+def mix_cells(array: AnyArray, axis: int, index: np.ndarray, weights: np.ndarray) -> AnyArray:
+    """Along a negative `axis`, the weighted sum of the cells that each row of `index` lists."""
+    terms = [
+        array.take(cells, axis, mode="clip") * weight.astype(array.dtype).reshape(-1, *[1] * (-axis - 1))
+        for cells, weight in zip(index.T, weights.T, strict=True)
+        if weight.any()
+    ]
+    return sum(terms[1:], terms[0])

@@ -7,7 +7,10 @@ and `linear_call` has no batching rule. So this is a primitive of its own, for u
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, PyTree
@@ -18,7 +21,44 @@ _primitive = Primitive("linear_map")
 _primitive.multiple_results = True
 
 
-def linear_map(forward: Map, transpose: Map, constants: PyTree, vector: PyTree, like: PyTree) -> PyTree:
+def loop_tangent(
+    replay: Callable[..., PyTree],
+    pull_back: Callable[..., tuple[PyTree, PyTree]],
+    tape: PyTree,
+    primals: tuple[PyTree, PyTree],
+    tangents: tuple[PyTree, PyTree],
+    like: PyTree,
+) -> PyTree:
+    """The tangent of a loop's result, for a `custom_jvp` rule with symbolic zeros.
+
+    `primals` are the loop's first state and its arguments, and `replay(tape, state, arguments)` repeats it.
+    `pull_back(tape, state, moving, fixed, cotangent)` gives the cotangents of the state and of the arguments
+    that move. The others, such as masks and input fields, carry no derivatives.
+    """
+    state, arguments = primals
+    is_moving = jax.tree.map(lambda tangent: not isinstance(tangent, SymbolicZero), tangents[1])
+    on_state = jax.tree.map(
+        lambda leaf, tangent: jnp.zeros_like(leaf) if isinstance(tangent, SymbolicZero) else tangent,
+        state,
+        tangents[0],
+    )
+
+    def forward(constants: Any, tangents: Any) -> PyTree:
+        tape, state, moving, fixed = constants
+        return jax.jvp(
+            lambda state, moving: replay(tape, state, eqx.combine(moving, fixed)), (state, moving), tangents
+        )[1]
+
+    return _linear_map(
+        forward,
+        lambda constants, cotangent: pull_back(*constants, cotangent),
+        (tape, state, *eqx.partition(arguments, is_moving)),
+        (on_state, eqx.filter(tangents[1], is_moving)),
+        like,
+    )
+
+
+def _linear_map(forward: Map, transpose: Map, constants: PyTree, vector: PyTree, like: PyTree) -> PyTree:
     """`forward(constants, vector)`, whose result has the shapes of `like`.
 
     `transpose(constants, cotangent)` is its transpose in the second argument. Neither may close over

@@ -33,7 +33,7 @@ _ERROR = (
 
 def tsit5(derivative: Derivative, floor: float) -> Stepper:
     """A stepper for dy/dt = derivative(t, y, args). Errors count relative to |y| + `floor`."""
-    return Stepper(partial(_step, derivative, floor), order=5)
+    return Stepper(partial(_step, derivative, floor), order=5, max_steps=2304)
 
 
 def _combine(weights: Sequence[float] | Array, slopes: Array) -> Array:

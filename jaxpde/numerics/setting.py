@@ -4,9 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
+import jax
 import numpy as np
 from jax.typing import DTypeLike
 
+from jaxpde.errors import InputError
+from jaxpde.numerics.arrays import AnyArray
 from jaxpde.numerics.grid import Grid, average_cells, sample_cells
 
 TIGHT_TOLERANCE = 1e-10
@@ -15,44 +18,61 @@ TIGHT_TOLERANCE = 1e-10
 class Setting(eqx.Module):
     """All that a model needs besides its parameters.
 
-    A model that takes its grid, its arrays and its tolerance from here can be coarsened and rescored
-    by a fit, and new data of the same shape compile nothing.
+    A model that takes its grid, its arrays and its tolerance from here can be coarsened, refined
+    and rescored by a fit, and new data of the same shape compile nothing.
 
     - `grid`: the cells to solve on, or `None` for data that are not on a grid.
     - `inputs`: named arrays. Masks arrive as floats: the part of each cell that they cover.
     - `tolerance`: the relative error allowed to solvers.
     - `dtype`: the floating-point type to solve in.
+    - `pixels`: the shape that the inputs had before any change of grid. By default the grid's.
     """
 
     grid: Grid | None
     inputs: dict[str, Any]
     tolerance: np.ndarray
     dtype: np.dtype = eqx.field(static=True)
+    pixels: tuple[int, ...] = eqx.field(static=True)
 
     def __init__(
         self,
         grid: Grid | None = None,
         inputs: Mapping[str, Any] | None = None,
         *,
-        tolerance: float = TIGHT_TOLERANCE,
+        tolerance: AnyArray = TIGHT_TOLERANCE,
         dtype: DTypeLike = np.float64,
+        pixels: tuple[int, ...] = (),
     ):
         self.grid = grid
+        self.pixels = pixels or (grid.shape if grid else ())
         self.dtype = np.dtype(dtype)
-        arrays = {name: np.asarray(value) for name, value in (inputs or {}).items()}
+        arrays = {name: _as_array(value) for name, value in (inputs or {}).items()}
         self.inputs = {
             name: array.astype(self.dtype, copy=False) if array.dtype.kind in "bf" else array
             for name, array in arrays.items()
         }
-        self.tolerance = np.asarray(tolerance, dtype=float)
+        self.tolerance = _as_array(tolerance).astype(float)
 
-    def on(self, coarse: Grid) -> "Setting":
-        """This setting on a coarser grid. Fields and masks are averaged; integer labels are sampled."""
+    @property
+    def cells(self) -> Grid:
+        """The grid, for functions that cannot do without one."""
+        if self.grid is None:
+            raise InputError(
+                "the model needs a grid. Give the data as an Image, or give the experiment a grid."
+            )
+        return self.grid
+
+    def on(self, grid: Grid, *, sample: bool = False) -> "Setting":
+        """This setting on another grid. Fields and masks are averaged unless `sample`; labels are sampled."""
 
         def moved(array: np.ndarray) -> np.ndarray:
-            if self.grid is None or not self.grid.holds(array):
+            if not self.cells.holds(array):
                 return array
-            return average_cells(array, coarse) if array.dtype.kind == "f" else sample_cells(array, coarse)
+            return (sample_cells if sample or array.dtype.kind != "f" else average_cells)(array, grid.shape)
 
         inputs = {name: moved(array) for name, array in self.inputs.items()}
-        return Setting(coarse, inputs, tolerance=float(self.tolerance), dtype=self.dtype)
+        return Setting(grid, inputs, tolerance=float(self.tolerance), dtype=self.dtype, pixels=self.pixels)
+
+
+def _as_array(value: AnyArray) -> AnyArray:
+    return value if isinstance(value, jax.core.Tracer) else np.asarray(value)

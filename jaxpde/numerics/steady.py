@@ -1,45 +1,84 @@
-"""Reaction–diffusion equations and their steady states."""
+"""Steady states, by the solver that suits the equation."""
 
-import equinox as eqx
+import dataclasses
+
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Float
+from jax import lax
+from jaxtyping import Array
 
-from jaxpde.errors import InputError
-from jaxpde.numerics.direct import solve_no_flux
+from jaxpde.numerics.boundary import Flux, NoFlux, Periodic
+from jaxpde.numerics.direct import solve_chain, solve_no_flux
+from jaxpde.numerics.equation import Fields, ReactionDiffusion, is_zero
+from jaxpde.numerics.finite_volumes import Discretisation
+from jaxpde.numerics.krylov import bicgstab
+from jaxpde.numerics.multigrid import Multigrid
+from jaxpde.numerics.nonlinear import stable_state
 from jaxpde.numerics.setting import Setting
+from jaxpde.numerics.stencil import States
 
 
-class ReactionDiffusion(eqx.Module):
-    """∂u/∂t = diffusion·Δu − decay·u + source, with no flux at the edge of the grid.
+def steady_state(
+    pde: ReactionDiffusion, setting: Setting, *, initial: Fields | None = None, non_negative: bool = True
+) -> Fields:
+    """The stable steady state on `setting.grid`. It is NaN if there is none, or if the solver fails.
 
-    `diffusion` and `decay` are numbers. `source` is a number or a field on the grid.
+    Without a reaction the equation is linear, and needs a decay or a boundary that takes molecules out.
+    With one, the state is followed from `initial`, by default a trace of every species. That chooses among
+    several stable states, and sets the totals that the reactions conserve. `non_negative` keeps it at or
+    above zero. Functions of time are taken at t = 0.
     """
+    cells = Discretisation(pde, setting)
+    if pde.reaction is not None or initial is not None:
+        return pde.named(stable_state(cells, initial, non_negative))
+    shares = zip(
+        *(pde.each(role, getattr(pde, role)) for role in ("diffusion", "decay", "source")),
+        cells.conditions,
+        strict=True,
+    )
+    alone = [
+        dataclasses.replace(pde, diffusion=diffusion, decay=decay, source=source, boundary=boundary)
+        for diffusion, decay, source, boundary in shares
+    ]
+    return pde.named(jnp.concatenate([_linear(Discretisation(each, setting)) for each in alone]))
 
-    diffusion: ArrayLike
-    decay: ArrayLike
-    source: ArrayLike
 
-    def __check_init__(self) -> None:
-        for name in ("diffusion", "decay"):
-            if shape := jnp.shape(getattr(self, name)):
-                raise InputError(f"{name} must be one number; got an array of shape {shape}.")
+def _linear(cells: Discretisation) -> States:
+    """The steady state of one species without a reaction."""
+    decay = jnp.where(cells.decay >= 0, cells.decay, jnp.nan)
+    supply = jnp.broadcast_to(
+        cells.volume * cells.source + cells.inflow(jnp.zeros((), cells.dtype)), cells.shape
+    )
+    conditions = cells.conditions[0].values()
+    is_uniform = cells.pde.domain is None and cells.diffusion.size == decay.size == 1
+    if is_uniform and all(isinstance(condition, NoFlux | Flux) for condition in conditions):
+        coupling = cells.diffusion.reshape(()) / cells.spacing**2
+        return solve_no_flux(supply[0], jnp.where(decay > 0, decay, jnp.nan).reshape(()), coupling)[None]
+    sink, supply = _close_idle_regions(cells, cells.volume * decay, supply)
+    if cells.grid.ndim == 1 and not any(isinstance(condition, Periodic) for condition in conditions):
+        return solve_chain(
+            supply[0], (sink + cells.stencil.leak() + (cells.volume == 0))[0], cells.stencil.faces[0][0]
+        )[None]
+    stencil = cells.stencil
+    multigrid = Multigrid(*lax.stop_gradient((stencil, sink[None])), cells.grid.aspect)
+    tolerance = 0.1 * lax.stop_gradient(cells.setting.tolerance)
+    return lax.custom_linear_solve(
+        lambda u: stencil.outflow(u) + (stencil.leak() + sink) * u,
+        supply,
+        lambda _, b: bicgstab(multigrid.apply, multigrid.cycle, b, tolerance)[0],
+        symmetric=True,
+    )
 
 
-def steady_state(pde: ReactionDiffusion, setting: Setting) -> Float[Array, "*grid"]:
-    """The stable steady state on `setting.grid`, exact for the second-order Laplacian.
-
-    It is NaN where there is none: if the decay is not positive, or the diffusion is negative.
-    """
-    grid = setting.grid
-    if grid is None:
-        raise InputError("a steady state needs a grid. Give the data as an Image, or use Setting(Grid(...)).")
-    source = jnp.asarray(pde.source, setting.dtype)
-    if source.ndim not in (0, grid.ndim) or any(n not in (1, m) for n, m in zip(source.shape, grid.shape)):  # noqa: B905
-        raise InputError(
-            f"the source has shape {source.shape}, but the grid has {grid.shape}. "
-            "Take fields from setting.inputs, which follow the grid."
-        )
-    decay, diffusion = jnp.asarray(pde.decay, setting.dtype), jnp.asarray(pde.diffusion, setting.dtype)
-    decay = jnp.where((decay > 0) & (diffusion >= 0), decay, jnp.nan)
-    coupling = (diffusion / grid.spacing**2).astype(setting.dtype)
-    return solve_no_flux(jnp.broadcast_to(source, grid.shape), decay, coupling)
+def _close_idle_regions(cells: Discretisation, sink: Array, supply: States) -> tuple[Array, States]:
+    """A region that nothing leaves stays empty if nothing enters it, and otherwise has no steady state."""
+    decay = cells.pde.decay
+    if not is_zero(decay) and not jnp.ndim(decay):
+        return sink, jnp.where(decay + cells.stencil.leak().max() > 0, supply, jnp.nan)
+    regions = cells.stencil.regions()
+    losses = jnp.broadcast_to(sink + cells.stencil.leak(), cells.shape)[0]
+    is_closed = (
+        jax.ops.segment_sum(lax.stop_gradient(losses).ravel(), regions.ravel(), regions.size)[regions] == 0
+    )
+    fills_up = jnp.any(is_closed[None] & (supply != 0))
+    return sink + is_closed[None] * cells.volume, supply * jnp.where(fills_up, jnp.nan, 1)

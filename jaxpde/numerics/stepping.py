@@ -9,15 +9,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike, PyTree
 
-from jaxpde.numerics.linear_map import linear_map
+from jaxpde.numerics.linear_map import loop_tangent
 
-_CHECKPOINTS = 48
-MAX_STEPS = _CHECKPOINTS**2
+_CHECKPOINTS = 32
 
 
 class Stepper(NamedTuple):
@@ -29,6 +29,7 @@ class Stepper(NamedTuple):
 
     step: Callable[[Array, Array, PyTree, PyTree], tuple[PyTree, Array]]
     order: int
+    max_steps: int
 
 
 class _Span(NamedTuple):
@@ -55,7 +56,7 @@ def advance(
 ) -> tuple[PyTree, Array]:
     """The state at `end`, and the step to try next.
 
-    The state is NaN if `MAX_STEPS` attempts do not get there. `start` and `end` are not differentiated.
+    The state is NaN if `stepper.max_steps` attempts do not get there. `start` and `end` are not differentiated.
     """
     span = lax.stop_gradient(
         _Span(*(jnp.asarray(value, float) for value in (start, end, first_step, tolerance)))
@@ -68,16 +69,12 @@ def _advance(stepper: Stepper, state: PyTree, args: PyTree, span: _Span) -> tupl
     return _adapt(stepper, state, args, span, record=False)[:2]
 
 
-@_advance.defjvp
+@partial(_advance.defjvp, symbolic_zeros=True)
 def _advance_jvp(stepper: Stepper, primals: Any, tangents: Any) -> Any:
     state, args, span = primals
     final, next_step, tape = _adapt(stepper, state, args, span, record=True)
-    tangent = linear_map(
-        partial(_push_forward, stepper),
-        partial(_pull_back, stepper),
-        (state, args, tape),
-        tangents[:2],
-        final,
+    tangent = loop_tangent(
+        partial(_replay, stepper), partial(_pull_back, stepper), tape, (state, args), tangents[:2], final
     )
     return (final, next_step), (tangent, jnp.zeros_like(next_step))
 
@@ -85,11 +82,13 @@ def _advance_jvp(stepper: Stepper, primals: Any, tangents: Any) -> Any:
 def _adapt(
     stepper: Stepper, state: PyTree, args: PyTree, span: _Span, *, record: bool
 ) -> tuple[PyTree, Array, _Tape]:
-    shortest = 1e-14 * (span.end - span.start)
+
+    def shortest(t: Array) -> Array:
+        return 1e-15 * jnp.abs(t) + 1e-25 * (span.end - span.start)
 
     def unfinished(carry: Any) -> Array:
         _, t, wanted, attempts, _ = carry
-        return (t < span.end) & (attempts < MAX_STEPS) & (wanted > shortest)
+        return (t < span.end) & (attempts < stepper.max_steps) & (wanted > shortest(t))
 
     def attempt(carry: Any) -> Any:
         state, t, wanted, attempts, tape = carry
@@ -107,7 +106,7 @@ def _adapt(
         state = jax.tree.map(partial(jnp.where, accepted), candidate, state)
         return state, jnp.where(accepted, arrival, t), wanted, attempts + 1, tape
 
-    blank = _Tape(jnp.full(MAX_STEPS + 1 if record else 1, span.start), jnp.zeros((), int))
+    blank = _Tape(jnp.full(stepper.max_steps + 1 if record else 1, span.start), jnp.zeros((), int))
     state, t, wanted, _, tape = lax.while_loop(
         unfinished, attempt, (state, span.start, span.first_step, 0, blank)
     )
@@ -122,54 +121,57 @@ def _taped_step(stepper: Stepper, tape: _Tape, index: Array, state: PyTree, args
     return stepper.step(tape.times[index], tape.times[index + 1] - tape.times[index], state, args)[0]
 
 
-def _push_forward(stepper: Stepper, constants: Any, tangents: Any) -> PyTree:
-    state, args, tape = constants
-
-    def replay(state: PyTree, args: PyTree) -> PyTree:
-        return lax.fori_loop(
-            0, tape.steps, lambda index, now: _taped_step(stepper, tape, index, now, args), state
-        )
-
-    return jax.jvp(replay, (state, args), tangents)[1]
+def _replay(stepper: Stepper, tape: _Tape, state: PyTree, args: PyTree) -> PyTree:
+    return lax.fori_loop(0, tape.steps, lambda index, now: _taped_step(stepper, tape, index, now, args), state)
 
 
-def _pull_back(stepper: Stepper, constants: Any, cotangent: PyTree) -> tuple[PyTree, PyTree]:
-    state, args, tape = constants
+def _pull_back(
+    stepper: Stepper, tape: _Tape, state: PyTree, moving: PyTree, fixed: PyTree, cotangent: PyTree
+) -> tuple[PyTree, PyTree]:
+    def step(index: Array, state: PyTree, moving: PyTree) -> PyTree:
+        return _taped_step(stepper, tape, index, state, eqx.combine(moving, fixed))
+
     stride = jnp.maximum(1, -(-tape.steps // _CHECKPOINTS))
     blank = jax.tree.map(lambda leaf: jnp.zeros((_CHECKPOINTS, *leaf.shape), leaf.dtype), state)
 
     def stored(buffer: PyTree, slot: Array) -> PyTree:
         return jax.tree.map(lambda leaves: leaves[slot], buffer)
 
-    def store(buffer: PyTree, state: PyTree, first: Array | int, slots: Array, gap: Array | int) -> PyTree:
-        """`buffer` with the states before steps first, first + gap, ... in its leading slots."""
+    def replay(buffer: PyTree, state: PyTree, first: Any, last: Array, slot: Callable[[Any], Array]) -> PyTree:
+        """`buffer`, with the state before each step from `first` to `last` put in that step's slot."""
 
-        def put(buffer: PyTree, slot: Array | int, state: PyTree) -> PyTree:
-            return jax.tree.map(lambda leaves, leaf: leaves.at[slot].set(leaf), buffer, state)
+        def put(buffer: PyTree, index: Any, state: PyTree) -> PyTree:
+            return jax.tree.map(lambda leaves, leaf: leaves.at[slot(index)].set(leaf), buffer, state)
 
-        def step(offset: Array, carry: Any) -> Any:
-            state = _taped_step(stepper, tape, first + offset, carry[0], args)
-            return state, put(carry[1], offset // gap + 1, state)
+        def take_step(index: Array, carry: Any) -> Any:
+            state = step(index, carry[0], moving)
+            return state, put(carry[1], index + 1, state)
 
-        return lax.fori_loop(0, (slots - 1) * gap, step, (state, put(buffer, 0, state)))[1]
+        return lax.fori_loop(first, last, take_step, (state, put(buffer, first, state)))[1]
 
-    stretches = -(-tape.steps // stride)
-    checkpoints = store(blank, state, 0, stretches, stride)
+    last = jnp.maximum(tape.steps - 1, 0) // stride * stride
+    checkpoints = replay(blank, state, 0, last, lambda index: -(-index // stride))
 
-    def undo_stretch(done: Array, carry: Any) -> Any:
-        cotangents, states = carry
-        stretch = stretches - 1 - done
-        first = stretch * stride
-        length = jnp.minimum(stride, tape.steps - first)
-        states = store(states, stored(checkpoints, stretch), first, length, 1)
+    def undo_stretch(carry: Any) -> Any:
+        """Undo as many steps before `end` as follow one checkpoint and fit in the buffer."""
+        end, cotangents, states = carry
+        checkpoint = (end - 1) // stride
+        begin = jnp.maximum(checkpoint * stride, end - _CHECKPOINTS)
+        states = replay(
+            states,
+            stored(checkpoints, checkpoint),
+            checkpoint * stride,
+            end - 1,
+            lambda index: index % _CHECKPOINTS,
+        )
 
         def undo_step(done: Array, cotangents: Any) -> Any:
-            offset = length - 1 - done
-            _, pull = jax.vjp(partial(_taped_step, stepper, tape, first + offset), stored(states, offset), args)
-            on_state, on_args = pull(cotangents[0])
-            return on_state, jax.tree.map(jnp.add, cotangents[1], on_args)
+            index = end - 1 - done
+            _, pull = jax.vjp(partial(step, index), stored(states, index % _CHECKPOINTS), moving)
+            on_state, on_moving = pull(cotangents[0])
+            return on_state, jax.tree.map(jnp.add, cotangents[1], on_moving)
 
-        return lax.fori_loop(0, length, undo_step, cotangents), states
+        return begin, lax.fori_loop(0, end - begin, undo_step, cotangents), states
 
-    cotangents = cotangent, jax.tree.map(jnp.zeros_like, args)
-    return lax.fori_loop(0, stretches, undo_stretch, (cotangents, blank))[0]
+    cotangents = cotangent, jax.tree.map(jnp.zeros_like, moving)
+    return lax.while_loop(lambda carry: carry[0] > 0, undo_stretch, (tape.steps, cotangents, blank))[1]

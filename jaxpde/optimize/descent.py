@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike
 from jaxpde.numerics.arrays import AnyArray
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.optimize.lanes import Job, Lanes
-from jaxpde.optimize.newton import BoundedNewton, State, Status
+from jaxpde.optimize.local import LocalMethod, State, Status
 from jaxpde.problem.layout import Box
 from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
@@ -34,14 +34,14 @@ class _Leg(NamedTuple):
 class Descent:
     """Local searches and exact scores of one problem. Other bounds or tolerances compile nothing."""
 
-    def __init__(self, problem: Problem, method: BoundedNewton, lanes: Lanes):
+    def __init__(self, problem: Problem, method: LocalMethod, lanes: Lanes, *, stand_ins: bool = True):
         self.problem, self.method, self.lanes = problem, method, lanes
         self.evaluations = 0
         x = np.zeros(problem.n_parameters)
         leg = _Leg(method.init(x), problem.layout.box, 1.0, 1)
-        levels = [level for level in (problem.coarse, problem.full) if level is not None]
+        self.levels = [*(problem.stand_ins if stand_ins else ()), problem.full]
         *self._programs, self._score = lanes.compile(
-            *(Job(_iterate, (method, level), leg) for level in levels),
+            *(Job(_iterate, (method, level), leg) for level in self.levels),
             Job(_parts, (problem.full, np.asarray(TIGHT_TOLERANCE)), x),
         )
 
@@ -51,10 +51,10 @@ class Descent:
         return self.lanes.map(self._score, points)
 
     def run(
-        self, states: Sequence[State], box: Box, tolerance: float, report: Report, *, coarse: bool
+        self, states: Sequence[State], box: Box, tolerance: float, report: Report, level: int
     ) -> list[State]:
-        """Step each state until it stops. `coarse` uses the problem's stand-in, if it has one."""
-        iterate = self._programs[0 if coarse else -1]
+        """Step each state until it stops, on one of `levels`, which run from the coarsest to the full data."""
+        iterate = self._programs[level]
         values, running = np.full(len(states), np.inf), np.ones(len(states), bool)
 
         def work(places: Sequence[int]) -> list[State]:
@@ -74,7 +74,7 @@ class Descent:
         return ended
 
 
-def _iterate(shared: tuple[BoundedNewton, Objective], leg: _Leg) -> State:
+def _iterate(shared: tuple[LocalMethod, Objective], leg: _Leg) -> State:
     method, objective = shared
     return lax.while_loop(
         lambda state: (state.status == Status.RUNNING) & (state.iterations < leg.state.iterations + leg.steps),

@@ -44,16 +44,14 @@ def search_with_fallback(
         """By how much the mixture wins by BIC."""
         return 2 * (plain - with_outliers) - len(_NO_OUTLIERS) * math.log(count)
 
-    if problem.coarse:
+    if problem.stand_ins:
         # Outliers that pay for their parameters on a sample of the pixels do so on all of them.
-        best = search.explored[search.best_explored]
-        if (
-            margin(best.value, plain_search(np.asarray(best.x)[None]).explored[0].value, problem.coarse.count)
-            > _DECISIVE
-        ):
+        best = search.best_explored
+        rival = plain_search(np.asarray(best.x)[None]).best_explored
+        if margin(best.value, rival.value, search.explored_count) > _DECISIVE:
             return problem, search.finish(everyone)
     plain_runs = plain_search(points).finish(everyone)
-    (best_mixture,) = search.finish([search.best_explored])
+    (best_mixture,) = search.finish([search.best_start])
     if margin(best_mixture.objective, min(run.objective for run in plain_runs), problem.full.count) > 0:
         return problem, search.finish(everyone)
     return _plain_rival(problem), [run._replace(x=run.x[~pinned]) for run in plain_runs]
@@ -82,10 +80,4 @@ def _plain_rival(problem: Problem) -> Problem:
         for each in problem.experiments
     ]
     absent = {name: Parameter(value=value) for name, value in _AS_REPORTED.items()}
-    return Problem(
-        problem.parameters | absent,
-        experiments,
-        penalties=problem.penalties,
-        source=problem.source,
-        files=problem.files,
-    )
+    return problem.replace(parameters=problem.parameters | absent, experiments=experiments)

@@ -1,27 +1,30 @@
-"""Many local searches, from a cheap stand-in for the objective to the true one.
+"""Many local searches, from cheap stand-ins for the objective to the true one.
 
 An optimiser exploits the errors of any stand-in, whether a coarse grid or a loose tolerance. So every
 start is scored again on the full data at the tight tolerance, and goes on if the two values disagree.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.optimize.descent import Descent
-from jaxpde.optimize.newton import State, Status
+from jaxpde.optimize.local import State, Status
 from jaxpde.problem.layout import Box
 from jaxpde.problem.objective import Objective
 
 # Called with a stage's name, how many of its starts are done, how many there are, and the best value yet.
 Progress = Callable[[str, int, int, float], None]
 
-# Both in units of log-likelihood.
+# All in units of log-likelihood.
 _SAME_OPTIMUM = 0.1
 _SOLVER_ERROR = 1.0
+_HOPELESS = 100.0
+# The coarsest level may rank optima wrongly, so this many go on from it however far behind they are.
+_RUNNERS_UP = 2
 
 
 class Run(NamedTuple):
@@ -39,41 +42,89 @@ class Run(NamedTuple):
 
 
 class Multistart:
-    """The search from given points within a box. It explores at once, and finishes starts when asked."""
+    """The search from given points within a box. It explores the stand-ins at once, and finishes when asked.
+
+    Starts that meet on a stand-in go on as one. Those far behind the best stop there, and are only scored.
+    """
 
     def __init__(self, descent: Descent, points: np.ndarray, box: Box, tolerance: float, progress: Progress):
         self.descent, self.box, self.tolerance, self.progress = descent, box, tolerance, progress
-        states = [descent.method.init(point) for point in np.clip(points, box.lower, box.upper)]
-        self.explored = descent.run(states, box, tolerance, partial(progress, "exploring"), coarse=True)
-        self.best_explored = int(
-            np.argmin([np.inf if end.status == Status.FAILED else end.value for end in self.explored])
-        )
+        points = np.clip(points, box.lower, box.upper)
+        distinct, self._leaders = np.unique(points, axis=0, return_index=True, return_inverse=True)[1:]
+        self._leaders = distinct[self._leaders]
+        self._states = {start: descent.method.init(points[start]) for start in sorted(distinct)}
+        self._iterations = np.zeros(len(points), int)
         self._finished: dict[int, Run] = {}
+        for level, objective in enumerate(descent.levels[:-1] or descent.levels):
+            self._explore(level)
+            if objective is not descent.levels[-1]:
+                self._thin_out(objective, _RUNNERS_UP * (level == 0))
+            self.explored_count = int(objective.count)
+
+    @property
+    def best_start(self) -> int:
+        return min(self._states, key=lambda start: _rank(self._states[start]))
+
+    @property
+    def best_explored(self) -> State:
+        """The best state on the last level explored, which has `explored_count` values."""
+        return self._states[self.best_start]
 
     def finish(self, starts: Sequence[int]) -> list[Run]:
-        """These starts' ends on the full data. Starts that met on the coarse level go on as one."""
-        leaders = self._leaders
-        pending = sorted({leaders[start] for start in starts} - self._finished.keys())
-        self._finished.update(
-            zip(pending, self._polish([self.explored[start] for start in pending]), strict=True)
-        )
-        runs = [self._finished[leaders[start]] for start in starts]
+        """These starts' ends on the full data."""
+        pending = sorted(set(self._leaders[list(starts)].tolist()) - self._finished.keys())
+        outrun = [start for start in pending if self._states[start].status == Status.OUTRUN]
+        going = [start for start in pending if start not in outrun]
+        self._finished.update(zip(outrun, self._scored([self._states[start] for start in outrun]), strict=True))
+        self._finished.update(zip(going, self._polish([self._states[start] for start in going]), strict=True))
+        runs = [self._finished[self._leaders[start]] for start in starts]
         return [
-            run._replace(iterations=run.iterations + int(self.explored[start].iterations))
+            run._replace(iterations=run.iterations + int(self._iterations[start]))
             for start, run in zip(starts, runs, strict=True)
         ]
 
-    @cached_property
-    def _leaders(self) -> list[int]:
-        """For each start, the first one that reached the same coarse optimum."""
-        coarse = self.descent.problem.coarse
-        if coarse is None:
-            return list(range(len(self.explored)))
-        leaders: list[int] = []
-        for start, state in enumerate(self.explored):
-            same = (other for other in sorted(set(leaders)) if _coincide(coarse, self.explored[other], state))
-            leaders.append(next(same, start))
-        return leaders
+    def _explore(self, level: int) -> None:
+        going = [start for start, state in self._states.items() if state.status != Status.OUTRUN]
+        states = [self._states[start] for start in going]
+        if level:
+            states = [self.descent.method.init(state.x, near_optimum=True) for state in states]
+        report = partial(self.progress, "narrowing" if level else "exploring")
+        for start, state in zip(
+            going, self.descent.run(states, self.box, self.tolerance, report, level), strict=True
+        ):
+            self._states[start] = state
+            self._iterations[self._leaders == start] += int(state.iterations)
+
+    def _thin_out(self, objective: Objective, runners_up: int) -> None:
+        kept: list[int] = []
+        for start in sorted(self._states, key=lambda start: _rank(self._states[start])):
+            state = self._states[start]
+            if state.status == Status.OUTRUN:
+                continue
+            same = (other for other in kept if _coincide(objective, self.box, self._states[other], state))
+            if (leader := next(same, start)) != start:
+                self._leaders[self._leaders == start] = leader
+                del self._states[start]
+                continue
+            kept.append(start)
+            best = self._states[kept[0]].value
+            is_behind = state.value - best > _HOPELESS * objective.nat(best)
+            if is_behind and len(kept) > 1 + runners_up and state.status != Status.FAILED:
+                self._states[start] = state._replace(status=Status.OUTRUN)
+
+    def _scored(self, states: list[State]) -> list[Run]:
+        return [
+            Run(
+                np.asarray(state.x),
+                float(loss),
+                float(penalty),
+                Status(state.status) if np.isfinite(loss + penalty) else Status.FAILED,
+                0,
+            )
+            for state, (loss, penalty) in zip(
+                states, self.descent.score([state.x for state in states]), strict=True
+            )
+        ]
 
     def _polish(self, states: list[State], tolerance: float | None = None) -> list[Run]:
         """Continue on the full data, score, and repeat at a tighter tolerance where the scores differ."""
@@ -81,48 +132,39 @@ class Multistart:
         if not states:
             return []
         iterations = [0] * len(states)
-        if tolerance or descent.problem.coarse:
+        if tolerance or len(descent.levels) > 1:
             resumed = [descent.method.init(state.x, near_optimum=True) for state in states]
             report = partial(self.progress, "tightening" if tolerance else "polishing")
-            states = descent.run(resumed, self.box, tolerance or self.tolerance, report, coarse=False)
+            states = descent.run(resumed, self.box, tolerance or self.tolerance, report, -1)
             iterations = [int(state.iterations) for state in states]
-        runs = [
-            Run(
-                np.asarray(state.x),
-                float(loss),
-                float(penalty),
-                Status(state.status) if np.isfinite(loss + penalty) else Status.FAILED,
-                count,
-            )
-            for state, (loss, penalty), count in zip(
-                states, descent.score([state.x for state in states]), iterations, strict=True
-            )
-        ]
+        runs = self._scored(states)
         if (used := tolerance or self.tolerance) > TIGHT_TOLERANCE:
             misled = [
-                place
-                for place, pair in enumerate(zip(states, runs, strict=True))
-                if _was_misled(descent.problem.full, *pair)
+                place for place, run in enumerate(runs) if _was_misled(descent.problem.full, states[place], run)
             ]
             again = self._polish([states[place] for place in misled], max(used / 30, TIGHT_TOLERANCE))
             for place, run in zip(misled, again, strict=True):
-                runs[place] = run._replace(iterations=run.iterations + iterations[place])
-        return runs
+                runs[place] = run
+        return [
+            run._replace(iterations=run.iterations + count) for run, count in zip(runs, iterations, strict=True)
+        ]
 
 
-def _coincide(objective: Objective, first: State, second: State) -> bool:
+def _rank(state: State) -> float:
+    return np.inf if state.status in (Status.FAILED, Status.OUTRUN) else float(state.value)
+
+
+def _coincide(objective: Objective, box: Box, first: State, second: State) -> bool:
     if Status.FAILED in (first.status, second.status):
         return False
-    apart = np.subtract(first.x, second.x)
-    gaps = (
-        first.value - second.value,
-        apart @ first.curvature @ apart / 2,
-        apart @ second.curvature @ apart / 2,
-    )
-    return bool(np.abs(gaps).max() <= _SAME_OPTIMUM * objective.nat(first.value))
+    apart, margin = np.subtract(first.x, second.x), _SAME_OPTIMUM * objective.nat(first.value)
+    if first.curvature is None:
+        is_near = np.abs(apart / box.unit).max() < 0.05
+    else:
+        is_near = all(abs(apart @ state.curvature @ apart) / 2 <= margin for state in (first, second))
+    return bool(is_near and abs(first.value - second.value) <= margin)
 
 
 def _was_misled(objective: Objective, state: State, run: Run) -> bool:
-    return run.status != Status.FAILED and abs(run.objective - state.value) > _SOLVER_ERROR * objective.nat(
-        state.value
-    )
+    error = abs(run.objective - state.value)
+    return run.status != Status.FAILED and error > _SOLVER_ERROR * objective.nat(state.value)

@@ -1,19 +1,17 @@
-"""The local method: damped Newton steps within bounds, as a pure `init` and `step`."""
+"""The default local method: damped Newton steps within bounds."""
 
-import enum
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxpde.errors import InputError
 from jaxpde.numerics.arrays import AnyArray
+from jaxpde.optimize.local import LocalMethod, State, Status
 from jaxpde.problem.layout import Box
 from jaxpde.problem.objective import Objective
 
@@ -22,32 +20,6 @@ _CORRECTIONS = 4
 _PATIENCE = 10
 # A step must gain this share of what the quadratic promised. Lucky long steps land in rugged country.
 _LEAST_GAIN = 0.4
-
-
-class Status(enum.IntEnum):
-    """Why a start stopped."""
-
-    RUNNING = 0
-    CONVERGED = 1
-    STALLED = 2
-    ITERATION_LIMIT = 3
-    FAILED = 4
-
-    def __str__(self) -> str:
-        return self.name.lower().replace("_", " ")
-
-
-class State(NamedTuple):
-    """One start. `earlier` is its value at the last check for progress."""
-
-    x: AnyArray
-    value: AnyArray
-    curvature: AnyArray
-    damping: AnyArray
-    earlier: AnyArray
-    iterations: AnyArray
-    evaluations: AnyArray
-    status: AnyArray
 
 
 class _Trial(NamedTuple):
@@ -59,7 +31,7 @@ class _Trial(NamedTuple):
     accepted: Array
 
 
-class BoundedNewton(eqx.Module):
+class BoundedNewton(LocalMethod):
     """Levenberg–Marquardt for any noise model, with bounds.
 
     The damping acts in the parameters' natural units and follows Nielsen's gain-ratio rule. Negative
@@ -76,24 +48,16 @@ class BoundedNewton(eqx.Module):
     stalled_below: np.ndarray
 
     def __init__(self, *, max_iterations: int = 500, converged_below: float = 1e-4, stalled_below: float = 0.1):
-        if max_iterations < 1:
-            raise InputError(f"the number of iterations must be at least 1; got {max_iterations}.")
         self.max_iterations = np.asarray(max_iterations, int)
         self.converged_below = np.asarray(converged_below, float)
         self.stalled_below = np.asarray(stalled_below, float)
 
     def init(self, x: Float[ArrayLike, " n"], *, near_optimum: bool = False) -> State:
-        """The state at `x`, which must lie within the bounds. Nothing is evaluated yet."""
-        size = np.shape(x)[-1]
-        unknown, zero = np.asarray(np.inf), np.asarray(0)
-        # A negative damping is a share of the largest curvature, which the first step finds.
-        damping = np.asarray(-1e-9 if near_optimum else -0.1)
-        return State(
-            x, unknown, np.zeros((size, size)), damping, unknown, zero, zero, np.asarray(Status.RUNNING, int)
-        )
+        # The memory is the damping. A negative one is a share of the largest curvature, which a step finds.
+        return State.at(x, np.zeros(np.shape(x)[-1:] * 2), np.asarray(-1e-9 if near_optimum else -0.1))
 
     def step(self, objective: Objective, box: Box, state: State, tolerance: Array) -> State:
-        """One linearisation, and as many trial steps as it takes to go downhill. A stopped state stays put."""
+        """One linearisation, and as many trial steps as it takes to go downhill."""
         x = jnp.asarray(state.x)
         (value, gradient, curvature), jacobians = objective.quadratic(x, tolerance)
         finite = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(curvature).all()
@@ -134,7 +98,7 @@ class BoundedNewton(eqx.Module):
         allowed = jnp.where(finite & running, jnp.where(converged, 1, _TRIALS), 0)
         largest = jnp.maximum(jnp.diag(bend).max(), jnp.abs(slope).max())
         damping = jnp.maximum(
-            jnp.where(state.damping < 0, -state.damping * largest, state.damping), 1e-15 * largest
+            jnp.where(state.memory < 0, -state.memory * largest, state.memory), 1e-15 * largest
         )
         trial = lax.while_loop(
             lambda trial: ~trial.accepted & (trial.tries < allowed),
@@ -154,7 +118,7 @@ class BoundedNewton(eqx.Module):
             x=jnp.where(trial.accepted, trial.x, x),
             value=reached,
             curvature=curvature,
-            damping=trial.damping,
+            memory=trial.damping,
             earlier=jnp.where(due, reached, state.earlier),
             iterations=iterations,
             evaluations=trial.evaluations,

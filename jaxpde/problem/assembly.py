@@ -1,4 +1,4 @@
-"""Turning experiments into an objective, on the full data or on a coarse sample of them."""
+"""Turning experiments into an objective, on the full data or on samples of them."""
 
 import dataclasses
 import math
@@ -9,17 +9,32 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxpde.errors import InputError, located, unknown
+from jaxpde.errors import InputError, unknown
 from jaxpde.numerics.grid import Grid, sample_cells
-from jaxpde.problem.experiment import Experiment
+from jaxpde.numerics.observation import resample
+from jaxpde.numerics.setting import Setting
+from jaxpde.problem.experiment import Experiment, Predict
 from jaxpde.problem.layout import Layout
 from jaxpde.problem.objective import Objective, Penalty, Priors
 from jaxpde.problem.observations import Bounds, Observations
-from jaxpde.problem.sensitivity import plan_passes
+from jaxpde.problem.sensitivity import is_costly, plan_passes
 from jaxpde.problem.term import Term
 
-_COARSE_CELLS = 6000  # enough to tell basins apart, and few enough to stay in the cache
-_FEWEST_COARSE_VALUES = 1500
+# Enough to tell basins apart, and few enough to stay in the cache.
+_COARSE_CELLS, _COARSE_VALUES = 6000, 24_000
+_FEWEST_COARSE_CELLS = 1500
+_MIDDLE_VALUES = 200_000
+
+
+class _OnPixels(eqx.Module):
+    """A model whose prediction is moved from the solver's grid to an image's pixels."""
+
+    predict: Predict
+    pixels: tuple[int, ...] = eqx.field(static=True)
+
+    def __call__(self, p: dict[str, Any], setting: Setting) -> Any:
+        field = jax.numpy.asarray(self.predict(p, setting))
+        return resample(field, self.pixels) if setting.cells.holds(field) else field
 
 
 def full_term(experiment: Experiment, slots: dict[str, np.ndarray]) -> Term:
@@ -28,26 +43,48 @@ def full_term(experiment: Experiment, slots: dict[str, np.ndarray]) -> Term:
     for name in noise_names:
         if slots[name].ndim:
             raise InputError(f"the noise's {name} must be one number. For noise that varies, give weights.")
-    return Term(experiment.predict, experiment.noise, experiment.setting, observations, slots, noise_names)
+    predict = _predictor(experiment, experiment.setting, experiment.image and experiment.image.grid)
+    return Term(predict, experiment.noise, experiment.setting, observations, slots, noise_names)
 
 
-def coarse_term(experiment: Experiment, term: Term) -> Term | None:
-    """The term on a coarser grid with a sample of its pixels, if it is large and its model can follow."""
-    grid = _coarse_grid(experiment)
-    if grid is None:
-        return None
-    bounds = Bounds(*(sample_cells(edges, grid) for edges in experiment.bounds()))
-    if np.count_nonzero(~np.isnan(bounds.low)) < _FEWEST_COARSE_VALUES / 4:
-        return None
-    weights = None if experiment.weights is None else sample_cells(experiment.weights, grid)
-    coarse = dataclasses.replace(
-        term, setting=term.setting.on(grid), observations=Observations(bounds, weights, term.noise)
-    )
+def stand_in_terms(experiment: Experiment, term: Term) -> list[Term]:
+    """The term on samples of its pixels, from the smallest up, if it is large and its model can follow."""
+    terms = []
+    for pixels in _sample_grids(experiment):
+        bounds = Bounds(*(sample_cells(edges, pixels.shape) for edges in experiment.bounds()))
+        weights = None if experiment.weights is None else sample_cells(experiment.weights, pixels.shape)
+        if np.count_nonzero(~np.isnan(bounds.low)) >= _FEWEST_COARSE_CELLS / 4:
+            sampled = dataclasses.replace(term, observations=Observations(bounds, weights, term.noise))
+            grid = min(pixels, term.setting.cells, key=lambda grid: math.prod(grid.shape))
+            terms.append(_following(experiment, sampled, grid, pixels, bounds.low.shape))
+    return [term for term in terms if term is not None]
+
+
+def regridded_term(experiment: Experiment, term: Term, grid: Grid) -> Term | None:
+    """The term with its model solved on another grid, if the model can follow."""
+    return _following(experiment, term, grid, experiment.image and experiment.image.grid, experiment.data.shape)
+
+
+def _following(
+    experiment: Experiment, term: Term, grid: Grid, pixels: Grid | None, shape: tuple[int, ...]
+) -> Term | None:
+    setting = experiment.setting_on(grid)
+    moved = dataclasses.replace(term, predict=_predictor(experiment, setting, pixels), setting=setting)
     try:
-        follows = trace(coarse)[1].shape == bounds.low.shape
-    except Exception:  # The model ran on the full grid, so any error means that it cannot leave it.
-        follows = False
-    return coarse if follows else None
+        return moved if trace(moved)[1].shape == shape else None
+    except Exception:  # The model ran on its own grid, so any error means that it cannot leave it.
+        return None
+
+
+def _predictor(experiment: Experiment, setting: Setting, pixels: Grid | None) -> Predict:
+    if pixels is None or pixels.shape == setting.cells.shape:
+        return experiment.predict
+    return _OnPixels(experiment.predict, pixels.shape)
+
+
+def solves(term: Term) -> bool:
+    """Whether the model calls a solver or a transform, whose result depends on the grid."""
+    return any(map(is_costly, trace(term)[0].eqns))
 
 
 def check_prediction(experiment: Experiment, term: Term) -> None:
@@ -68,9 +105,8 @@ def assemble(terms: Sequence[Term], layout: Layout, penalties: Sequence[Penalty]
     return Objective(layout.coordinates, stacks, tuple(penalties), _priors(layout))
 
 
-def name_of(experiment: Experiment, index: int) -> Any:
-    """A context that names the experiment in errors."""
-    return located(experiment.name or f"experiment {index + 1}")
+def label_of(experiment: Experiment, index: int) -> str:
+    return experiment.name or f"experiment {index + 1}"
 
 
 def trace(term: Term) -> tuple[Any, jax.ShapeDtypeStruct]:
@@ -91,15 +127,20 @@ def _run_model(p: dict[str, Any], arrays: Any, static: Any) -> Any:
 _predict = jax.jit(_run_model, static_argnums=2)
 
 
-def _coarse_grid(experiment: Experiment) -> Grid | None:
-    grid = experiment.setting.grid
-    if grid is None:
-        return None
-    shrink = min(math.prod(grid.shape) / _COARSE_CELLS, experiment.used.sum() / _FEWEST_COARSE_VALUES)
+def _sample_grids(experiment: Experiment) -> list[Grid]:
+    if experiment.image is None:
+        return []
+    grid, values = experiment.image.grid, experiment.used.sum()
+    cells = math.prod(grid.shape)
+    used_cells = values * cells / experiment.used.size
+    coarse = min(max(cells / _COARSE_CELLS, values / _COARSE_VALUES), used_cells / _FEWEST_COARSE_CELLS)
     long_axes = sum(cells > 1 for cells in grid.shape) or 1
     # Whole factors keep the coarse shape the same for most masks, and so the compiled program too.
-    factor = round(shrink ** (1 / long_axes))
-    return grid.coarsened(factor) if factor**long_axes >= 4 else None
+    first, second = (round(shrink ** (1 / long_axes)) for shrink in (coarse, values / _MIDDLE_VALUES))
+    factors = [first] * (first**long_axes >= 4) + [second] * (
+        min(second, first / max(second, 1)) ** long_axes >= 8
+    )
+    return [grid.coarsened(factor) for factor in factors]
 
 
 def _structure(term: Term) -> Any:

@@ -9,6 +9,7 @@ from jaxtyping import Array
 from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError
+from jaxpde.numerics.grid import Grid
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.image import Image
 from jaxpde.problem.noise import Noise, Normal
@@ -28,6 +29,10 @@ class Experiment:
     - `mask`: true where the data are to be used.
     - `weights`: a weight of w divides a value's noise by w. A weight of zero leaves the value out.
     - `parameters`: those that belong to this experiment alone.
+    - `grid`: the cells to solve on. By default the image's pixels. It may be finer or coarser than those,
+      and a prediction on it is averaged or interpolated to the pixels.
+    - `pointwise`: says that each pixel's prediction needs only that pixel of the inputs. A fit then
+      explores on a sample of the pixels, not on a coarser grid.
     """
 
     def __init__(
@@ -40,13 +45,22 @@ class Experiment:
         mask: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         parameters: Mapping[str, Parameter] | None = None,
+        grid: Grid | None = None,
+        pointwise: bool = False,
         name: str | None = None,
     ):
-        self.predict, self.name = predict, name
+        self.predict, self.pointwise, self.name = predict, pointwise, name
+        self.image = data if isinstance(data, Image) else None
         self.data = data if isinstance(data, Image) else np.atleast_1d(data)
         self.noise = Normal() if noise is None else noise
         self.parameters = dict(parameters or {})
-        self.setting = Setting(data.grid if isinstance(data, Image) else None, inputs)
+        self._given, self._own_grid = Setting(self.image.grid if self.image else grid, inputs), grid
+        if self.image and grid and not _same_box(self.image.grid, grid):
+            raise InputError(
+                f"the grid spans {grid.extent.tolist()}, but the image spans {self.image.grid.extent.tolist()}. "
+                "Derive it from the image's, as image.grid.refined(2) or image.grid.coarsened(2)."
+            )
+        self.setting = self._given if grid is None else self.setting_on(grid)
         if not isinstance(self.noise, Noise):
             raise InputError(
                 f"noise must be a noise model, such as OutlierMixture() or Normal(); got {noise!r}."
@@ -68,15 +82,27 @@ class Experiment:
         if not self.used.any():
             raise InputError("no value is left to fit: all are missing, masked or of zero weight.")
 
-    def copy(self, *, noise: Noise | None = None) -> "Experiment":
-        """A copy that shares the data but has its own table of parameters, and if given another noise model."""
+    def copy(self, *, noise: Noise | None = None, grid: Grid | None = None) -> "Experiment":
+        """A copy that shares the data but has its own table of parameters, and any other noise or grid."""
         twin = copy.copy(self)
         twin.parameters, twin.noise = dict(self.parameters), noise or self.noise
+        twin.setting = self.setting if grid is None else self.setting_on(grid)
         return twin
+
+    def setting_on(self, grid: Grid) -> Setting:
+        """The setting on any grid. Inputs follow it if they were given on the pixels, or on the own grid."""
+        setting = self._given.on(grid, sample=self.pointwise)
+        if self._own_grid is None:
+            return setting
+        return Setting(self._own_grid, setting.inputs, pixels=setting.pixels).on(grid)
+
+    def placed(self, field: ArrayLike) -> np.ndarray:
+        """A field shaped like the data, put back in place if those are part of a larger image."""
+        return self.image.placed(np.asarray(field)) if self.image else np.asarray(field)
 
     def values(self) -> np.ndarray:
         """The data as floats above the dark level, and NaN where they are missing or masked."""
-        offset = self.data.offset if isinstance(self.data, Image) else 0.0
+        offset = self.image.offset if self.image else 0.0
         return np.where(self.present, np.asarray(self.data, dtype=float) - offset, np.nan)
 
     def bounds(self) -> Bounds:
@@ -96,3 +122,7 @@ class Experiment:
             raise InputError(
                 f"the shape of the {role}, {np.shape(array)}, does not match the data's, {self.data.shape}."
             ) from None
+
+
+def _same_box(first: Grid, second: Grid) -> bool:
+    return first.ndim == second.ndim and np.allclose(first.extent, second.extent, rtol=1e-6, atol=0)

@@ -1,5 +1,6 @@
 """A calibrated image, and what its grey levels stand for."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,6 +18,7 @@ class Image:
     - `offset`: the camera's dark level. Models predict the intensity above it.
     - `saturation`: the grey level at which the camera clips. By default the type's maximum, or a
       pile-up at 2ᵏ − 1.
+    - `interval`: the seconds from one frame to the next, if known.
 
     Whole numbers are counts, even in a floating-point array: each stands for the interval ± ½ around it.
     """
@@ -28,6 +30,7 @@ class Image:
         *,
         offset: float = 0.0,
         saturation: float | None = None,
+        interval: float | None = None,
     ):
         self.values = np.asarray(values)
         axes = np.size(pixel_size) if np.ndim(pixel_size) else min(self.values.ndim, 2)
@@ -39,7 +42,8 @@ class Image:
         if not np.isfinite(offset):
             raise InputError(f"the offset must be a finite number; got {offset}.")
         self.grid = Grid(self.values.shape[-axes:], pixel_size)
-        self.offset = float(offset)
+        self.offset, self.interval = float(offset), interval
+        self._margins = [(0, 0)] * self.values.ndim
         self.holds_counts = self.values.dtype.kind != "f" or np.array_equal(
             self.values, np.round(self.values), equal_nan=True
         )
@@ -48,6 +52,22 @@ class Image:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
+
+    def part(self, frames: slice, window: Sequence[slice]) -> "Image":
+        """Some frames within a window. `placed` undoes the window."""
+        part = copy.copy(self)
+        part.values = self.values[(frames, *window)]
+        part.grid = Grid(part.shape[1:], self.grid.spacing)
+        ends = (cut.indices(cells) for cut, cells in zip(window, self.grid.shape, strict=True))
+        part._margins = [
+            (0, 0),
+            *((first, cells - last) for (first, last, _), cells in zip(ends, self.grid.shape, strict=True)),
+        ]
+        return part
+
+    def placed(self, field: np.ndarray) -> np.ndarray:
+        """A field shaped like this image, in the camera's whole field of view, with NaN around it."""
+        return np.pad(field, self._margins, constant_values=np.nan) if np.any(self._margins) else field
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.values, dtype=dtype, copy=copy)

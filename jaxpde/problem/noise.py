@@ -18,12 +18,13 @@ class Residuals(NamedTuple):
     """Data minus prediction, on the noise model's scale.
 
     A value that stands for an interval runs from `low` to `high`; for an exact one `high` is `None`.
-    A weight of w divides the noise by w.
+    A weight of w divides the noise by w. `measured` is the value itself, lifted if any is below zero.
     """
 
     low: Array
     high: Array | None
     weight: Array
+    measured: Array
 
     def log_probability(
         self, family: StandardNormal | StandardT, sigma: Array, shift: ArrayLike = 0.0
@@ -40,6 +41,8 @@ class Noise(eqx.Module):
 
     log: ClassVar[bool]
     is_likelihood: ClassVar[bool] = True
+    # Whether it gives whole numbers and zeros a probability of their own, so that they need be no intervals.
+    is_discrete: ClassVar[bool] = False
 
     @abc.abstractmethod
     def parameters(self, spread: float) -> dict[str, Parameter]:
@@ -140,6 +143,32 @@ class OutlierMixture(Noise):
         ordinary = residuals.log_probability(StandardNormal(), p["sigma"])
         outlier = residuals.log_probability(StandardNormal(), p["outlier_sigma"], p["outlier_shift"])
         return jnp.log1p(-p["outlier_weight"]) + ordinary, jnp.log(p["outlier_weight"]) + outlier
+
+
+class Poisson(Noise):
+    """Photon noise: the variance is `gain` times the intensity. For raw counts of photons the gain is 1.
+
+    Its estimates are unbiased for any noise with that variance, such as a photomultiplier's. It is
+    Poisson's law for value / gain, with Gosper's form of the factorial, which needs no whole numbers.
+    """
+
+    log: ClassVar[bool] = False
+    is_discrete: ClassVar[bool] = True
+
+    def parameters(self, spread: float) -> dict[str, Parameter]:
+        return {"gain": Parameter(1e-8 * spread, 1e3 * spread, start=(0.1 * spread, spread))}
+
+    def loss(self, residuals: Residuals, p: Mapping[str, Array]) -> Array:
+        photon = p["gain"] / residuals.weight**2
+        count = residuals.measured / photon
+        expected = jnp.maximum(count - residuals.low / photon, 1e-12)
+        if residuals.high is not None:
+            # Saturated values: the upper tail, by the cube root of Wilson and Hilferty.
+            least = count + 0.5
+            z = 3 * jnp.sqrt(least) * (jnp.cbrt(expected / least) - 1 + 1 / (9 * least))
+            return -StandardNormal().log_interval(-z, jnp.full_like(z, 1e30))
+        misfit = expected - count + count * jnp.log(jnp.where(count > 0, count, 1) / expected)
+        return misfit + 0.5 * jnp.log(2 * jnp.pi * p["gain"] * photon * (count + 1 / 6))
 
 
 def _sigma(log: bool, spread: float) -> Parameter:

@@ -46,8 +46,8 @@ def bounds_of(data: Image | np.ndarray, used: np.ndarray, noise: Noise) -> Bound
         return Bounds(values, values)
     holds_counts = data.holds_counts if isinstance(data, Image) else data.dtype.kind != "f"
     half = 0.5 if holds_counts else 0.0
-    low, high = values - half, values + half
-    if noise.log or ((is_image or holds_counts) and not np.any(stored < 0)):
+    low, high = (values + side * half * (not noise.is_discrete) for side in (-1, 1))
+    if noise.log or ((is_image or holds_counts) and not noise.is_discrete and not np.any(stored < 0)):
         # A log scale has no room below the dark level; any other has none below the camera's zero.
         dark = (stored <= 0) & (values <= 0) if not noise.log else low <= 0
         dark |= holds_counts & (stored == 0)
@@ -89,13 +89,14 @@ class Observations(eqx.Module):
     """Values on a noise model's scale, sorted into chunks of exact points, of intervals, and of padding.
 
     The number of chunks depends on the data's shape alone, so another mask compiles nothing.
-    `constant` is the part of the objective that no parameter changes.
+    `constant` is the part of the objective that no parameter changes, and `lift` takes the lowest value to 0.
     """
 
     chunks: Points
     branch: np.ndarray
     constant: np.ndarray
     count: np.ndarray
+    lift: np.ndarray
     interval_kinds: tuple[bool, ...] = eqx.field(static=True)
 
     def __init__(self, bounds: Bounds, weights: np.ndarray | None, noise: Noise):
@@ -122,6 +123,7 @@ class Observations(eqx.Module):
         self.chunks = Points(index.astype(np.int32), linked(low[index]), linked(high[index]), weight, counted)
         self.count = np.asarray(counted.sum())
         exact = members[False]
+        self.lift = np.asarray(-low[exact].min(initial=0.0))
         stretch = np.log(low[exact]).sum() if noise.log else 0.0
         self.constant = np.asarray(stretch - (0 if weights is None else np.log(weights.ravel()[exact]).sum()))
 
@@ -140,7 +142,8 @@ class Observations(eqx.Module):
         def evaluator(is_interval: bool) -> Callable[..., PyTree]:
             def evaluate(points: Points, location: Array, extra: PyTree) -> PyTree:
                 high = points.high - location if is_interval else None
-                return function(Residuals(points.low - location, high, points.weight), points.counted, extra)
+                residuals = Residuals(points.low - location, high, points.weight, points.low + self.lift)
+                return function(residuals, points.counted, extra)
 
             return jax.jit(evaluate)
 

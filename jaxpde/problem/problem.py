@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxpde.errors import InputError, located, unknown
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
-from jaxpde.problem.assembly import assemble, check_prediction, coarse_term, full_term, name_of
+from jaxpde.problem.assembly import assemble, check_prediction, full_term, label_of, stand_in_terms
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.layout import Layout, Values
 from jaxpde.problem.noise import OutlierMixture
@@ -31,6 +31,7 @@ class Problem:
     - `penalties`: functions of the named values that are added to the objective.
     - `source`: the description that the problem was built from, for results to be written in its format.
     - `files`: the files that it was read from, which no result may replace.
+    - `notes`: what a reader of the result should know of how the problem was set up.
 
     The objective is the negative log-likelihood, or the weighted sum of squares, plus penalties and priors.
     Methods that take a point accept named values, or the search vector: the free entries on their scales.
@@ -44,6 +45,7 @@ class Problem:
         penalties: Sequence[Penalty] = (),
         source: object = None,
         files: Sequence[Path] = (),
+        notes: Sequence[str] = (),
     ):
         self.experiments = tuple(experiments)
         if not self.experiments:
@@ -51,6 +53,7 @@ class Problem:
         self.declared = dict(parameters)
         self.parameters = self.declared | _noise_defaults(self.experiments, self.declared)
         self.penalties, self.source, self.files = tuple(penalties), source, tuple(files)
+        self.notes = tuple(dict.fromkeys(notes))
         self.layout = Layout(self.parameters, [experiment.parameters for experiment in self.experiments])
         self.is_likelihood = self.experiments[0].noise.is_likelihood
         if any(experiment.noise.is_likelihood != self.is_likelihood for experiment in self.experiments):
@@ -63,24 +66,35 @@ class Problem:
             )
         self.terms: list[Term] = []
         for index, experiment in enumerate(self.experiments):
-            with name_of(experiment, index):
+            with located(label_of(experiment, index)):
                 self.terms.append(full_term(experiment, self.layout.slots_of(index)))
                 check_prediction(experiment, self.terms[-1])
         self.full = assemble(self.terms, self.layout, self.penalties)
 
     @cached_property
-    def coarse(self) -> Objective | None:
-        """A cheap stand-in for `full` to explore on, or `None` if there is none."""
-        coarse = [coarse_term(*pair) for pair in zip(self.experiments, self.terms, strict=True)]
-        if all(term is None for term in coarse):
-            return None
-        return assemble(
-            [term or full for term, full in zip(coarse, self.terms, strict=True)], self.layout, self.penalties
-        )
+    def stand_ins(self) -> list[Objective]:
+        """Cheaper versions of `full` to explore on, from the coarsest up. Small problems have none."""
+        ladders = [stand_in_terms(*pair) for pair in zip(self.experiments, self.terms, strict=True)]
+        return [
+            assemble(
+                [
+                    [*ladder, full][min(level, len(ladder))]
+                    for ladder, full in zip(ladders, self.terms, strict=True)
+                ],
+                self.layout,
+                self.penalties,
+            )
+            for level in range(max(map(len, ladders)))
+        ]
 
     @property
     def n_data(self) -> int:
         return sum(int(experiment.present.sum()) for experiment in self.experiments)
+
+    @property
+    def grids(self) -> list[tuple[int, ...] | None]:
+        """The shape of each experiment's grid."""
+        return [term.setting.grid and term.setting.grid.shape for term in self.terms]
 
     @property
     def n_parameters(self) -> int:
@@ -97,10 +111,12 @@ class Problem:
 
     def predict(self, point: Point, *, tolerance: ArrayLike = TIGHT_TOLERANCE) -> list[Array]:
         """The noise-free prediction for each experiment. Named values may leave out the noise's."""
+        return [self.predict_term(term, point, tolerance) for term in self.terms]
+
+    def predict_term(self, term: Term, point: Point, tolerance: ArrayLike) -> Array:
         if isinstance(point, Mapping):
-            point = {name: np.nan for term in self.terms for name in term.noise_names} | dict(point)
-        natural = self._natural(point)
-        return [_prediction(term, natural, jnp.asarray(tolerance, float)) for term in self.terms]
+            point = {name: np.nan for each in self.terms for name in each.noise_names} | dict(point)
+        return _prediction(term, self._natural(point), jnp.asarray(tolerance, float))
 
     def outlier_probability(self, point: Point) -> list[Array]:
         """Each value's probability of being an outlier: 0 without a mixture, and NaN where it is not used."""
@@ -150,7 +166,12 @@ class Problem:
                 with located(name):
                     parameter = block.parameter.replace(**own)
                 (shared if block.owner is None else experiments[block.owner].parameters)[name] = parameter
-        return Problem(shared, experiments, penalties=self.penalties, source=self.source, files=self.files)
+        return self.replace(parameters=shared, experiments=experiments)
+
+    def replace(self, **changes: Any) -> "Problem":
+        """A copy with some of the constructor's arguments changed."""
+        kept = {name: getattr(self, name) for name in ("experiments", "penalties", "source", "files", "notes")}
+        return Problem(**{"parameters": self.declared} | kept | changes)
 
     def __repr__(self) -> str:
         return f"Problem({self.n_parameters} free parameters, {self.n_data} values)"

@@ -12,7 +12,7 @@ from jaxtyping import Array
 # Names, each with the flat positions of its free entries.
 Varied = tuple[tuple[str, tuple[int, ...]], ...]
 
-_COSTLY = {"while", "scan", "fft", "custom_linear_solve", "conv_general_dilated"}
+_COSTLY = {"while", "scan", "fft", "custom_linear_solve", "conv_general_dilated", "tridiagonal_solve"}
 
 
 class Passes(NamedTuple):
@@ -33,7 +33,7 @@ def plan_passes(jaxpr: Any, free: Mapping[str, np.ndarray]) -> Passes:
     for equation in reversed(jaxpr.eqns):
         if needed.intersection(equation.outvars):
             needed.update(_variables(equation.invars))
-            if solved.intersection(equation.outvars) or _is_costly(equation):
+            if solved.intersection(equation.outvars) or is_costly(equation):
                 solved.update(_variables(equation.invars))
     inputs = dict(zip(sorted(free), jaxpr.invars, strict=False))
     passes = (
@@ -76,8 +76,8 @@ def _variables(atoms: Any) -> Iterator[Var]:
     return (atom for atom in atoms if isinstance(atom, Var))
 
 
-def _is_costly(equation: Any) -> bool:
+def is_costly(equation: Any) -> bool:
     nested = jax.tree.leaves(dict(equation.params))
     return equation.primitive.name in _COSTLY or any(
-        _is_costly(inner) for value in nested for inner in getattr(value, "eqns", ())
+        is_costly(inner) for value in nested for inner in getattr(value, "eqns", ())
     )

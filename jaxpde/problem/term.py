@@ -102,7 +102,7 @@ class Term(eqx.Module):
         def expand(residuals: Residuals, counted: Array, jacobian: Array) -> Quadratic:
             def total(move: Array, shift: Array) -> Array:
                 high = None if residuals.high is None else residuals.high - move
-                moved = Residuals(residuals.low - move, high, residuals.weight)
+                moved = residuals._replace(low=residuals.low - move, high=high)
                 return jnp.sum(self.noise.loss(moved, moved_noise(shift)), where=counted)
 
             def along(direction: Array) -> tuple:

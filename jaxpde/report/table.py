@@ -75,6 +75,7 @@ def _verdict(summary: Mapping[str, Any]) -> list[str]:
         lines.append(
             "The outlier mixture does not beat plain log-normal noise by BIC, so this is the plain fit."
         )
+    lines += summary["notes"]
     lines.append(
         f"{summary['evaluations']:,} evaluations in {seconds['total']:.1f} s, "
         f"{seconds['compile']:.1f} s of it compiling."

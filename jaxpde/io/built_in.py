@@ -1,0 +1,148 @@
+"""The built-in models' keys in a problem file, and the problems that they describe."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pydantic import NonNegativeInt
+
+from jaxpde.errors import InputError, located
+from jaxpde.io.circuit.file import read_circuit
+from jaxpde.io.document import Document
+from jaxpde.io.schema import FrameKeys, ImageKeys, Keys, TableKeys, Word
+from jaxpde.models.ccl21 import ccl21_problem
+from jaxpde.models.ccl21_variants import ccl21_profile_problem, ccl21_time_problem
+from jaxpde.models.circuit.fitting import circuit_problem
+from jaxpde.models.frap.fitting import frap_problem
+from jaxpde.models.frap.series import FrapSeries
+from jaxpde.models.gradient import GradientData, gradient_problem
+from jaxpde.numerics.boundary import SIDES
+from jaxpde.problem.image import Image
+from jaxpde.problem.problem import Problem
+
+
+class _Ccl21Options(Keys):
+    heparan: Word | None = None
+    border: float | None = None
+
+
+class _Ccl21Image(ImageKeys):
+    vessels: str
+
+
+class _Ccl21Frames(FrameKeys):
+    vessels: str
+
+
+def _with_vessels(document: Document, experiments: list[Any], images: list[Image]) -> dict[str, Any]:
+    pairs = list(zip(experiments, images, strict=True))
+    masks = {
+        role: [document.labels(getattr(keys, role), image) for keys, image in pairs]
+        for role in ("vessels", "exclude")
+    }
+    return masks | {"names": [keys.label for keys in experiments]}
+
+
+def _ccl21(document: Document) -> Problem:
+    options, experiments = document.options(_Ccl21Options), document.experiments(_Ccl21Image)
+    images = [document.image(keys) for keys in experiments]
+    return ccl21_problem(images, **_with_vessels(document, experiments, images), **options)
+
+
+def _ccl21_in_time(document: Document) -> Problem:
+    options, experiments = document.options(_Ccl21Options), document.experiments(_Ccl21Frames)
+    images = [document.frames(keys, keys.vessels) for keys in experiments]
+    times = [keys.times for keys in experiments]
+    return ccl21_time_problem(images, times=times, **_with_vessels(document, experiments, images), **options)
+
+
+def _ccl21_profile(document: Document) -> Problem:
+    options, (keys, *others) = document.options(), document.experiments(TableKeys)
+    if others:
+        raise InputError("the 1D model takes one [[experiment]].")
+    distance, intensity = document.columns(keys.table, keys.position, keys.value)
+    with located(keys.table):
+        return ccl21_profile_problem(distance, intensity, **options)
+
+
+class _FrapOptions(Keys):
+    kinetics: Word | None = None
+
+
+class _FrapFrames(FrameKeys):
+    pre_bleach: NonNegativeInt | None = None
+    domain: str | None = None
+
+
+def _frap(document: Document) -> Problem:
+    def series(keys: _FrapFrames) -> FrapSeries:
+        frames = document.frames(keys, keys.domain)
+        domain, exclude = (document.labels(name, frames) for name in (keys.domain, keys.exclude))
+        return FrapSeries(
+            frames,
+            pre_bleach=keys.pre_bleach,
+            times=keys.times,
+            domain=domain,
+            exclude=exclude,
+            name=keys.label,
+        )
+
+    options = document.options(_FrapOptions)
+    return frap_problem([series(keys) for keys in document.experiments(_FrapFrames)], **options)
+
+
+class _GradientImage(ImageKeys):
+    source: str | None = None
+    domain: str | None = None
+
+
+class _GradientTable(TableKeys):
+    source: str | tuple[float, float] | None = None
+    domain: tuple[float, float] | None = None
+
+
+def _gradient(document: Document) -> Problem:
+    def data(keys: Any) -> GradientData:
+        if isinstance(keys, _GradientTable):
+            position, values = document.columns(keys.table, keys.position, keys.value)
+            return GradientData(values, position, source=keys.source, domain=keys.domain, name=keys.table)
+        image = document.image(keys)
+        is_side = keys.source is not None and (keys.source.strip().lower() in SIDES or "." not in keys.source)
+        domain, exclude = (document.labels(name, image) for name in (keys.domain, keys.exclude))
+        source = keys.source if is_side else document.labels(keys.source, image)
+        return GradientData(image, source=source, domain=domain, exclude=exclude, name=keys.label)
+
+    options = document.options()
+    experiments: list[Keys] = document.experiments(_GradientImage, with_table=_GradientTable)
+    return gradient_problem([data(keys) for keys in experiments], **options)
+
+
+class _CircuitOptions(Keys):
+    regulation: Word | None = None
+
+
+class _CircuitExperiment(Keys):
+    circuit: str
+
+
+def _circuit(document: Document) -> Problem:
+    options, (keys, *others) = document.options(_CircuitOptions), document.experiments(_CircuitExperiment)
+    if others:
+        raise InputError("a circuit takes one [[experiment]]. List further genotypes in its circuit file.")
+    return from_circuit_file(document.path(keys.circuit), **options)
+
+
+def from_circuit_file(path: Path, **options: Any) -> Problem:
+    file = read_circuit(path)
+    with located(path):
+        return circuit_problem(file.circuit, source=file, **options)
+
+
+MODELS: dict[str, Callable[[Document], Problem]] = {
+    "ccl21": _ccl21,
+    "ccl21-time": _ccl21_in_time,
+    "ccl21-1d": _ccl21_profile,
+    "frap": _frap,
+    "gradient": _gradient,
+    "circuit": _circuit,
+}

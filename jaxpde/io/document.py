@@ -1,0 +1,96 @@
+"""A problem file as a model's reader sees it: checked keys, and the files that they name."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxpde.errors import InputError, located, unknown
+from jaxpde.io.frames import frame_files, read_frames
+from jaxpde.io.images import read_image
+from jaxpde.io.masks import file_of, read_labels
+from jaxpde.io.schema import AnyKeys, FileKeys, FrameKeys, ImageKeys, Keys, checked
+from jaxpde.io.tables import read_columns
+from jaxpde.problem.image import Image
+from jaxpde.problem.noise import (
+    LeastSquares,
+    LogNormal,
+    LogStudentT,
+    Noise,
+    Normal,
+    OutlierMixture,
+    Poisson,
+    StudentT,
+)
+
+_NOISES: dict[str, Noise] = {
+    "mixture": OutlierMixture(),
+    "lognormal": LogNormal(),
+    "normal": Normal(),
+    "poisson": Poisson(),
+    "student": StudentT(),
+    "log-student": LogStudentT(),
+    "least-squares": LeastSquares(),
+}
+_CAMERA = {"pixel_size", "channel", "offset", "saturation"}
+
+
+class Document(NamedTuple):
+    keys: FileKeys
+    files: list[Path]  # the problem file, then each that it names
+
+    @property
+    def noise(self) -> Noise | None:
+        if self.keys.noise is not None and self.keys.noise not in _NOISES:
+            raise unknown("noise", self.keys.noise, _NOISES)
+        return _NOISES.get(self.keys.noise or "")
+
+    @property
+    def tables(self) -> list[dict[str, Any]]:
+        return self.keys.experiment if isinstance(self.keys.experiment, list) else [self.keys.experiment]
+
+    def options(self, keys: type[Keys] = Keys) -> dict[str, Any]:
+        """The arguments for a model: its options, and the noise."""
+        with located("[options]"):
+            options = checked(keys, self.keys.options).model_dump(exclude_none=True)
+        return options | {"noise": self.noise}
+
+    def experiments(self, keys: type[AnyKeys], *, with_table: type[AnyKeys] | None = None) -> list[AnyKeys]:
+        """Each experiment's keys, which are `with_table` for one that names a table."""
+        if not self.tables:
+            raise InputError("there is no [[experiment]]. Add one for each data set.")
+        experiments = []
+        for number, table in enumerate(self.tables, start=1):
+            with located(f"[[experiment]] {number}"):
+                experiments.append(
+                    checked(with_table if with_table and "table" in map(str.lower, table) else keys, table)
+                )
+        return experiments
+
+    def path(self, name: str) -> Path:
+        if "\0" in name:
+            raise InputError(f"{name!r} is not a file name.")
+        path = self.files[0].parent / Path(name.replace("\\", "/")).expanduser()
+        self.files.append(file_of(path))
+        return path
+
+    def image(self, keys: ImageKeys) -> Image:
+        return read_image(self.path(keys.image), **keys.model_dump(include=_CAMERA))
+
+    def frames(self, keys: FrameKeys, *masks: str | None) -> Image:
+        """`masks` may lie in the frames' folder."""
+        if keys.times is not None and keys.interval is not None:
+            raise InputError("give either times or interval.")
+        if isinstance(keys.image, list):
+            files = [self.path(name) for name in keys.image]
+        else:
+            ignored = [self.path(name) for name in (keys.exclude, *masks) if name]
+            files = frame_files(self.path(keys.image), evenly=keys.times is None, ignored=ignored)
+        self.files.extend(files)
+        return read_frames(files, **keys.model_dump(include=_CAMERA | {"interval"}))
+
+    def labels(self, name: str | None, image: Image) -> Any:
+        return None if name is None else read_labels(self.path(name), image.grid.shape)
+
+    def columns(self, table: str, *names: str) -> list[np.ndarray]:
+        return read_columns(self.path(table), *names)

@@ -1,0 +1,146 @@
+"""Columns of numbers from text tables: CSV, TSV, columns between spaces, and FlyEx's files."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from jaxpde.errors import InputError, located, unknown
+
+_MAX_BYTES = 200_000_000
+_HEADER_WITHIN = 200  # lines
+_SEPARATORS = ("\t", ";", ",", "|", " ")
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
+_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([.,]\d*)?") for mark in ",."}
+
+
+def read_columns(path: str | PathLike[str], *names: str) -> list[np.ndarray]:
+    """The columns with these names, in any letter case. Blank cells and NA are NaN.
+
+    The header is the first line that has all the names, so a title may stand above it.
+    """
+    with located(path):
+        if Path(path).stat().st_size > _MAX_BYTES:
+            raise InputError(f"a table may have at most {_MAX_BYTES // 10**6} MB.")
+        lines = Path(path).read_text(encoding="utf-8-sig", errors="replace").split("\n")
+        if any("\0" in line for line in lines[:_HEADER_WITHIN]):
+            raise InputError("the file is not text in UTF-8. Save the table as CSV UTF-8.")
+        try:
+            first, separator, header, places = _find_header(lines, names)
+            rows = list(_rows(lines, first, separator, header))
+        except csv.Error as error:
+            raise InputError(f"the file is not a table ({error}).") from None
+        if not rows:
+            raise InputError("there are no rows below the header.")
+        columns = [
+            [(line, cells[place] if place < len(cells) else "") for line, cells in rows] for place in places
+        ]
+        mark = _decimal_mark([cell for column in columns for cell in column], separator)
+        return [
+            np.array([_number(*cell, name, mark) for cell in column])
+            for name, column in zip(names, columns, strict=True)
+        ]
+
+
+def _split(lines: Sequence[str], separator: str) -> Iterator[list[str]]:
+    if separator == " ":
+        lines = [line.replace("\t", " ").strip() for line in lines]
+    return (
+        [cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    )
+
+
+def _key(name: str) -> str:
+    return " ".join(name.lstrip("#").casefold().split())
+
+
+def _headers(lines: list[str]) -> Iterator[tuple[int, str, list[list[str]]]]:
+    """Each way to read an early line as a header: the next line's index, the separator, and each column's names."""
+    for index, line in enumerate(lines[:_HEADER_WITHIN]):
+        if channels := re.findall(r"channel \d+ - ([^,>]+)", line) if line.startswith("#<") else None:
+            genes = next((each.split() for each in lines[:index] if each.strip() and each[0] != "#"), [])
+            spelt_out = genes[-len(channels) :] if len(genes) > len(channels) else channels
+            others = [[name, name.split()[0]] for name in re.findall(r"<([^>]*)>", line)[:-1]]
+            yield index + 1, " ", others + [list(pair) for pair in zip(channels, spelt_out, strict=True)]
+            continue
+        for separator in _SEPARATORS:
+            cells = next(_split([line.lstrip("# ") if separator == " " else line], separator), [])
+            yield index + 1, separator, [[cell] for cell in cells]
+
+
+def _find_header(lines: list[str], names: Sequence[str]) -> tuple[int, str, list[str], list[int]]:
+    likeliest: tuple[tuple[int, bool, int], list[list[str]]] = ((-1, False, 0), [])
+    for first, separator, header in _headers(lines):
+        places = [_places(header, name) for name in names]
+        below = next(
+            (
+                row
+                for row in _split(lines[first : first + 20], separator)
+                if any(row) and not row[0].startswith("#")
+            ),
+            [],
+        )
+        fits = len(below) == len(header) or (separator != " " and len(header) > 1)
+        if all(places) and fits:
+            for name, found in zip(names, places, strict=True):
+                if len(found) > 1:
+                    raise InputError(f"{len(found)} columns are named {name!r}. Rename all but one.")
+            return first, separator, [aliases[0] for aliases in header], [found[0] for found in places]
+        words = sum(not _PLAIN.fullmatch(aliases[0].replace(",", ".")) for aliases in header if aliases[0])
+        merit = sum(map(bool, places)) * fits, len(below) == len(header) > 1 and words == len(header), words
+        likeliest = max(likeliest, (merit, header), key=lambda pair: pair[0])
+    merit, header = likeliest
+    if not any(merit[:2]):
+        raise InputError(f"no line names the columns {', '.join(map(repr, names))}. Add a header that does.")
+    raise unknown(
+        "column",
+        next(name for name in names if not _places(header, name)),
+        [alias for each in header for alias in each],
+    )
+
+
+def _places(header: list[list[str]], name: str) -> list[int]:
+    exact = [place for place, aliases in enumerate(header) if name in aliases]
+    return exact or [place for place, aliases in enumerate(header) if _key(name) in map(_key, aliases)]
+
+
+def _rows(lines: list[str], first: int, separator: str, header: list[str]) -> Iterator[tuple[int, list[str]]]:
+    for line, cells in enumerate(_split(lines[first:], separator), start=first + 1):
+        is_comment = bool(cells) and cells[0].startswith("#") and cells[0].lower() not in _MISSING
+        if not any(cells) or is_comment or cells == header:
+            continue
+        if any(cells[len(header) :]) or (separator == " " and len(cells) < len(header)):
+            raise InputError(f"line {line} has {len(cells)} cells, but the header has {len(header)}.")
+        yield line, cells
+
+
+def _decimal_mark(cells: list[tuple[int, str]], separator: str) -> str:
+    """A mark that cannot be one between thousands settles it. 1,234 alone is refused, and 1.234 is a fraction."""
+    for _, text in cells:
+        for mark in ".,":
+            is_last = mark in text and text.rfind(mark) == max(text.rfind("."), text.rfind(","))
+            if is_last and text.count(mark) == 1 and not re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", text):
+                return mark
+    for line, text in cells:
+        if "," in text and separator != ",":
+            raise InputError(
+                f"line {line}: {text} may be a fraction or thousands. Save it with a decimal point."
+            )
+    return "."
+
+
+def _number(line: int, text: str, name: str, mark: str) -> float:
+    if text.lower() in _MISSING:
+        return np.nan
+    other = "," if mark == "." else "."
+    plain = re.sub(r"(?<=\d)[ \u00a0\u202f'](?=\d{3}(\D|$))", "", text.replace("\u2212", "-"))
+    plain = plain.replace(other, "") if _GROUPED[other].fullmatch(plain) else plain
+    if other in plain or not _PLAIN.fullmatch(plain := plain.replace(mark, ".")):
+        raise InputError(
+            f"line {line}: {text!r} under {name!r} is not a number. Correct it, or leave it blank."
+        )
+    return float(plain)

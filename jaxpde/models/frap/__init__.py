@@ -1,0 +1,1 @@
+"""Fluorescence recovery after photobleaching, fitted to whole frames."""

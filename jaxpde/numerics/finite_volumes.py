@@ -1,0 +1,228 @@
+"""A reaction–diffusion system on a grid, by cell-centred finite volumes of second order.
+
+A cell that the domain covers in part holds that part of the volume, and shares with a neighbour the
+smaller of their two parts of the face. So mass is conserved, and small cells add no stiffness.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jaxtyping import Array
+
+from jaxpde.errors import InputError
+from jaxpde.numerics.boundary import EDGE, SIDES, Boundary, Open, Periodic, in_series
+from jaxpde.numerics.equation import Fields, ReactionDiffusion, as_field
+from jaxpde.numerics.setting import Setting
+from jaxpde.numerics.stencil import States, Stencil, shifted
+
+
+class _Opening(NamedTuple):
+    """The faces through which one species meets the outside, in one direction."""
+
+    species: int
+    axis: int
+    gain: Array
+    loss: Array | None
+    value: Callable[[Array], Array]
+
+
+class Discretisation:
+    """The terms of volume·du/dt = volume·local + inflow − leak·u − outflow."""
+
+    def __init__(self, pde: ReactionDiffusion, setting: Setting):
+        self.pde, self.setting, self.grid, self.dtype = pde, setting, setting.cells, setting.dtype
+        self.shape = (len(pde.species or "u"), *self.grid.shape)
+        self.spacing = jnp.asarray(self.grid.spacing, self.dtype)
+        self.centres = tuple(axis.astype(self.dtype) for axis in self.grid.centres())
+        self.volume = self._field("the domain", 1.0 if pde.domain is None else pde.domain)[None]
+        if pde.domain is not None:
+            self.volume = jnp.broadcast_to(jnp.clip(self.volume, 0, 1), (1, *self.grid.shape))
+        self.decay, self.source, diffusion = (
+            self._inside(pde.stacked(f"the {name}", getattr(pde, name), self.grid, self.dtype))
+            for name in ("decay", "source", "diffusion")
+        )
+        self.diffusion = jnp.where(diffusion >= 0, diffusion, jnp.nan)
+        self.conditions = pde.conditions(self.grid.ndim)
+        self._openings = list(self._find_openings())
+        axes = range(self.grid.ndim)
+        self.stencil = Stencil(
+            tuple(map(self._faces, axes)),
+            tuple(self._by_species((o, o.loss) for o in self._openings if o.axis == axis) for axis in axes),
+            tuple(bool(self._wraps(axis).any()) for axis in axes),
+        )
+
+    def states(self, role: str, given: Fields) -> States:
+        return jnp.broadcast_to(self._inside(self.pde.stacked(role, given, self.grid, self.dtype)), self.shape)
+
+    def local(self, t: Array, u: States) -> States:
+        """The rates of change that do not come from transport."""
+        rates = self.source - self.decay * u
+        if self.pde.reaction is None:
+            return rates
+        # Outside the domain the reaction sees ones, as zeros would make many a quotient NaN.
+        u = self._inside(u, 1)
+        # Powers and roots fail at zero, and at the tiny negative values that a solver's error leaves.
+        seen = lax.stop_gradient(u)
+        fails = ~jnp.isfinite(lax.stop_gradient(self._reaction(t, seen))).all(axis=0, keepdims=True)
+        lifted = jnp.where((seen == 0) | (fails & (seen < 0)), jnp.finfo(u.dtype).eps ** 2, seen)
+        return rates + self._inside(self._reaction(t, lifted + (u - seen)))
+
+    def inflow(self, t: Array) -> Array:
+        """What enters through the boundaries, apart from the leak."""
+        total = self._by_species((o, o.gain * o.value(t)) for o in self._openings)
+        return jnp.zeros((1,) * len(self.shape), self.dtype) if total is None else total
+
+    def system(self) -> "System":
+        """The equations as a pytree, with every array that the user's functions close over as a leaf."""
+        leak, inverse_volume = self.stencil.leak(), _inverse(self.volume)
+
+        def terms(t: Array, u: States) -> tuple[States, States, States]:
+            local = self.local(t, u)
+            unmixed = local + (self.inflow(t) - leak * u) * inverse_volume
+            return unmixed - self.stencil.outflow(u) * inverse_volume, unmixed, local
+
+        traced = jax.make_jaxpr(terms)(np.zeros((), self.dtype), jax.ShapeDtypeStruct(self.shape, self.dtype))
+        frozen = lax.stop_gradient((self.stencil, self.volume))
+        return System([jnp.asarray(array) for array in traced.consts], *frozen, traced.jaxpr, self.grid.aspect)
+
+    def _reaction(self, t: Array, u: States) -> Array:
+        pde = self.pde
+        assert pde.reaction is not None
+        reaction = pde.reaction(pde.named(u), self.centres, t)
+        if pde.species is not None and not isinstance(reaction, dict):
+            raise InputError(f"the reaction must return a dict of rates for {', '.join(pde.species)}.")
+        return pde.stacked("the reaction", reaction, self.grid, self.dtype)
+
+    def _field(self, role: str, given: Any) -> Array:
+        return as_field(role, given, self.grid, self.dtype)
+
+    def _inside(self, fields: Array, outside: float = 0) -> Array:
+        return fields if self.pde.domain is None else jnp.where(self.volume > 0, fields, outside)
+
+    def _wraps(self, axis: int) -> np.ndarray:
+        side = next(side for side, (own, _) in SIDES.items() if own == axis - self.grid.ndim)
+        return np.array([isinstance(conditions[side], Periodic) for conditions in self.conditions])
+
+    def _along(self, axis: int, entries: Any) -> Any:
+        """A vector shaped to lie along an axis of the states."""
+        return entries.reshape([-1 if each == axis else 1 for each in range(len(self.shape))])
+
+    def _faces(self, axis: int) -> Array:
+        cells, wraps = self.grid.shape[axis], self._wraps(axis)
+
+        def and_next(field: Array) -> tuple[Array, Array]:
+            return field, field if field.shape[axis + 1] == 1 else shifted(field, -1, axis + 1, wraps.any())
+
+        is_open = self._along(axis + 1, jnp.arange(cells) < cells - 1) | self._along(0, wraps)
+        harmonic_mean = 2 * in_series(*and_next(self.diffusion))
+        return is_open * jnp.minimum(*and_next(self.volume)) * harmonic_mean / self.spacing[axis] ** 2
+
+    def _find_openings(self) -> Iterator[_Opening]:
+        for species, conditions in enumerate(self.conditions):
+            for side, (back, far) in SIDES.items():
+                if side not in conditions:
+                    continue
+                axis = self.grid.ndim + back
+                cells, size = self.grid.shape[axis], self.spacing[axis]
+                last = self._along(axis + 1, jnp.arange(cells) == far * (cells - 1))
+                opening = partial(self._opening, species, axis)
+                yield from opening(conditions[side], last * self.volume, far * cells * size, lambda: 1.0)
+                if EDGE in conditions:
+                    beyond = shifted(self.volume, -1 if far else 1, axis + 1, periodic=True)
+                    area = jnp.maximum(self.volume - beyond, 0) * (~last | self._wraps(axis)[species])
+                    position = self.centres[axis] + (far - 0.5) * size
+                    yield from opening(conditions[EDGE], area, position, partial(self._slant, axis))
+
+    def _opening(
+        self,
+        species: int,
+        axis: int,
+        condition: Boundary,
+        area: Array,
+        position: Array,
+        slant: Callable[[], Any],
+    ) -> Iterator[_Opening]:
+        if not isinstance(condition, Open):
+            return
+        area, size = area[0], self.spacing[axis]
+        x = tuple(
+            position + jnp.zeros((1,) * area.ndim, self.dtype) if each == axis else centres
+            for each, centres in enumerate(self.centres)
+        )
+
+        def on_faces(given: Any) -> Array:
+            return jnp.where(area > 0, self._field("a boundary's value", given), 0)
+
+        def value(t: Array) -> Array:
+            return on_faces(condition.value(x, t) if callable(condition.value) else condition.value)
+
+        gain, loss = condition.exchange(2 * self.diffusion[species] / size, slant(), on_faces)
+        yield _Opening(species, axis, gain * area / size, None if loss is None else loss * area / size, value)
+
+    def _slant(self, axis: int) -> Array:
+        """The part of the edge's normal along an axis. Without it, a disc's staircase is 27% too long."""
+        # The staircase is that of the mask's own pixels, however fine the cells.
+        reach = [
+            2 * -(-cells // pixels) for cells, pixels in zip(self.grid.shape, self.setting.pixels, strict=True)
+        ]
+        smooth = jnp.pad(self.volume[0], [(2 * cells + 1,) * 2 for cells in reach], "edge")
+        for _ in range(2):
+            smooth = lax.reduce_window(
+                smooth, 0.0, lax.add, [2 * cells + 1 for cells in reach], [1] * len(reach), "VALID"
+            )
+        inner = (slice(1, -1),) * smooth.ndim
+        slopes = [jnp.gradient(smooth, axis=each)[inner] / self.spacing[each] for each in range(smooth.ndim)]
+        steepness = jnp.sqrt(sum(slope**2 for slope in slopes))
+        return lax.stop_gradient(jnp.where(steepness > 0, jnp.abs(slopes[axis]) / steepness, 1))
+
+    def _by_species(self, parts: Iterator[tuple[_Opening, Array | None]]) -> Array | None:
+        """The sum of the parts that belong to each species, or `None` if there are none at all."""
+        totals: list[Any] = [jnp.zeros((1,) * self.grid.ndim, self.dtype)] * self.shape[0]
+        present = [(opening, part) for opening, part in parts if part is not None]
+        for opening, part in present:
+            totals[opening.species] = totals[opening.species] + part
+        return jnp.stack(jnp.broadcast_arrays(*totals)) if present else None
+
+
+class System(eqx.Module):
+    """du/dt = rate(t, u). Derivatives pass through `constants`; the rest only helps to solve."""
+
+    constants: list[Array]
+    stencil: Stencil
+    volume: Array
+    jaxpr: Any = eqx.field(static=True)
+    aspect: tuple[int, ...] = eqx.field(static=True)
+
+    @property
+    def inverse_volume(self) -> Array:
+        return _inverse(self.volume)
+
+    @property
+    def depends_on_time(self) -> bool:
+        time = self.jaxpr.invars[0]
+        return any(atom is time for equation in self.jaxpr.eqns for atom in equation.invars)
+
+    def rate(self, t: Any, u: States) -> States:
+        return self._terms(t, u)[0]
+
+    def unmixed(self, t: Any, u: States) -> States:
+        """The rate without the diffusion between cells."""
+        return self._terms(t, u)[1]
+
+    def local(self, t: Any, u: States) -> States:
+        """The rate without any transport."""
+        return self._terms(t, u)[2]
+
+    def _terms(self, t: Any, u: States) -> list[States]:
+        return jaxpr_as_fun(ClosedJaxpr(self.jaxpr, self.constants))(jnp.asarray(t, u.dtype), u)
+
+
+def _inverse(volume: Array) -> Array:
+    return 1 / jnp.where(volume > 0, volume, 1)

@@ -1,0 +1,75 @@
+"""Preconditioned BiCGStab, stopped by its error and NaN unless it converges.
+
+JAX's own judges by the residual, which says little on a fine grid, and returns its last iterate without a word.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, ArrayLike
+
+from jaxpde.numerics.stencil import States
+
+_MAX_CYCLES = 400
+
+
+class _Iterate(NamedTuple):
+    u: States
+    residual: States
+    direction: States
+    image: States
+    overlap: Array
+    length: Array
+    cycles: Array
+    finished: Array
+
+
+def bicgstab(
+    apply: Callable[[States], States],
+    precondition: Callable[[States], States],
+    b: States,
+    tolerance: ArrayLike,
+    weights: ArrayLike = 1.0,
+) -> tuple[States, Array]:
+    """The solution of apply(u) = b, and how often the preconditioner ran. `weights` even out the species.
+
+    The loop takes half an iteration at a time, so the preconditioner is compiled once.
+    """
+    tolerance = jnp.maximum(tolerance, 100 * jnp.finfo(b.dtype).eps).astype(b.dtype)
+    size = jnp.abs(b * weights).max()
+    b = b / jnp.where(size > 0, size, 1)
+
+    def dot(first: States, second: States) -> Array:
+        return jnp.vdot(first * weights**2, second)
+
+    def quotient(above: Array, below: Array) -> Array:
+        return jnp.where(below == 0, 0, above / below)
+
+    def half_step(now: _Iterate) -> _Iterate:
+        along_residual = now.cycles % 2 == 1
+        move = precondition(jnp.where(along_residual, now.residual, now.direction))
+        image = apply(move)
+        probe = jnp.where(along_residual, image, b)
+        length = quotient(dot(probe, now.residual), dot(probe, image))
+        u, residual = now.u + length * move, now.residual - length * image
+
+        def turn() -> tuple[States, States, Array, Array]:
+            overlap = dot(b, residual)
+            kept = quotient(overlap * now.length, now.overlap * length)
+            # The preconditioned residual is about the error before this step.
+            is_close = (dot(move, move) <= tolerance**2 * dot(u, u)) & (
+                dot(residual, residual) <= tolerance * first
+            )
+            return residual + kept * (now.direction - length * now.image), now.image, overlap, is_close
+
+        direction, image, overlap, finished = lax.cond(
+            along_residual, turn, lambda: (now.direction, image, now.overlap, ~jnp.isfinite(length))
+        )
+        return _Iterate(u, residual, direction, image, overlap, length, now.cycles + 1, finished)
+
+    first = dot(b, b)
+    start = _Iterate(0 * b, b, b, b, first, jnp.ones((), b.dtype), jnp.zeros((), int), ~(size > 0))
+    end = lax.while_loop(lambda now: ~now.finished & (now.cycles < _MAX_CYCLES), half_step, start)
+    return jnp.where(end.finished, end.u * size, jnp.nan), end.cycles

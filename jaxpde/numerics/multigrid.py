@@ -1,0 +1,127 @@
+"""A multigrid cycle that approximately solves outflow(u) + (leak + blocks)·u = b.
+
+Coarse cells are unions of fine ones, so masks, walls and odd shapes need no special care. The smoother
+inverts each cell's block, which takes the stiffness of the reactions out.
+"""
+
+import math
+from functools import reduce
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from jaxpde.numerics.stencil import Blocks, States, Stencil, diagonal_of, inverted, on_diagonal, times
+
+_FACTOR = 4  # as fast as 2, with half the levels to compile
+_SWEEPS = 4
+_DENSE_UNKNOWNS = 100
+
+
+class _Level(NamedTuple):
+    stencil: Stencil
+    blocks: Blocks
+    inverse_diagonal: Blocks
+
+    def apply(self, u: States) -> States:
+        return self.stencil.outflow(u) + times(self.blocks, u)
+
+
+class Multigrid:
+    """The levels for one matrix. `aspect` is each axis's cell size as a power of 2, as in `Grid`."""
+
+    def __init__(self, stencil: Stencil, blocks: Blocks, aspect: tuple[int, ...]):
+        self.levels = [_level(stencil, blocks)]
+        self.factors: list[tuple[int, ...]] = []
+        sizes = 2.0 ** np.array(aspect)
+        while math.prod(stencil.shape) > max(_DENSE_UNKNOWNS // len(blocks), 1):
+            # Smoothing works only along the axes of strongest coupling, so those are coarsened most.
+            long = np.array(stencil.shape) > 1
+            factors = tuple(
+                np.where(long, np.maximum(_FACTOR * sizes[long].min() // sizes, 1), 1).astype(int).tolist()
+            )
+            sizes = sizes * factors
+            stencil, blocks = _coarsened(stencil, blocks, factors)
+            self.factors.append(factors)
+            self.levels.append(_level(stencil, blocks))
+        self._inverse = _dense_inverse(self.levels[-1])
+
+    def apply(self, u: States) -> States:
+        """The matrix times `u`."""
+        return self.levels[0].apply(u)
+
+    def cycle(self, b: States, depth: int = 0) -> States:
+        """One V-cycle from zero: a linear map that is close to the matrix's inverse."""
+        level = self.levels[depth]
+        if depth == len(self.factors):
+            return (self._inverse @ b.ravel()).reshape(b.shape)
+        factors = self.factors[depth]
+        u = _smooth(level, b, None)
+        correction = self.cycle(_summed(b - level.apply(u), factors), depth + 1)
+        for axis, factor in enumerate(factors, start=1):
+            correction = lax.slice_in_dim(jnp.repeat(correction, factor, axis), 0, b.shape[axis], axis=axis)
+        is_active = diagonal_of(level.inverse_diagonal) != 0
+        return _smooth(level, b, u + jnp.where(is_active, correction, 0))
+
+
+def _level(stencil: Stencil, blocks: Blocks) -> _Level:
+    blocks = blocks + on_diagonal(stencil.leak())
+    return _Level(stencil, blocks, inverted(blocks + on_diagonal(stencil.conductance())))
+
+
+def _smooth(level: _Level, b: States, u: States | None) -> States:
+    """Jacobi sweeps, weighted by Chebyshev's nodes for the part of the spectrum that coarse cells miss."""
+    lowest = (1 - math.cos(math.pi / _FACTOR)) / (b.ndim - 1)
+    nodes = np.polynomial.chebyshev.chebpts1(_SWEEPS)[::-1]
+    weights = (2 / (2 + lowest + (2 - lowest) * nodes)).astype(b.dtype)
+    if u is None:
+        u, weights = weights[0] * times(level.inverse_diagonal, b), weights[1:]
+
+    def sweep(u: States, weight: Array) -> tuple[States, None]:
+        return u + weight * times(level.inverse_diagonal, b - level.apply(u)), None
+
+    return lax.scan(sweep, u, weights)[0]
+
+
+def _summed(array: Array, factors: tuple[int, ...]) -> Array:
+    """The sum over each coarse cell."""
+    for axis, factor in enumerate(factors, start=array.ndim - len(factors)):
+        padding = [(0, -cells % factor * (each == axis), 0) for each, cells in enumerate(array.shape)]
+        padded = lax.pad(array, jnp.zeros((), array.dtype), padding)
+        array = reduce(
+            jnp.add, (lax.slice_in_dim(padded, first, None, factor, axis) for first in range(factor))
+        )
+    return array
+
+
+def _coarsened(stencil: Stencil, blocks: Blocks, factors: tuple[int, ...]) -> tuple[Stencil, Blocks]:
+    """A coarse cell is `factor` times as far from its neighbour, and from the boundary."""
+    faces, leaks = [], []
+    for axis, (factor, cells, leak) in enumerate(zip(factors, stencil.shape, stencil.leaks, strict=True)):
+        counted = jnp.arange(1, cells + 1).reshape(-1, *[1] * (len(factors) - axis - 1))
+        faces.append(jnp.where((counted % factor == 0) | (counted == cells), stencil.faces[axis] / factor, 0))
+        if leak is not None:
+            to_face = jnp.maximum(2 * jnp.maximum(*stencil.sides(axis)), leak)
+            leaks.append(leak / (1 + (factor - 1) * leak / jnp.where(to_face > 0, to_face, 1)))
+    # All in one array, which compiles to a fraction of the code.
+    shape = (len(blocks), *stencil.shape)
+    coarse = iter(
+        _summed(jnp.stack([jnp.broadcast_to(part, shape) for part in (*faces, *leaks, *blocks)]), factors)
+    )
+    stencil = Stencil(
+        tuple(next(coarse) for _ in faces),
+        tuple(None if leak is None else next(coarse) for leak in stencil.leaks),
+        stencil.periodic,
+    )
+    return stencil, jnp.stack(list(coarse))
+
+
+def _dense_inverse(level: _Level) -> Array:
+    shape = (len(level.blocks), *level.stencil.shape)
+    unit = jnp.eye(math.prod(shape), dtype=level.blocks.dtype)
+    matrix = jax.vmap(lambda u: level.apply(u.reshape(shape)).ravel(), out_axes=1)(unit)
+    is_empty = jnp.diagonal(matrix) == 0
+    return jnp.where(is_empty[:, None], 0, jnp.linalg.inv(matrix + jnp.diag(is_empty)))

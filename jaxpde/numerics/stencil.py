@@ -1,0 +1,140 @@
+"""Diffusion between the cells of a grid, and the linear systems that it leads to.
+
+States have a leading axis of species. Blocks couple the species within each cell, and have two such axes.
+"""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+States = Float[Array, "species *grid"]
+Blocks = Float[Array, "species species *grid"]
+
+
+class Stencil(eqx.Module):
+    """The conductances of the faces along each axis, for each unit of a whole cell's volume.
+
+    `faces` lead from each cell to the next. The last is zero, or on a periodic axis leads to the first cell.
+    `leaks` are each cell's conductances to the outside, or `None`. Axes without variation may have length 1.
+    """
+
+    faces: tuple[Array, ...]
+    leaks: tuple[Array | None, ...]
+    periodic: tuple[bool, ...] = eqx.field(static=True)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(faces.shape[axis] for axis, faces in enumerate(self.faces, start=1))
+
+    def sides(self, axis: int) -> tuple[Array, Array]:
+        """Each cell's near and far face along an axis of the grid."""
+        return shifted(self.faces[axis], 1, axis + 1, self.periodic[axis]), self.faces[axis]
+
+    def outflow(self, u: States) -> States:
+        """What each cell loses to its neighbours. It sums to zero."""
+        flows = [
+            face * (u - shifted(u, step, axis + 1, periodic))
+            for axis, periodic in enumerate(self.periodic)
+            for face, step in zip(self.sides(axis), (1, -1), strict=True)
+        ]
+        return reduce(jnp.add, flows)
+
+    def conductance(self) -> Array:
+        """The sum over each cell's faces."""
+        return reduce(jnp.add, (face for axis in range(len(self.faces)) for face in self.sides(axis)))
+
+    def leak(self) -> Array:
+        """Each cell's whole conductance to the outside."""
+        faces = self.faces[0]
+        nothing = jnp.zeros((len(faces), *[1] * len(self.faces)), faces.dtype)
+        return sum((leak for leak in self.leaks if leak is not None), nothing)
+
+    def regions(self) -> Array:
+        """For each cell, the highest flat index among the cells that any species can diffuse to from it."""
+        own = jnp.arange(math.prod(self.shape), dtype=jnp.int32)
+
+        def spread(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            labels = before = carry[0]
+            for axis, periodic in enumerate(self.periodic):
+                near, far = (jnp.broadcast_to((face > 0).any(axis=0), self.shape) for face in self.sides(axis))
+                if periodic:
+                    for linked, step in ((near, 1), (far, -1)):
+                        labels = jnp.maximum(labels, linked * jnp.roll(labels, step, axis))
+                labels = _flood(_flood(labels, near, axis, False), far, axis, True)
+            return labels, (labels != before).any()
+
+        return lax.while_loop(lambda carry: carry[1], spread, (own.reshape(self.shape), jnp.array(True)))[0]
+
+
+def _flood(labels: Array, linked: Array, axis: int, backwards: bool) -> Array:
+    def step(behind: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        reached = jnp.maximum(row[0], row[1] * behind)
+        return reached, reached
+
+    rows = jnp.moveaxis(labels, axis, 0), jnp.moveaxis(linked, axis, 0)
+    return jnp.moveaxis(lax.scan(step, jnp.zeros_like(rows[0][0]), rows, reverse=backwards)[1], 0, axis)
+
+
+def shifted(array: Array, step: int, axis: int, periodic: bool) -> Array:
+    """`array` moved by `step` cells, with zeros or the opposite end moving in."""
+    if periodic:
+        return jnp.roll(array, step, axis)
+    # XLA fuses this into its consumer, which it does not do for a pad and a slice.
+    padding = [(step, -step, 0) if each == axis else (0, 0, 0) for each in range(array.ndim)]
+    return lax.pad(array, jnp.zeros((), array.dtype), padding)
+
+
+def times(blocks: Blocks, u: States) -> States:
+    """The product within each cell."""
+    return reduce(jnp.add, (blocks[:, column] * u[column : column + 1] for column in range(len(u))))
+
+
+def largest(u: States) -> Array:
+    """Each species's largest magnitude, shaped to broadcast."""
+    return jnp.abs(u).max(axis=range(1, u.ndim), keepdims=True)
+
+
+def on_diagonal(entries: States) -> Blocks:
+    return identity(entries[None]) * entries[None]
+
+
+def diagonal_of(blocks: Blocks) -> States:
+    return jnp.moveaxis(jnp.diagonal(blocks), -1, 0)
+
+
+def identity(like: Blocks) -> Blocks:
+    species = like.shape[1]
+    return jnp.eye(species, dtype=like.dtype).reshape(species, species, *[1] * (like.ndim - 2))
+
+
+def inverted(blocks: Blocks) -> Blocks:
+    """The inverse within each cell by Gauss–Jordan elimination, and zero where a cell is empty."""
+    for pivot in range(len(blocks)):
+        entry = blocks[pivot : pivot + 1, pivot : pivot + 1]
+        scale = jnp.where(entry == 0, 0, 1 / jnp.where(entry == 0, 1, entry))
+        unit = identity(blocks)[pivot : pivot + 1]
+        row = jnp.where(unit > 0, 1, blocks[pivot : pivot + 1]) * scale
+        others = jnp.where(unit > 0, 0, blocks) - blocks[:, pivot : pivot + 1] * row
+        blocks = jnp.where(unit.swapaxes(0, 1) > 0, row, others)
+    return blocks
+
+
+def blocks_of(function: Callable[[States], States], u: States) -> Blocks:
+    """The Jacobian of a function that acts within each cell. Entries that are not finite count as zero."""
+    directions = jnp.broadcast_to(identity(u[None]), (len(u), *u.shape))
+    blocks = jax.vmap(lambda direction: jax.jvp(function, (u,), (direction,))[1], out_axes=1)(directions)
+    return jnp.where(jnp.isfinite(blocks), blocks, 0)
+
+
+def jitter(like: Array) -> Array:
+    """Numbers between −1 and 1 that look random, are always the same, and take no time to compile."""
+    index = jnp.arange(1, like.size + 1, dtype=jnp.uint32).reshape(like.shape)
+    for _ in range(3):
+        index = (index ^ (index >> 15)) * jnp.uint32(2654435761)
+    return index.astype(like.dtype) / 2.0**31 - 1

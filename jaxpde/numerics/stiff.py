@@ -1,0 +1,179 @@
+"""Steps of fourth order for stiff reaction–diffusion systems. Neither kind forms a matrix.
+
+An exponential step needs only products with the Jacobian, and is exact for linear systems. Where its series
+would grow too long, a Rosenbrock step takes over, whose cost does not depend on the stiffness.
+"""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, ArrayLike
+
+from jaxpde.numerics import chebyshev
+from jaxpde.numerics.finite_volumes import System
+from jaxpde.numerics.linearised import Linearised
+from jaxpde.numerics.stencil import Blocks, States, blocks_of, largest
+from jaxpde.numerics.stepping import Stepper
+
+# RODAS of Hairer and Wanner. A row for each stage: its time, and its multiple of ∂rate/∂t.
+_GAMMA = 0.25
+_STAGE_TIMES = ((0, 0.25), (0.386, -0.1043), (0.21, 0.1035), (0.63, -0.0362), (1, 0), (1, 0))
+_STAGE_STATES = (
+    (),
+    (1.544,),
+    (0.9466785280815826, 0.2557011698983284),
+    (3.314825187068521, 2.896124015972201, 0.9986419139977817),
+    (1.221224509226641, 6.019134481288629, 12.53708332932087, -0.6878860361058950),
+    (1.221224509226641, 6.019134481288629, 12.53708332932087, -0.6878860361058950, 1),
+)
+_STAGE_RATES = (
+    (),
+    (-5.6688,),
+    (-2.430093356833875, -0.2063599157091915),
+    (-0.1073529058151375, -9.594562251023355, -20.47028614809616),
+    (7.496443313967647, -10.24680431464352, -33.99990352819905, 11.70890893206160),
+    (8.083246795921522, -7.981132988064893, -31.52159432874371, 16.31930543123136, -6.058818238834054),
+)
+
+
+class Controls(NamedTuple):
+    """Errors are relative to each species's size plus `floor`. `span` is the time between two outputs."""
+
+    system: System
+    floor: Array
+    span: Array
+    tolerance: Array
+
+
+class _Foot(NamedTuple):
+    """The system at the beginning of a step. `rate_at(share, change)` is its rate a share of the way on."""
+
+    rate_at: Callable[[ArrayLike, States], States]
+    rate: States
+    drift: States | None
+    jacobian: Callable[[States], States]
+    dt: Array
+    weights: Array
+    tolerance: Array
+
+
+def stiffness(system: System, blocks: Blocks) -> tuple[Array, Array]:
+    """Bounds on the fastest rate of the transport, and of everything."""
+    transport = (2 * system.stencil.conductance() + system.stencil.leak()) * system.inverse_volume
+    # Unlike a row's sum, this does not depend on the species' units.
+    reactions = jnp.sqrt(jnp.abs(blocks * blocks.swapaxes(0, 1))).sum(axis=1)
+    return transport.max(), (transport + reactions).max()
+
+
+def _step(t: Array, dt: Array, u: States, controls: Controls) -> tuple[States, Array]:
+    system, dt = controls.system, dt.astype(u.dtype)
+    frozen, state, floor, tolerance = lax.stop_gradient((system, u, controls.floor, controls.tolerance))
+
+    def rate_at(share: ArrayLike, change: States) -> States:
+        # Just inside the step, so that an input may jump on either end.
+        return system.rate(t + (1e-10 + (1 - 2e-10) * share) * dt, u + change)
+
+    nothing = jnp.zeros_like(u)
+    rate, jacobian = jax.linearize(partial(rate_at, 0.0), nothing)
+    drift = (
+        jax.jvp(lambda share: rate_at(share, nothing), (0.0,), (1.0,))[1] if system.depends_on_time else None
+    )
+    blocks = blocks_of(partial(frozen.local, t), state)
+    transport, radius = stiffness(frozen, blocks)
+    sizes = largest(state) + floor + largest(lax.stop_gradient(rate)) / (radius + 1 / dt)
+    sizes = jnp.where(sizes > 0, sizes, jnp.where(sizes.max() > 0, sizes.max(), 1))
+    foot = _Foot(rate_at, rate, drift, jacobian, dt, 1 / sizes, tolerance)
+    # The Rosenbrock step costs about as much as a series of this length, and less if only reactions are stiff.
+    terms, for_transport = (jnp.sqrt(dt * fastest * jnp.log(10 / tolerance)) for fastest in (radius, transport))
+    is_short = terms < jnp.minimum(200 + 3 * for_transport, 0.8 * chebyshev.MAX_TERMS)
+    # Under vmap both kinds run, so the one that is not wanted is given nothing to do.
+    change, error = lax.cond(
+        is_short,
+        lambda: _exponential(foot, jnp.where(is_short, 1.02 * radius + 0.1 / dt, 1 / dt)),
+        lambda: _rosenbrock(foot, Linearised(frozen, blocks, sizes), ~is_short),
+    )
+    # A species that starts from nothing has no size of its own yet, but it has a pace.
+    pace = (largest(state) == 0) * 1e-3 * controls.span / dt * largest(change)
+    allowed = jnp.abs(u + change) + 0.1 * largest(u + change) + floor + pace
+    relative = error / jnp.maximum(allowed, jnp.finfo(u.dtype).tiny)
+    cells = jnp.count_nonzero(jnp.broadcast_to(frozen.volume, u.shape))
+    return u + change, jnp.sqrt(jnp.sum(relative**2) / cells)
+
+
+STIFF = Stepper(_step, order=4, max_steps=20_000)
+
+
+def _exponential(foot: _Foot, radius: Array) -> tuple[States, States]:
+    """The method exprb42 of Luan, with the remainder at the step's end as an estimate of the error."""
+    z = radius * foot.dt * chebyshev.nodes()
+    whole, early = _phis(z), _phis(0.75 * z)
+    # For each series, its share of the state at three quarters of the step, and at the end.
+    functions = [(0.75 * early[0], whole[0]), (0 * z, 32 / 9 * whole[2]), (0 * z, 6 * whole[3])]
+    if foot.drift is not None:
+        functions.insert(0, (0.75**2 * early[1], whole[1]))
+    leading = len(functions) - 2
+
+    def remainder(share: Array, change: States) -> States:
+        linear = foot.rate + foot.jacobian(change) + (0 if foot.drift is None else share * foot.drift)
+        return foot.rate_at(share, change) - linear
+
+    def stage(carry: tuple[Array, States, States], row: tuple[Array, Array]) -> tuple[tuple, None]:
+        (changes, last, error), (index, coefficients) = carry, row
+        is_estimate = index > leading
+        given = foot.rate if foot.drift is None else jnp.where(index == 0, foot.drift, foot.rate)
+        rest = remainder(jnp.where(is_estimate, 1, 0.75), jnp.where(is_estimate, changes[1], changes[0]))
+        vector = foot.dt * jnp.where(index < leading, given, rest) - is_estimate * 16 / 9 * last
+        size = lax.stop_gradient(jnp.abs(vector * foot.weights).max())
+        # The leading series converge even for a vector of zeros, whose derivative need not be zero.
+        tolerance = 0.02 * foot.tolerance / jnp.maximum(size, index < leading) * jnp.where(is_estimate, 3, 1)
+        series = chebyshev.Series(coefficients, radius, tolerance, foot.weights)
+        sums, cut = chebyshev.sum_series(foot.jacobian, vector, series)
+        error += lax.stop_gradient(is_estimate * jnp.abs(sums[1]) + 0.1 * cut * size / foot.weights)
+        return (changes + ~is_estimate * sums, vector, error), None
+
+    table = chebyshev.coefficients(jnp.array(functions)).astype(foot.rate.dtype)
+    nothing = jnp.zeros_like(foot.rate)
+    (changes, _, error), _ = lax.scan(
+        stage, (jnp.stack([nothing] * 2), nothing, nothing), (np.arange(len(table)), table)
+    )
+    return changes[1], error
+
+
+def _phis(z: Array) -> list[Array]:
+    """φ₁ to φ₄, where φₖ(z) = Σ zⁿ / (n + k)!."""
+    is_small = z > -1
+    small, large = jnp.where(is_small, z, 0), jnp.where(is_small, -1, z)
+    phis, closed = [], jnp.exp(large)
+    for k in range(1, 5):
+        closed = (closed - 1 / math.factorial(k - 1)) / large
+        taylor = jnp.polyval(np.array([1 / math.factorial(n + k) for n in range(17, -1, -1)]), small, unroll=18)
+        phis.append(jnp.where(is_small, taylor, closed))
+    return phis
+
+
+def _rosenbrock(foot: _Foot, linearised: Linearised, is_wanted: Array) -> tuple[States, States]:
+    stages, dtype = len(_STAGE_TIMES), foot.rate.dtype
+    solve = linearised.solver(foot.jacobian, 1 / (_GAMMA * foot.dt), jnp.minimum(0.03 * foot.tolerance, 1e-4))
+    on_states, on_rates = (
+        np.array([(*row, *[0] * (stages - len(row))) for row in table], dtype)
+        for table in (_STAGE_STATES, _STAGE_RATES)
+    )
+
+    def combine(weights: Array, moves: Array) -> States:
+        return sum((weight * move for weight, move in zip(weights, moves, strict=True)), jnp.zeros((), dtype))
+
+    def stage(moves: Array, row: tuple) -> tuple[Array, None]:
+        index, (share, on_drift), on_states, on_rates = row
+        push = foot.rate_at(share, combine(on_states, moves)) + combine(on_rates, moves) / foot.dt
+        push += 0 if foot.drift is None else on_drift * foot.drift
+        return moves.at[index].set(solve(is_wanted * push)), None
+
+    rows = np.arange(stages), np.array(_STAGE_TIMES, dtype), on_states, on_rates
+    moves, _ = lax.scan(stage, jnp.zeros((stages, *foot.rate.shape), dtype), rows)
+    return combine(on_states[-1], moves) + moves[-1], moves[-1]

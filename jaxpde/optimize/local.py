@@ -1,0 +1,65 @@
+"""What every local method shares: a pure `init` and `step` on one kind of state."""
+
+import abc
+import enum
+from typing import NamedTuple
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PyTree
+
+from jaxpde.errors import InputError
+from jaxpde.numerics.arrays import AnyArray
+from jaxpde.problem.layout import Box
+from jaxpde.problem.objective import Objective
+
+
+class Status(enum.IntEnum):
+    """Why a start stopped."""
+
+    RUNNING = 0
+    CONVERGED = 1
+    STALLED = 2
+    ITERATION_LIMIT = 3
+    FAILED = 4
+    OUTRUN = 5
+
+    def __str__(self) -> str:
+        return self.name.lower().replace("_", " ")
+
+
+class State(NamedTuple):
+    """One start, at its best point. `earlier` is its value at the last check for progress.
+
+    `curvature` is `None` for methods that have none, and `memory` is whatever else a method keeps.
+    """
+
+    x: AnyArray
+    value: AnyArray
+    curvature: AnyArray
+    memory: PyTree
+    earlier: AnyArray
+    iterations: AnyArray
+    evaluations: AnyArray
+    status: AnyArray
+
+    @staticmethod
+    def at(x: AnyArray, curvature: AnyArray, memory: PyTree) -> "State":
+        unknown, zero = np.asarray(np.inf), np.asarray(0)
+        return State(x, unknown, curvature, memory, unknown, zero, zero, np.asarray(Status.RUNNING, int))
+
+
+class LocalMethod(eqx.Module):
+    max_iterations: eqx.AbstractVar[np.ndarray]
+
+    def __check_init__(self) -> None:
+        if self.max_iterations < 1:
+            raise InputError(f"the number of iterations must be at least 1; got {self.max_iterations}.")
+
+    @abc.abstractmethod
+    def init(self, x: Float[ArrayLike, " n"], *, near_optimum: bool = False) -> State:
+        """The state at `x`, which must lie within the bounds. Nothing is evaluated yet."""
+
+    @abc.abstractmethod
+    def step(self, objective: Objective, box: Box, state: State, tolerance: Array) -> State:
+        """One iteration. A stopped state stays as it is."""
