@@ -154,3 +154,23 @@ def test_student_intervals(nu):
     near, far = np.where(low + high < 0, (high, low), (-low, -high))
     expected = np.log(stats.t(nu).cdf(near) - stats.t(nu).cdf(far))
     np.testing.assert_allclose(StandardT(np.array(nu)).log_interval(low, high), expected, atol=1e-5)
+
+
+def test_poisson_matches_scipy_for_counts_of_photons():
+    counts = np.minimum(np.random.default_rng(0).poisson(np.linspace(0.3, 30, 200)), 25)
+    image = jp.Image(counts[None], saturation=25)
+    problem = jp.Problem(
+        {"mean": jp.Parameter(0.1, 50, shape=200)},
+        [jp.Experiment(lambda p, _: p["mean"][None], image, noise=jp.Poisson())],
+    )
+    law = stats.poisson(np.linspace(0.3, 30, 200))
+    expected = -np.where(counts < 25, law.logpmf(counts), law.logsf(24)).sum()
+    assert float(problem.objective({"mean": law.mean(), "gain": 1})) == pytest.approx(expected, abs=0.2)
+
+
+def test_poisson_estimates_the_mean_of_skewed_and_negative_values():
+    random = np.random.default_rng(0)
+    values = random.gamma(random.poisson(1.5, 2000), 20) + random.normal(0, 2, 2000)
+    experiment = jp.Experiment(lambda p, _: p["mean"] * np.ones(2000), values, noise=jp.Poisson())
+    result = jp.fit(jp.Problem({"mean": jp.Parameter(1, 100)}, [experiment]), starts=2, progress=False)
+    assert result.parameters["mean"] == pytest.approx(values.mean(), rel=1e-4)

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError
-from jaxpde.models.frap.denoising import noise_variance, smoothed, without_noise
+from jaxpde.models.frap.denoising import noise_variances, smoothed, without_noise
 from jaxpde.models.regions import frame_times, region, require_image, used_pixels
 from jaxpde.numerics.grid import average_cells
 from jaxpde.numerics.modes import Modes, diffusion_modes
@@ -76,23 +76,30 @@ def prepare(series: FrapSeries) -> Recovery:
     ratio = np.where(
         is_known, first[-1] / flat, smoothed(first[-1] / flat, is_known, 4.0, where=domain & ~is_known)
     )
-    variance = noise_variance(ratio, is_known)
+    between_pixels = noise_variances(ratio, is_known)[0]
+    # Grain, cameras and JPEG correlate the noise. Two late frames differ by little else, so they show it.
+    late = np.diff(image.part(slice(-2, None), window).values.astype(float), axis=0)[0] / flat
+    variance = max(between_pixels, max(noise_variances(late, is_known)) * (1 + 1 / max(before, 1)) / 2)
     modes, has_bleach = without_noise(
         diffusion_modes(ratio, frames.grid, domain=domain), variance, domain, frames.grid
     )
+    if before:
+        # Noise in the flat field is in every frame's ratio, and would pass for something immobile. This leaves
+        # none that is shared with the first frame's.
+        flat = _flat_field(first.sum(axis=0) / (before + np.maximum(modes.patterns.sum(axis=0), 0)), is_known)
     if not has_bleach:
         notes.append(
             "no bleach stands out from the noise, so the fit says nothing. Check the domain and pre_bleach."
         )
-    power = np.sum(modes.patterns[1:] ** 2, axis=(1, 2))
+    power = np.sum(modes.patterns**2, axis=(1, 2)) * (modes.rates > 0) + np.finfo(float).tiny
     inputs = _inputs(modes, flat, frames, used) | {"times": times[1:] - times[0]}
-    typical_rate = np.exp(power @ np.log(modes.rates[1:] + 1 / frames.grid.extent.max() ** 2) / power.sum())
+    typical_rate = np.exp(power @ np.log(modes.rates + 1 / frames.grid.extent.max() ** 2) / power.sum())
     return Recovery(
         frames,
         used,
         inputs,
         typical_rate,
-        bool(variance > (_PHOTON_LIMIT * ratio[is_known].mean()) ** 2),
+        bool(between_pixels > (_PHOTON_LIMIT * ratio[is_known].mean()) ** 2),
         notes,
     )
 
@@ -131,7 +138,7 @@ def _flat_field(mean: np.ndarray, is_known: np.ndarray) -> np.ndarray:
     level = np.quantile(mean[is_known], 0.75)
     if not level > 0:
         return np.zeros_like(mean)
-    width = np.sqrt(noise_variance(mean, is_known) / (4 * np.pi)) / (_FLAT_FIELD_NOISE * level)
+    width = np.sqrt(max(noise_variances(mean, is_known)[:2]) / (4 * np.pi)) / (_FLAT_FIELD_NOISE * level)
     flat = smoothed(mean, is_known, min(width, 20)) if width > 0.4 else mean
     return np.fmax(np.where(is_known, flat, level), 0.02 * level)
 
