@@ -4,11 +4,12 @@ import jax
 import numpy as np
 import pytest
 import tifffile
-from helpers import central_differences, no_flux_laplacian
+from helpers import central_differences
 from scipy import ndimage, sparse, stats
 from scipy.sparse.linalg import spsolve
 
 import jaxpde as jp
+from benchmarks.peers.sparse_laplacian import no_flux_laplacian
 from jaxpde.models.ccl21 import inputs_of
 
 OUTLIERS = {"outlier_weight": 0.1, "outlier_shift": 1.1, "outlier_sigma": 0.4}

@@ -1,10 +1,10 @@
-import json
-
 import jax
 import numpy as np
 import tifffile
+from scipy import integrate
 
 import jaxpde as jp
+from benchmarks.peers.sparse_laplacian import no_flux_laplacian
 
 RATES = {"D": 90.0, "gamma": 0.15, "alpha": 6.0, "k_on": 0.03, "k_off": 0.4}
 
@@ -21,22 +21,23 @@ def test_the_system_in_time_converges_to_its_reduced_steady_state():
     np.testing.assert_allclose(steady["bound"] + 15, made.clean, rtol=1e-6)
 
 
-def test_frames_in_time_are_fitted_from_a_problem_file(cli, tmp_path):
-    vessels = (np.arange(40) < 6) & np.ones((2, 1), bool)
+def test_frames_in_time_from_a_problem_file_match_scipy(tmp_path):
+    vessels, times = (np.arange(40) < 6) & np.ones((2, 1), bool), [2, 6, 20, 60, 200]
+    laplacian = no_flux_laplacian((40,), 2.0)
+
+    def rates(_, state):
+        free, bound = state.reshape(2, -1)
+        binding = 0.03 * free * (200 - bound) - 0.4 * bound
+        return np.append(90 * laplacian @ free + 6 * vessels[0] - 0.15 * free - binding, binding)
+
+    bound = integrate.solve_ivp(rates, (0, 200), np.zeros(80), "LSODA", times, rtol=1e-9, atol=1e-9).y[40:]
     tifffile.imwrite(tmp_path / "vessels.tif", vessels.astype(np.uint8))
-    tifffile.imwrite(tmp_path / "frames.tif", np.random.default_rng(0).uniform(10, 200, (5, 2, 40)))
-    text = """model = "ccl21-time"\nnoise = "lognormal"\noptions.border = 0\n[[experiment]]
-image = "frames.tif"\nvessels = "vessels.tif"\npixel_size = 2\ntimes = [2, 6, 20, 60, 200]\n[parameters]\n"""
-    fixed = {
-        name: f"{name}.value = {value}\n" for name, value in (RATES | {"S0": 200, "background": 15}).items()
-    }
-    (tmp_path / "a.toml").write_text(text + "".join(fixed.values()))
-    clean = jp.simulate(tmp_path / "a.toml")[0]
-    tifffile.imwrite(tmp_path / "frames.tif", clean * np.random.default_rng(0).lognormal(0, 0.01, clean.shape))
-    (tmp_path / "a.toml").write_text(text + fixed["k_on"] + fixed["k_off"])
-    cli("fit", tmp_path / "a.toml", "--out", tmp_path / "run", "--starts", 2)
-    found = json.loads((tmp_path / "run" / "summary.json").read_text())["parameters"]
-    np.testing.assert_allclose([found[name] for name in RATES], list(RATES.values()), rtol=0.05)
+    tifffile.imwrite(tmp_path / "frames.tif", np.stack([bound.T + 15] * 2, axis=1))
+    keys = f'image = "frames.tif"\nvessels = "vessels.tif"\npixel_size = 2\ntimes = {times}'
+    (tmp_path / "a.toml").write_text(f'model = "ccl21-time"\noptions.border = 0\n[[experiment]]\n{keys}')
+    problem = jp.read_problem(tmp_path / "a.toml")
+    (predicted,) = problem.predict(RATES | {"S0": 200, "background": 15}, tolerance=1e-7)
+    np.testing.assert_allclose(predicted, problem.experiments[0].data, rtol=1e-5)
 
 
 def test_the_profile_is_fitted_from_a_table(cli, tmp_path):

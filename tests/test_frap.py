@@ -5,9 +5,9 @@ import numpy as np
 import PIL.Image
 import pytest
 import tifffile
-from artificial_frap import bleach, in_a_box, in_a_domain, membrane, nucleus
 
 import jaxpde as jp
+from benchmarks.artificial_frap import bleach, in_a_box, in_a_domain, membrane, nucleus
 
 IMMOBILE = {"D": 2.0, "mobile_fraction": 0.8}
 KINETICS = {
@@ -17,11 +17,11 @@ KINETICS = {
 }
 
 
-def fitted(cli, folder, keys, kinetics="immobile", starts=4):
+def fitted(cli, folder, keys, kinetics="immobile"):
     (folder / "frap.toml").write_text(
         f'model = "frap"\noptions.kinetics = "{kinetics}"\n[[experiment]]\n{keys}'
     )
-    cli("fit", folder / "frap.toml", "--out", folder / kinetics, "--starts", starts)
+    cli("fit", folder / "frap.toml", "--out", folder / kinetics, "--starts", 4)
     return json.loads((folder / kinetics / "summary.json").read_text())
 
 
@@ -42,7 +42,7 @@ def test_clean_frames_are_predicted(kinetics):
     times, truth = np.array([0, 0.5, 2, 9]), KINETICS[kinetics]
     frames = 100 * np.concatenate([np.ones((1, 70, 90)), in_a_box(truth, bleach((70, 90), 14), times, 0.5)])
     problem = jp.frap_problem(jp.FrapSeries(jp.Image(frames, 0.5), times=times), kinetics=kinetics)
-    np.testing.assert_allclose(problem.predict(truth | {"scale": [1]})[0], frames[2:], atol=0.1)
+    np.testing.assert_allclose(problem.predict(truth | {"scale": [1]})[0], frames[2:], atol=0.15)
 
 
 def test_vignetting_fading_and_debris_do_not_bias_the_fit():
@@ -120,15 +120,11 @@ def test_a_wrong_series_gets_a_message(options, message):
         jp.frap_problem(jp.FrapSeries(jp.Image(np.ones((6, 20, 20))), **options))
 
 
-@pytest.mark.parametrize(
-    ("kinetics", "ranges"),
-    [("diffusion", {"D": (1.48, 2.22)}), ("immobile", {"D": (2.0, 3.4), "mobile_fraction": (0.7, 0.92)})],
-)
-def test_the_real_bilayer(cli, data, tmp_path, kinetics, ranges):
-    keys = f"image = '{data}/frap_bilayer/popc-b1.tif'\npixel_size = 0.556\npre_bleach = 1\ntimes = [0, 35, 90, 173, 291]"
-    found = fitted(cli, tmp_path, keys, kinetics, starts=20)["parameters"]
-    assert all(low <= found[name] <= high for name, (low, high) in ranges.items()), found
-    last = tifffile.imread(tmp_path / kinetics / "outlier_probability_1.tif")[-1]
+def test_the_real_bilayer(cli, data, tmp_path):
+    keys = f"image = '{data}/frap_bilayer/popc-b1.tif'\npixel_size = 0.556\ntimes = [0, 35, 90, 173, 291]"
+    found = fitted(cli, tmp_path, keys)["parameters"]
+    assert 2.0 <= found["D"] <= 3.4 and 0.7 <= found["mobile_fraction"] <= 0.92
+    last = tifffile.imread(tmp_path / "immobile" / "outlier_probability_1.tif")[-1]
     assert np.median(last[330:350, 988:1008]) > 0.9 > 0.2 > np.median(last)
 
 

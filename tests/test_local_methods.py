@@ -43,7 +43,7 @@ def test_every_method_finds_the_bounded_optimum(local):
     result = jp.fit(linear(), local=local, starts=3, progress=False)
     np.testing.assert_allclose(result.parameters["x"], expected.x, atol=2e-3)
     assert result.objective == pytest.approx(2 * expected.cost, rel=1e-5)
-    assert result.at_bound == {"x[0]": "upper", "x[1]": "lower"}
+    assert result.at_bound == {"x[0]": "upper", "x[1]": "lower", "x[3]": "lower"}
     assert all(np.all((run.x >= LOWER) & (run.x <= UPPER)) for run in result.runs)
 
 
@@ -91,6 +91,6 @@ def test_the_map_into_the_box_stays_inside_and_can_be_undone(z):
 
 
 def test_a_field_of_a_thousand_diffusion_coefficients_is_recovered():
-    example = runpy.run_path(Path(__file__).parents[1] / "docs" / "examples" / "diffusion_field.py")
+    example = runpy.run_path(f"{Path(__file__).parents[1]}/docs/examples/diffusion_field.py")
     assert example["problem"].n_parameters == 1024
     assert example["error"] < 0.05 < np.log(example["truth"]).std() / 4

@@ -7,7 +7,7 @@ from scipy.sparse.linalg import spsolve
 import jaxpde as jp
 from jaxpde.numerics.finite_volumes import Discretisation
 from jaxpde.numerics.krylov import bicgstab
-from jaxpde.numerics.multigrid import Multigrid
+from jaxpde.numerics.multigrid import build_multigrid, cycle
 
 
 def sponge(shape):
@@ -44,14 +44,14 @@ def test_the_count_of_cycles_does_not_grow_with_the_grid(small, large):
     def cycles(setting):
         source = setting.grid.centres()[-1] < 0.3
         cells = Discretisation(jp.ReactionDiffusion(0.1, 1.0, source, domain=setting.inputs["domain"]), setting)
-        multigrid = Multigrid(cells.stencil, cells.decay[None], setting.grid.aspect)
-        return bicgstab(multigrid.apply, multigrid.cycle, cells.source, 1e-8)[1]
+        multigrid = build_multigrid(cells.stencil, cells.decay[None], setting.grid.aspect)
+        return bicgstab(multigrid.apply, lambda b: cycle(multigrid, b), cells.source, 1e-8)[1]
 
     few, many = (
         cycles(jp.Setting(jp.Grid(shape, 1 / np.array(shape)), {"domain": sponge(shape)}))
         for shape in (small, large)
     )
-    assert many <= 1.3 * few < 60
+    assert many <= few + 4 < 40
 
 
 @pytest.mark.parametrize("shape", [(30,), (12, 30)])

@@ -2,10 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import no_flux_laplacian
 from scipy import integrate, ndimage
 
 import jaxpde as jp
+from benchmarks.peers.sparse_laplacian import no_flux_laplacian
 
 LINE = jp.Grid((60,), 0.25)
 

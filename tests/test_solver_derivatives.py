@@ -61,34 +61,33 @@ def in_time(x, speed):
     return jp.time_course(pde, {"a": x[3] * ROUGH}, [0.5, x[2]], jp.Setting(PLANE, tolerance=1e-8))["b"]
 
 
-def exponential_steps(x):
-    return in_time(x, 3.0)
+def check(solver, *cases):
+    """Each case is a further argument for the solver. All share its compiled programs."""
+
+    def size(x, *case):
+        return jnp.sum(solver(x, *case) ** 2)
+
+    along = jax.jit(lambda x, move, case: jax.jvp(lambda x: size(x, *case), (x,), (move,)))
+    batch = jax.jit(jax.vmap(lambda x, case: jax.value_and_grad(size)(x, *case), (0, None)))
+    for case in cases or [()]:
+        values, gradients = batch(np.stack([X, np.full(4, np.nan), 1.1 * X]), case)
+        np.testing.assert_allclose(values[0], along(X, X, case)[0], rtol=1e-7)
+        np.testing.assert_allclose(gradients[0], [along(X, move, case)[1] for move in np.eye(4)], rtol=1e-5)
+        differences = central_differences(lambda x, case=case: along(x, X, case)[0], X, 1e-3)
+        np.testing.assert_allclose(gradients[0], differences, rtol=2e-4)
+        assert np.isnan(values[1])
+        clean_values, clean_gradients = batch(np.stack([X, X, 1.1 * X]), case)
+        np.testing.assert_array_equal(values[::2], clean_values[::2])
+        np.testing.assert_array_equal(gradients[::2], clean_gradients[::2])
 
 
-def implicit_steps(x):
-    return in_time(x, 1e7)
+@pytest.mark.parametrize("solver", [direct, on_a_line, multigrid, newton, conserving])
+def test_steady_derivatives_are_right_and_a_nan_start_harms_no_other(solver):
+    check(solver)
 
 
-@pytest.mark.parametrize(
-    "solver", [direct, on_a_line, multigrid, newton, conserving, exponential_steps, implicit_steps]
-)
-def test_derivatives_are_right_and_a_nan_start_harms_no_other(solver):
-    def size(x):
-        return jnp.sum(solver(x) ** 2)
-
-    (value, slopes), other = (
-        jax.jit(jax.vmap(lambda move: jax.jvp(size, (X,), (move,)), out_axes=(None, 0)))(np.eye(4)),
-        1.1 * X,
-    )
-    batch = jax.jit(jax.vmap(jax.value_and_grad(size)))
-    values, gradients = batch(np.stack([X, np.full(4, np.nan), other]))
-    np.testing.assert_allclose(values[0], value, rtol=1e-7)
-    np.testing.assert_allclose(gradients[0], slopes, rtol=1e-5)
-    np.testing.assert_allclose(slopes, central_differences(jax.jit(size), X, 1e-3), rtol=2e-4)
-    assert np.isnan(values[1])
-    clean_values, clean_gradients = batch(np.stack([X, X, other]))
-    np.testing.assert_array_equal(values[::2], clean_values[::2])
-    np.testing.assert_array_equal(gradients[::2], clean_gradients[::2])
+def test_so_are_those_of_exponential_and_of_implicit_steps():
+    check(in_time, (3.0,), (1e7,))
 
 
 def small_time_course(x):

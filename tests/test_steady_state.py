@@ -2,13 +2,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import central_differences, no_flux_laplacian
+from helpers import central_differences
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 import jaxpde as jp
+from benchmarks.peers.sparse_laplacian import no_flux_laplacian
 from jaxpde.numerics.grid import average_cells, sample_cells
 
 

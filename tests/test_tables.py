@@ -9,7 +9,7 @@ CLEAN = "id,x,level\na,0.5,1200.25\nb,1.5,\nc,-2,30\n"
 FLYEX = """#<Embryo name> <Cleavage cycle> <Temporal class> <Genes>
 xy1 13  - caudal even-skipped bicoid
 
-#<Nucleus number> <A-P coordinate> <D-V coordinate> <Fluorescence intensity: channel 1 - cad, channel 2 - eve, channel 3 - bcd>
+#<Nucleus> <A-P coordinate> <D-V coordinate> <Level: channel 1 - cad, channel 2 - eve, channel 3 - bcd>
 0 2.5 50.0 1 2 3
 1 7.5 40.0 4 5 6
 """

@@ -3,10 +3,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import no_flux_laplacian
 from scipy import integrate, linalg, ndimage
 
 import jaxpde as jp
+from benchmarks.peers.sparse_laplacian import no_flux_laplacian
 from jaxpde.numerics import stiff
 
 LINE = jp.Grid((24,), 0.5)

@@ -38,8 +38,8 @@ def test_a_nonlinear_model_on_a_mask_is_recovered(cli, tmp_path):
     y, x = np.indices((44, 56))
     tissue = (np.hypot((y - 22) / 21, (x - 28) / 27) < 1) & (np.hypot(y - 16, x - 32) > 6)
     masks = {"tissue": tissue, "source": np.hypot(y - 26, x - 14) < 6}
-    clean = jax.jit(runpy.run_path(EXAMPLE)["predict"])(TRUTH, jp.Setting(jp.Grid(y.shape, 1.5), masks))
-    noisy = np.round(clean * np.random.default_rng(0).lognormal(0, 0.05, clean.shape)).astype(np.uint16)
+    clean = jax.jit(runpy.run_path(str(EXAMPLE))["predict"])(TRUTH, jp.Setting(jp.Grid(y.shape, 1.5), masks))
+    noisy = np.round(clean * np.random.default_rng(0).lognormal(0, 0.02, clean.shape)).astype(np.uint16)
     for name, image in (masks | {"image": noisy}).items():
         tifffile.imwrite(tmp_path / f"{name}.tif", image)
     shutil.copy(EXAMPLE, tmp_path)

@@ -11,7 +11,7 @@ import numpy as np
 from jaxpde.errors import InputError, located, unknown
 from jaxpde.io.pixels import distinct, read_pixels
 
-_OUTLINES = re.compile(r"(.*\.(?:zip|roi))(?::(.*))?", re.IGNORECASE)
+_OUTLINES = re.compile(r"(.*?\.(?:zip|roi))(?::(.*))?", re.IGNORECASE)
 
 
 def file_of(path: str | PathLike[str]) -> Path:

@@ -89,7 +89,7 @@ def write_run(
 
 
 def write_fields(paths: Sequence[Path], experiment: Experiment, fields: Mapping[str, np.ndarray]) -> None:
-    """Fields shaped like the data: a TIFF each for an image, or else one table with the data and any positions."""
+    """Fields shaped like the data: a TIFF each for an image, or one table with the data and positions."""
     if image := experiment.image:
         for path, field in zip(paths, fields.values(), strict=True):
             write_image(path, field, image.grid.spacing)

@@ -59,7 +59,7 @@ def _key(name: str) -> str:
 
 
 def _headers(lines: list[str]) -> Iterator[tuple[int, str, list[list[str]]]]:
-    """Each way to read an early line as a header: the next line's index, the separator, and each column's names."""
+    """Each reading of an early line as a header: the next line's index, the separator, each column's names."""
     for index, line in enumerate(lines[:_HEADER_WITHIN]):
         if channels := re.findall(r"channel \d+ - ([^,>]+)", line) if line.startswith("#<") else None:
             genes = next((each.split() for each in lines[:index] if each.strip() and each[0] != "#"), [])
@@ -119,7 +119,7 @@ def _rows(lines: list[str], first: int, separator: str, header: list[str]) -> It
 
 
 def _decimal_mark(cells: list[tuple[int, str]], separator: str) -> str:
-    """A mark that cannot be one between thousands settles it. 1,234 alone is refused, and 1.234 is a fraction."""
+    """A mark that cannot be one between thousands settles it. 1,234 alone is refused, but not 1.234."""
     for _, text in cells:
         for mark in ".,":
             is_last = mark in text and text.rfind(mark) == max(text.rfind("."), text.rfind(","))

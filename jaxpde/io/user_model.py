@@ -20,7 +20,7 @@ from jaxpde.problem.problem import Problem
 
 
 class ExperimentFiles:
-    """One `[[experiment]]` of a problem file. `files["key"]` is a key's value, and the methods read its files."""
+    """One `[[experiment]]` of a problem file. `files["key"]` is a key's value, and methods read files."""
 
     def __init__(self, document: Document, table: dict[str, Any]):
         self._document, self._table = document, {key.lower(): value for key, value in table.items()}

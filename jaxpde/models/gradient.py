@@ -53,7 +53,7 @@ class GradientData:
     name: str | None = None
 
 
-def open_end(length: ArrayLike) -> Boundary:
+def open_end(length: Array) -> Boundary:
     """The end of a line beyond which the same tissue goes on, for a diffusion of length² and a decay of 1."""
     return Robin(length)
 
@@ -104,10 +104,8 @@ def gradient_problem(data: GradientData | Sequence[GradientData], *, noise: Nois
                 each, noise or OutlierMixture(), name
             )
         experiments.append(experiment)
-        if each.source is None:
-            notes.append(
-                f"{name}: the source is taken to be at the brightest side, the {experiment.predict.side}."
-            )  # type: ignore[attr-defined]
+        if each.source is None and isinstance(model := experiment.predict, _Gradient):
+            notes.append(f"{name}: the source is taken to be at the brightest side, the {model.side}.")
     if not experiments:
         raise InputError("a problem needs at least one experiment.")
     dim, _, bright = levels_of(experiments[0])

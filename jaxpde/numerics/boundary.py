@@ -38,8 +38,6 @@ class Periodic(Boundary):
 class Open(Boundary):
     """A boundary through which gain·value − loss·u enters for each unit of area, with u of the cell inside."""
 
-    value: eqx.AbstractVar[Any]
-
     @abc.abstractmethod
     def exchange(self, to_face: Array, slant: ArrayLike, as_field: Callable[[Any], Array]) -> tuple[Any, Any]:
         """The gain and the loss, which is `None` if there is none.

@@ -85,7 +85,7 @@ def _first_term(series: Series, vector: States) -> tuple[States, States, Array]:
     return vector, jnp.zeros_like(vector), _weighted(series, 0, vector)
 
 
-def _converge(operator: Operator, vector: States, series: Series) -> tuple[Any, Array, Array]:
+def _converge(operator: Operator, vector: States, series: Series) -> tuple[Any, Any, Array]:
     rounding = jnp.finfo(vector.dtype).eps
     sizes = jnp.abs(series.coefficients).max(axis=0)
     tails = jnp.append(jnp.cumsum(jnp.where(sizes > rounding, sizes, 0)[::-1])[-2::-1], 0) + rounding

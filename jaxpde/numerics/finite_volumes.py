@@ -17,7 +17,7 @@ from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jaxtyping import Array
 
 from jaxpde.errors import InputError
-from jaxpde.numerics.boundary import EDGE, SIDES, Boundary, Open, Periodic, in_series
+from jaxpde.numerics.boundary import EDGE, SIDES, NoFlux, Periodic, in_series
 from jaxpde.numerics.equation import Fields, ReactionDiffusion, as_field
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.stencil import States, Stencil, shifted
@@ -118,7 +118,9 @@ class Discretisation:
         cells, wraps = self.grid.shape[axis], self._wraps(axis)
 
         def and_next(field: Array) -> tuple[Array, Array]:
-            return field, field if field.shape[axis + 1] == 1 else shifted(field, -1, axis + 1, wraps.any())
+            return field, field if field.shape[axis + 1] == 1 else shifted(
+                field, -1, axis + 1, bool(wraps.any())
+            )
 
         is_open = self._along(axis + 1, jnp.arange(cells) < cells - 1) | self._along(0, wraps)
         harmonic_mean = 2 * in_series(*and_next(self.diffusion))
@@ -144,12 +146,12 @@ class Discretisation:
         self,
         species: int,
         axis: int,
-        condition: Boundary,
+        condition: Any,
         area: Array,
         position: Array,
         slant: Callable[[], Any],
     ) -> Iterator[_Opening]:
-        if not isinstance(condition, Open):
+        if isinstance(condition, NoFlux | Periodic):
             return
         area, size = area[0], self.spacing[axis]
         x = tuple(
@@ -161,7 +163,7 @@ class Discretisation:
             return jnp.where(area > 0, self._field("a boundary's value", given), 0)
 
         def value(t: Array) -> Array:
-            return on_faces(condition.value(x, t) if callable(condition.value) else condition.value)
+            return on_faces(given(x, t) if callable(given := condition.value) else given)
 
         gain, loss = condition.exchange(2 * self.diffusion[species] / size, slant(), on_faces)
         yield _Opening(species, axis, gain * area / size, None if loss is None else loss * area / size, value)
@@ -172,13 +174,16 @@ class Discretisation:
         reach = [
             2 * -(-cells // pixels) for cells, pixels in zip(self.grid.shape, self.setting.pixels, strict=True)
         ]
-        smooth = jnp.pad(self.volume[0], [(2 * cells + 1,) * 2 for cells in reach], "edge")
+        smooth: Any = jnp.pad(self.volume[0], [(2 * cells + 1,) * 2 for cells in reach], "edge")
         for _ in range(2):
             smooth = lax.reduce_window(
                 smooth, 0.0, lax.add, [2 * cells + 1 for cells in reach], [1] * len(reach), "VALID"
             )
         inner = (slice(1, -1),) * smooth.ndim
-        slopes = [jnp.gradient(smooth, axis=each)[inner] / self.spacing[each] for each in range(smooth.ndim)]
+        slopes = [
+            jnp.asarray(jnp.gradient(smooth, axis=each))[inner] / self.spacing[each]
+            for each in range(smooth.ndim)
+        ]
         steepness = jnp.sqrt(sum(slope**2 for slope in slopes))
         return lax.stop_gradient(jnp.where(steepness > 0, jnp.abs(slopes[axis]) / steepness, 1))
 

@@ -9,7 +9,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.krylov import bicgstab
-from jaxpde.numerics.multigrid import Multigrid
+from jaxpde.numerics.multigrid import build_multigrid, cycle
 from jaxpde.numerics.stencil import Blocks, States, identity
 
 LinearMap = Callable[[States], States]
@@ -27,19 +27,20 @@ class Linearised(NamedTuple):
 
     def solver(self, jacobian: LinearMap, shift: ArrayLike, tolerance: ArrayLike) -> LinearMap:
         """The inverse of shift − jacobian, differentiable in both modes. It gives NaN if it fails."""
-        system = self.system
-        volume, is_inside = system.volume, system.volume > 0
+        volume = self.system.volume
         # Multigrid needs a definite matrix, so autocatalysis counts as decay.
         blocks = volume[None] * jnp.where(identity(self.blocks) > 0, jnp.abs(self.blocks) + shift, -self.blocks)
-        straight = Multigrid(system.stencil, blocks, system.aspect)
+        multigrid = build_multigrid(self.system.stencil, blocks, self.system.aspect)
 
         def solve(apply: LinearMap, b: States) -> States:
             return bicgstab(
-                apply, lambda r: straight.cycle(volume * r), is_inside * b, tolerance, 1 / self.sizes
+                apply, lambda r: cycle(multigrid, volume * r), (volume > 0) * b, tolerance, 1 / self.sizes
             )[0]
 
         def solve_transposed(apply: LinearMap, b: States) -> States:
-            turned = Multigrid(system.stencil, blocks.swapaxes(0, 1), system.aspect)
-            return bicgstab(apply, lambda r: volume * turned.cycle(r), is_inside * b, tolerance, self.sizes)[0]
+            turned = multigrid.transposed()
+            return bicgstab(
+                apply, lambda r: volume * cycle(turned, r), (volume > 0) * b, tolerance, self.sizes
+            )[0]
 
         return lambda b: lax.custom_linear_solve(lambda u: shift * u - jacobian(u), b, solve, solve_transposed)

@@ -5,15 +5,17 @@ inverts each cell's block, which takes the stiffness of the reactions out.
 """
 
 import math
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from jaxpde.numerics.arrays import AnyArray
 from jaxpde.numerics.stencil import Blocks, States, Stencil, diagonal_of, inverted, on_diagonal, times
 
 _FACTOR = 4  # as fast as 2, with half the levels to compile
@@ -30,41 +32,50 @@ class _Level(NamedTuple):
         return self.stencil.outflow(u) + times(self.blocks, u)
 
 
-class Multigrid:
-    """The levels for one matrix. `aspect` is each axis's cell size as a power of 2, as in `Grid`."""
+class Multigrid(eqx.Module):
+    """The levels of one matrix, how much coarser each is along each axis, and the inverse of the last."""
 
-    def __init__(self, stencil: Stencil, blocks: Blocks, aspect: tuple[int, ...]):
-        self.levels = [_level(stencil, blocks)]
-        self.factors: list[tuple[int, ...]] = []
-        sizes = 2.0 ** np.array(aspect)
-        while math.prod(stencil.shape) > max(_DENSE_UNKNOWNS // len(blocks), 1):
-            # Smoothing works only along the axes of strongest coupling, so those are coarsened most.
-            long = np.array(stencil.shape) > 1
-            factors = tuple(
-                np.where(long, np.maximum(_FACTOR * sizes[long].min() // sizes, 1), 1).astype(int).tolist()
-            )
-            sizes = sizes * factors
-            stencil, blocks = _coarsened(stencil, blocks, factors)
-            self.factors.append(factors)
-            self.levels.append(_level(stencil, blocks))
-        self._inverse = _dense_inverse(self.levels[-1])
+    levels: list[_Level]
+    inverse: Array
+    factors: tuple[tuple[int, ...], ...] = eqx.field(static=True)
 
     def apply(self, u: States) -> States:
         """The matrix times `u`."""
         return self.levels[0].apply(u)
 
-    def cycle(self, b: States, depth: int = 0) -> States:
-        """One V-cycle from zero: a linear map that is close to the matrix's inverse."""
-        level = self.levels[depth]
-        if depth == len(self.factors):
-            return (self._inverse @ b.ravel()).reshape(b.shape)
-        factors = self.factors[depth]
-        u = _smooth(level, b, None)
-        correction = self.cycle(_summed(b - level.apply(u), factors), depth + 1)
-        for axis, factor in enumerate(factors, start=1):
-            correction = lax.slice_in_dim(jnp.repeat(correction, factor, axis), 0, b.shape[axis], axis=axis)
-        is_active = diagonal_of(level.inverse_diagonal) != 0
-        return _smooth(level, b, u + jnp.where(is_active, correction, 0))
+    def transposed(self) -> "Multigrid":
+        levels = [
+            _Level(stencil, *(each.swapaxes(0, 1) for each in blocks)) for stencil, *blocks in self.levels
+        ]
+        return Multigrid(levels, self.inverse.T, self.factors)
+
+
+# Under jit these two are traced once for each shape, however many solves a program holds.
+@partial(jax.jit, static_argnums=2)
+def build_multigrid(stencil: Stencil, blocks: Blocks, aspect: tuple[int, ...]) -> Multigrid:
+    """`aspect` is each axis's cell size as a power of 2, as in `Grid`."""
+    levels, factors, sizes = [_level(stencil, blocks)], [], 2.0 ** np.array(aspect)
+    while math.prod(stencil.shape) > max(_DENSE_UNKNOWNS // len(blocks), 1):
+        # Smoothing works only along the axes of strongest coupling, so those are coarsened most.
+        is_long = np.array(stencil.shape) > 1
+        factor = np.where(is_long, np.maximum(_FACTOR * sizes[is_long].min() // sizes, 1), 1)
+        factors.append(tuple(factor.astype(int).tolist()))
+        (stencil, blocks), sizes = _coarsened(stencil, blocks, factors[-1]), sizes * factor
+        levels.append(_level(stencil, blocks))
+    return Multigrid(levels, _dense_inverse(levels[-1]), tuple(factors))
+
+
+@partial(jax.jit, static_argnums=2)
+def cycle(multigrid: Multigrid, b: States, depth: int = 0) -> States:
+    """One V-cycle from zero: a linear map that is close to the matrix's inverse."""
+    if depth == len(multigrid.factors):
+        return (multigrid.inverse @ b.ravel()).reshape(b.shape)
+    level, factors = multigrid.levels[depth], multigrid.factors[depth]
+    u = _smooth(level, b, None)
+    correction = cycle(multigrid, _summed(b - level.apply(u), factors), depth + 1)
+    for axis, factor in enumerate(factors, start=1):
+        correction = lax.slice_in_dim(jnp.repeat(correction, factor, axis), 0, b.shape[axis], axis=axis)
+    return _smooth(level, b, u + jnp.where(diagonal_of(level.inverse_diagonal) != 0, correction, 0))
 
 
 def _level(stencil: Stencil, blocks: Blocks) -> _Level:
@@ -80,7 +91,7 @@ def _smooth(level: _Level, b: States, u: States | None) -> States:
     if u is None:
         u, weights = weights[0] * times(level.inverse_diagonal, b), weights[1:]
 
-    def sweep(u: States, weight: Array) -> tuple[States, None]:
+    def sweep(u: States, weight: AnyArray) -> tuple[States, None]:
         return u + weight * times(level.inverse_diagonal, b - level.apply(u)), None
 
     return lax.scan(sweep, u, weights)[0]

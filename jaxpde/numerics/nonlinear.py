@@ -23,10 +23,10 @@ class _Balance(eqx.Module):
     """The equation rate(u) = 0, made regular where the reactions conserve something."""
 
     system: System
-    conservation: Conservation
+    conservation: Conservation | None
 
     def rate(self, u: States) -> States:
-        return self.system.rate(0, u) + self.conservation.pull(u)
+        return self.system.rate(0, u) + (self.conservation.pull(u) if self.conservation else 0)
 
     def is_contracting(self, u: States, scale: Array) -> Array:
         """A cheap proof of stability: the reactions are local, and their Jacobian is diagonally dominant."""
@@ -38,15 +38,20 @@ class _Balance(eqx.Module):
         return is_local.all() & ((worst.sum(axis=0) <= 0).all() | (times(worst, scale) <= 0).all())
 
     def blocks(self, u: States) -> Blocks:
-        return blocks_of(partial(self.system.local, 0), u) + self.conservation.blocks()
+        return blocks_of(partial(self.system.local, 0), u) + (
+            self.conservation.blocks() if self.conservation else 0
+        )
 
 
 def stable_state(cells: Discretisation, initial: Fields | None, non_negative: bool) -> States:
     system = cells.system()
     start = cells.states("the initial state", _TRACE if initial is None else initial)
-    immobile = [is_zero(diffusion) for diffusion in cells.pde.each("diffusion", cells.pde.diffusion)]
-    is_whole = cells.pde.domain is None and cells.diffusion.size == len(start)
-    conservation = find_conservation(system, 0 * start if initial is None else start, immobile, is_whole)
+    pde, conservation = cells.pde, None
+    # No total is kept if every species decays.
+    if any(is_zero(decay) or jnp.ndim(decay) for decay in pde.each("decay", pde.decay)):
+        immobile = [is_zero(diffusion) for diffusion in pde.each("diffusion", pde.diffusion)]
+        is_whole = pde.domain is None and cells.diffusion.size == len(start)
+        conservation = find_conservation(system, 0 * start if initial is None else start, immobile, is_whole)
     frozen = lax.stop_gradient((start, jnp.asarray(cells.setting.tolerance, cells.dtype)))
     return _root(non_negative, _Balance(system, conservation), *frozen)
 

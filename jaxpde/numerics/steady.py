@@ -1,6 +1,7 @@
 """Steady states, by the solver that suits the equation."""
 
 import dataclasses
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jaxpde.numerics.direct import solve_chain, solve_no_flux
 from jaxpde.numerics.equation import Fields, ReactionDiffusion, is_zero
 from jaxpde.numerics.finite_volumes import Discretisation
 from jaxpde.numerics.krylov import bicgstab
-from jaxpde.numerics.multigrid import Multigrid
+from jaxpde.numerics.multigrid import build_multigrid, cycle
 from jaxpde.numerics.nonlinear import stable_state
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.stencil import States
@@ -60,12 +61,12 @@ def _linear(cells: Discretisation) -> States:
             supply[0], (sink + cells.stencil.leak() + (cells.volume == 0))[0], cells.stencil.faces[0][0]
         )[None]
     stencil = cells.stencil
-    multigrid = Multigrid(*lax.stop_gradient((stencil, sink[None])), cells.grid.aspect)
+    multigrid = build_multigrid(*lax.stop_gradient((stencil, sink[None])), cells.grid.aspect)
     tolerance = 0.1 * lax.stop_gradient(cells.setting.tolerance)
     return lax.custom_linear_solve(
         lambda u: stencil.outflow(u) + (stencil.leak() + sink) * u,
         supply,
-        lambda _, b: bicgstab(multigrid.apply, multigrid.cycle, b, tolerance)[0],
+        lambda _, b: bicgstab(multigrid.apply, partial(cycle, multigrid), b, tolerance)[0],
         symmetric=True,
     )
 

@@ -123,7 +123,7 @@ def _exponential(foot: _Foot, radius: Array) -> tuple[States, States]:
         linear = foot.rate + foot.jacobian(change) + (0 if foot.drift is None else share * foot.drift)
         return foot.rate_at(share, change) - linear
 
-    def stage(carry: tuple[Array, States, States], row: tuple[Array, Array]) -> tuple[tuple, None]:
+    def stage(carry: tuple[Array, States, States], row: tuple) -> tuple[tuple, None]:
         (changes, last, error), (index, coefficients) = carry, row
         is_estimate = index > leading
         given = foot.rate if foot.drift is None else jnp.where(index == 0, foot.drift, foot.rate)

@@ -20,6 +20,8 @@ from jaxpde.problem.objective import Objective
 
 Loss = Callable[[Array], Array]
 
+_SIMPLEX_EDGE = 0.1  # in natural units
+
 
 class _Move(NamedTuple):
     """One iteration of a library: a point that it evaluated, the value there, and where it goes on."""
@@ -33,7 +35,7 @@ class _Move(NamedTuple):
 
 
 class _Library(LocalMethod):
-    """A library searches all of space, which `into_box` folds into the bounds. It sees the mean loss per value."""
+    """A library searches all of space, which `into_box` folds into the bounds. It sees the mean loss."""
 
     @abc.abstractmethod
     def _begin(self, z: Array) -> PyTree: ...
@@ -46,12 +48,13 @@ class _Library(LocalMethod):
         """How many iterations may pass without a gain."""
 
     def init(self, x: Float[ArrayLike, " n"], *, near_optimum: bool = False) -> State:
-        shapes = jax.eval_shape(lambda z: (z, self._begin(z)), np.asarray(x, float))
+        shapes = jax.eval_shape(lambda z: eqx.filter((z, self._begin(z)), eqx.is_array), np.asarray(x, float))
         return State.at(x, None, jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes))
 
     def step(self, objective: Objective, box: Box, state: State, tolerance: Array) -> State:
-        first = out_of_box(jnp.asarray(state.x), box)
-        z, inner = _choose(state.iterations == 0, (first, self._begin(first)), state.memory)
+        z = out_of_box(jnp.asarray(state.x), box)
+        first, static = eqx.partition((z, self._begin(z)), eqx.is_array)
+        z, inner = eqx.combine(_choose(state.iterations == 0, first, state.memory), static)
         move = self._move(lambda z: objective(into_box(z, box), tolerance) / objective.count, z, inner)
         reached = move.value * objective.count
         is_better = (reached < state.value) & jnp.isfinite(reached)
@@ -73,7 +76,7 @@ class _Library(LocalMethod):
             x=jnp.where(is_better, into_box(move.seen, box), state.x),
             value=value,
             curvature=None,
-            memory=(move.following, move.inner),
+            memory=eqx.filter((move.following, move.inner), eqx.is_array),
             earlier=jnp.where(due, value, state.earlier),
             iterations=iterations,
             evaluations=state.evaluations + move.evaluations,
@@ -89,7 +92,7 @@ def _choose(condition: Array, first: PyTree, second: PyTree) -> PyTree:
 class Optax(_Library):
     """An optax optimiser. Its steps are in the parameters' natural units."""
 
-    optimiser: Any = eqx.field(static=True)
+    optimiser: Any = eqx.field(static=True, kw_only=True)
     max_iterations: np.ndarray = eqx.field(default=5000, converter=np.int64)
 
     def _begin(self, z: Array) -> PyTree:
@@ -120,13 +123,19 @@ def _searches_lines(inner: PyTree) -> bool:
 class Optimistix(_Library):
     """An optimistix minimiser, which stops by its own tolerances or when it gains no more."""
 
-    solver: Any
+    solver: Any = eqx.field(kw_only=True)
     max_iterations: np.ndarray = eqx.field(default=20_000, converter=np.int64)
 
     def _begin(self, z: Array) -> PyTree:
+        import optimistix
+
         number = jax.ShapeDtypeStruct((), z.dtype)
-        seen = jax.ShapeDtypeStruct(z.shape, z.dtype), number
-        return self.solver.init(_reporting(jnp.sum), z, None, {}, number, seen, frozenset())
+        inner = self.solver.init(_with_aux(jnp.sum), z, None, {}, number, None, frozenset())
+        if not isinstance(self.solver, optimistix.NelderMead):
+            return inner
+        # Its own first simplex is flat: it spans two dimensions only.
+        corners = z[None] + _SIMPLEX_EDGE * jnp.eye(z.size + 1, z.size, -1)
+        return eqx.tree_at(lambda inner: inner.simplex, inner, corners)
 
     def _patience(self, size: int) -> int:
         return 100 + 20 * size
@@ -134,24 +143,23 @@ class Optimistix(_Library):
     def _move(self, loss: Loss, z: Array, inner: PyTree) -> _Move:
         import optimistix
 
-        following, inner, (seen, value) = self.solver.step(_reporting(loss), z, None, {}, inner, frozenset())
-        done, result = self.solver.terminate(_reporting(loss), following, None, {}, inner, frozenset())
-        is_sound = result == optimistix.RESULTS.successful
+        following, inner, _ = self.solver.step(_with_aux(loss), z, None, {}, inner, frozenset())
+        done, result = self.solver.terminate(_with_aux(loss), following, None, {}, inner, frozenset())
+        is_sound, value = result == optimistix.RESULTS.successful, loss(following)
         return _Move(
-            seen,
+            following,
             value,
             jnp.where(is_sound, following, jnp.nan),
             inner,
-            1,
+            2,
             done & is_sound & jnp.isfinite(value),
         )
 
 
-def _reporting(loss: Loss) -> Callable[[Array, None], tuple[Array, tuple[Array, Array]]]:
-    def evaluate(z: Array, _: None) -> tuple[Array, tuple[Array, Array]]:
+def _with_aux(loss: Loss) -> Callable[[Array, None], tuple[Array, None]]:
+    def evaluate(z: Array, _: None) -> tuple[Array, None]:
         value = loss(z)
-        value = jnp.where(jnp.isnan(value), jnp.inf, value)
-        return value, (z, value)
+        return jnp.where(jnp.isnan(value), jnp.inf, value), None
 
     return evaluate
 
@@ -166,11 +174,11 @@ def as_local_method(given: Any) -> LocalMethod:
     if isinstance(given, str):
         return _named(given.lower())
     if hasattr(given, "init") and hasattr(given, "update"):
-        return Optax(given)
+        return Optax(optimiser=given)
     import optimistix
 
     if isinstance(given, optimistix.AbstractMinimiser):
-        return Optimistix(given)
+        return Optimistix(solver=given)
     raise InputError(
         f"a local method is an optax optimiser, an optimistix minimiser, or one of {', '.join(NAMES)}; got "
         f"{type(given).__name__}. For least squares, newton is Levenberg–Marquardt with bounds."
@@ -187,7 +195,9 @@ def _named(name: str) -> LocalMethod:
         import optax
 
         schedule = optax.exponential_decay(0.1, transition_steps=1000, decay_rate=0.1)
-        return Optax(optax.lbfgs(memory_size=20) if name == "lbfgs" else optax.adam(schedule))
+        return Optax(optimiser=optax.lbfgs(memory_size=20) if name == "lbfgs" else optax.adam(schedule))
     import optimistix
 
-    return Optimistix((optimistix.BFGS if name == "bfgs" else optimistix.NelderMead)(rtol=1e-9, atol=1e-9))
+    return Optimistix(
+        solver=(optimistix.BFGS if name == "bfgs" else optimistix.NelderMead)(rtol=1e-9, atol=1e-9)
+    )

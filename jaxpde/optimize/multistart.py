@@ -166,5 +166,5 @@ def _coincide(objective: Objective, box: Box, first: State, second: State) -> bo
 
 
 def _was_misled(objective: Objective, state: State, run: Run) -> bool:
-    error = abs(run.objective - state.value)
-    return run.status != Status.FAILED and error > _SOLVER_ERROR * objective.nat(state.value)
+    margin = _SOLVER_ERROR * objective.nat(state.value)
+    return run.status != Status.FAILED and abs(run.objective - state.value) > margin

@@ -43,7 +43,7 @@ def full_term(experiment: Experiment, slots: dict[str, np.ndarray]) -> Term:
     for name in noise_names:
         if slots[name].ndim:
             raise InputError(f"the noise's {name} must be one number. For noise that varies, give weights.")
-    predict = _predictor(experiment, experiment.setting, experiment.image and experiment.image.grid)
+    predict = _predictor(experiment, experiment.setting, experiment.pixels)
     return Term(predict, experiment.noise, experiment.setting, observations, slots, noise_names)
 
 
@@ -62,7 +62,7 @@ def stand_in_terms(experiment: Experiment, term: Term) -> list[Term]:
 
 def regridded_term(experiment: Experiment, term: Term, grid: Grid) -> Term | None:
     """The term with its model solved on another grid, if the model can follow."""
-    return _following(experiment, term, grid, experiment.image and experiment.image.grid, experiment.data.shape)
+    return _following(experiment, term, grid, experiment.pixels, experiment.data.shape)
 
 
 def _following(
@@ -71,7 +71,7 @@ def _following(
     setting = experiment.setting_on(grid)
     moved = dataclasses.replace(term, predict=_predictor(experiment, setting, pixels), setting=setting)
     try:
-        return moved if trace(moved)[1].shape == shape else None
+        return moved if moved.trace()[1].shape == shape else None
     except Exception:  # The model ran on its own grid, so any error means that it cannot leave it.
         return None
 
@@ -84,13 +84,13 @@ def _predictor(experiment: Experiment, setting: Setting, pixels: Grid | None) ->
 
 def solves(term: Term) -> bool:
     """Whether the model calls a solver or a transform, whose result depends on the grid."""
-    return any(map(is_costly, trace(term)[0].eqns))
+    return any(map(is_costly, term.trace()[0].eqns))
 
 
 def check_prediction(experiment: Experiment, term: Term) -> None:
     """Refuse a model that asks for an unknown name or predicts the wrong shape, before anything compiles."""
     try:
-        shape = trace(term)[1].shape
+        shape = term.trace()[1].shape
     except KeyError as error:
         raise unknown("parameter or input", error.args[0], [*term.slots, *term.setting.inputs]) from error
     if shape != experiment.data.shape:
@@ -107,24 +107,6 @@ def assemble(terms: Sequence[Term], layout: Layout, penalties: Sequence[Penalty]
 
 def label_of(experiment: Experiment, index: int) -> str:
     return experiment.name or f"experiment {index + 1}"
-
-
-def trace(term: Term) -> tuple[Any, jax.ShapeDtypeStruct]:
-    """The jaxpr of a term's prediction, whose first inputs are the parameters, and the shape of its result."""
-    p = {name: np.zeros(slots.shape) for name, slots in term.slots.items()}
-    arrays, static = eqx.partition((term.predict, term.setting), eqx.is_array)
-    leaves, tree = jax.tree.flatten(static)
-    traced = _predict.trace(p, arrays, (tuple(leaves), tree))
-    return traced.jaxpr.jaxpr, traced.out_info
-
-
-def _run_model(p: dict[str, Any], arrays: Any, static: Any) -> Any:
-    predict, setting = eqx.combine(arrays, static[1].unflatten(static[0]))
-    return jax.numpy.asarray(predict(p, setting))
-
-
-# Under jit a model is traced once for each structure, however many experiments share it.
-_predict = jax.jit(_run_model, static_argnums=2)
 
 
 def _sample_grids(experiment: Experiment) -> list[Grid]:
@@ -156,7 +138,7 @@ def _stack(terms: list[Term], layout: Layout) -> Term:
 
     stack = jax.tree.map(join, *terms)
     free = {name: np.any(layout.is_free[slots], axis=0) for name, slots in stack.slots.items()}
-    return dataclasses.replace(stack, passes=plan_passes(trace(terms[0])[0], free))
+    return dataclasses.replace(stack, passes=plan_passes(terms[0].trace()[0], free))
 
 
 def _priors(layout: Layout) -> Priors:

@@ -54,10 +54,10 @@ class Experiment:
         self.data = data if isinstance(data, Image) else np.atleast_1d(data)
         self.noise = Normal() if noise is None else noise
         self.parameters = dict(parameters or {})
-        self._given, self._own_grid = Setting(self.image.grid if self.image else grid, inputs), grid
+        self._given, self._own_grid = Setting(self.pixels or grid, inputs), grid
         if self.image and grid and not _same_box(self.image.grid, grid):
             raise InputError(
-                f"the grid spans {grid.extent.tolist()}, but the image spans {self.image.grid.extent.tolist()}. "
+                f"the grid spans {grid.extent.tolist()}, but the image {self.image.grid.extent.tolist()}. "
                 "Derive it from the image's, as image.grid.refined(2) or image.grid.coarsened(2)."
             )
         self.setting = self._given if grid is None else self.setting_on(grid)
@@ -81,6 +81,11 @@ class Experiment:
             raise InputError("the data hold infinite values. Mask them, or mark them as missing with NaN.")
         if not self.used.any():
             raise InputError("no value is left to fit: all are missing, masked or of zero weight.")
+
+    @property
+    def pixels(self) -> Grid | None:
+        """The grid of the data, if they are an image."""
+        return self.image.grid if self.image else None
 
     def copy(self, *, noise: Noise | None = None, grid: Grid | None = None) -> "Experiment":
         """A copy that shares the data but has its own table of parameters, and any other noise or grid."""

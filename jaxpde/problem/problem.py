@@ -94,7 +94,7 @@ class Problem:
     @property
     def grids(self) -> list[tuple[int, ...] | None]:
         """The shape of each experiment's grid."""
-        return [term.setting.grid and term.setting.grid.shape for term in self.terms]
+        return [grid.shape if (grid := term.setting.grid) else None for term in self.terms]
 
     @property
     def n_parameters(self) -> int:
@@ -171,7 +171,7 @@ class Problem:
     def replace(self, **changes: Any) -> "Problem":
         """A copy with some of the constructor's arguments changed."""
         kept = {name: getattr(self, name) for name in ("experiments", "penalties", "source", "files", "notes")}
-        return Problem(**{"parameters": self.declared} | kept | changes)
+        return Problem(changes.pop("parameters", self.declared), **kept | changes)
 
     def __repr__(self) -> str:
         return f"Problem({self.n_parameters} free parameters, {self.n_data} values)"

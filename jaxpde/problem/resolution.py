@@ -11,7 +11,8 @@ from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.problem import Point, Problem
 from jaxpde.problem.term import Term
 
-_ALLOWED = 0.005  # of the prediction's standard deviation
+# Of the prediction's standard deviation. A grid that has to be refined anyway is refined well.
+_ALLOWED, _WANTED = 0.01, 0.003
 _MOST_HALVINGS = 4
 _MOST_CELLS = 2**24  # over all frames
 _TOLERANCE = 1e-5
@@ -62,7 +63,7 @@ def _search(
         # At second order, halving the cells removes three quarters of the error.
         errors.append(4 / 3 * change(current, following))
         current = following
-        if not errors[-1] > _ALLOWED:
+        if not errors[-1] > (_WANTED if len(errors) > 1 else _ALLOWED):
             break
     if not errors:
         coarser = on(grid.coarsened(2))

@@ -1,6 +1,7 @@
 """One experiment's share of the objective, with its gradient and curvature."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -39,7 +40,13 @@ class Term(eqx.Module):
 
     def prediction(self, p: dict[str, Array], tolerance: Array) -> Array:
         setting = eqx.tree_at(lambda setting: setting.tolerance, self.setting, tolerance)
-        return jnp.asarray(self.predict(p, setting), dtype=float)
+        return _predict(p, *_split(self.predict, setting))
+
+    def trace(self) -> tuple[Any, jax.ShapeDtypeStruct]:
+        """The jaxpr of the prediction, whose first inputs are the parameters, and the shape of its result."""
+        p = {name: np.zeros(slots.shape) for name, slots in self.slots.items()}
+        traced = _predict.trace(p, *_split(self.predict, self.setting))
+        return traced.jaxpr.jaxpr, traced.out_info
 
     def value(self, natural: Array, tolerance: Array) -> Array:
         p = self.parameters(natural)
@@ -129,3 +136,16 @@ class Term(eqx.Module):
 
     def _constant(self) -> np.ndarray | float:
         return self.observations.constant if self.noise.is_likelihood else 0.0
+
+
+def _split(predict: Predict, setting: Setting) -> tuple[Any, Any]:
+    arrays, static = eqx.partition((predict, setting), eqx.is_array)
+    leaves, tree = jax.tree.flatten(static)
+    return arrays, (tuple(leaves), tree)
+
+
+# Under jit a model is traced once for each structure, however many experiments and programs share it.
+@partial(jax.jit, static_argnums=2)
+def _predict(p: dict[str, Array], arrays: Any, static: Any) -> Array:
+    predict, setting = eqx.combine(arrays, static[1].unflatten(static[0]))
+    return jnp.asarray(predict(p, setting), dtype=float)

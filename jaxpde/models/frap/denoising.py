@@ -9,21 +9,17 @@ import numpy as np
 from jaxpde.numerics.grid import Grid
 from jaxpde.numerics.modes import Modes
 
-_CLEAR = 1.5  # a mode's power over that of the noise, at which it begins to count
 _WINDOW = 6.0  # in radians of a mode's wave: about 20 independent values
+_CLEAR = 1 + (2 / 20) ** 0.5  # a mode begins to count one standard deviation above the noise's power
 _COARSEST_MODES = 8
 _BLOCK_LEVELS = 5
 _BY_CHANCE = 5.0  # a band that holds few of the domain's modes may be this much stronger
 
 
-def smoothed(
-    field: np.ndarray, is_known: np.ndarray, width: float, *, where: np.ndarray | None = None
-) -> np.ndarray:
-    """A Gaussian mean of the known pixels, and their plain mean far from any. Only `where` is sure to be set."""
+def smoothed(field: np.ndarray, is_known: np.ndarray, width: float) -> np.ndarray:
+    """A Gaussian mean of the known pixels, and their plain mean far from any."""
     from scipy import ndimage
 
-    if where is not None and not where.any():
-        return field
     if is_known.all():
         return ndimage.gaussian_filter(field, width)
     total, weight = (
@@ -33,7 +29,7 @@ def smoothed(
 
 
 def noise_variances(field: np.ndarray, is_known: np.ndarray) -> list[float]:
-    """The variance of white noise that is as strong as this field's: between pixels, then between ever larger blocks.
+    """The variance of white noise as strong as this field's: between pixels, then between ever larger blocks.
 
     Between blocks a median keeps signal out.
     """
@@ -58,7 +54,7 @@ def without_noise(modes: Modes, variance: float, domain: np.ndarray, grid: Grid)
     # By Weyl's law, rate / 4π of the domain's own modes lie below a rate, for each unit of area.
     below = np.minimum(np.sqrt(rates[:-1] * rates[1:]) * grid.spacing.prod() / (4 * np.pi), 1)
     noises = variance * np.maximum(np.diff(below, prepend=0, append=1), 1 / domain.sum()) + np.finfo(float).tiny
-    patterns, gates, strongest = [modes.patterns[0]], [], 0.0
+    patterns, gates, strongest = [modes.patterns[0]], list[np.ndarray](), 0.0
     for rate, pattern, noise in zip(rates, modes.patterns[1:], noises, strict=False):
         window = np.minimum(_WINDOW / np.sqrt(rate + np.finfo(float).tiny), 2 * grid.extent) / grid.spacing
         power = _local_mean(pattern**2, domain, window)
@@ -70,7 +66,7 @@ def without_noise(modes: Modes, variance: float, domain: np.ndarray, grid: Grid)
         gates.append(gate)
         patterns.append(pattern * gate * (1 - noise / np.maximum(power, noise)))
         strongest = max(strongest, power.max() / (noise + _BY_CHANCE * variance / domain.sum()))
-    return Modes(modes.rates[: len(patterns)], np.array(patterns)), strongest > 2 * _CLEAR
+    return Modes(modes.rates[: len(patterns)], np.array(patterns)), strongest > 3
 
 
 def _local_mean(field: np.ndarray, domain: np.ndarray, widths: np.ndarray) -> np.ndarray:

@@ -49,7 +49,7 @@ class Recovery(NamedTuple):
 
 
 def prepare(series: FrapSeries) -> Recovery:
-    image, notes = series.frames, []
+    image, notes = series.frames, list[str]()
     require_image(image, frames=True)
     if image.grid.ndim != 2:
         raise InputError("FRAP takes frames with two axes.")
@@ -60,48 +60,53 @@ def prepare(series: FrapSeries) -> Recovery:
     )
     window = tuple(slice(cells.min(), cells.max() + 1) for cells in domain.nonzero())
     domain, used = domain[window], (domain & used_pixels(image, 0, series.exclude))[window]
-    first = image.part(slice(before + 1), window).values - image.offset
-    frames, is_known = image.part(slice(before + 1, None), window), used & ~np.isnan(first).any(axis=0)
+    frames = image.part(slice(before + 1, None), window)
+    bleach = _find_bleach(image.part(slice(None), window), before, domain, used)
+    if not bleach.stands_out:
+        notes.append(
+            "no bleach stands out from the noise, so the fit says nothing. Check the domain and pre_bleach."
+        )
+    rates, patterns = bleach.modes
+    power = np.sum(patterns**2, axis=(1, 2)) * (rates > 0) + np.finfo(float).tiny
+    typical_rate = np.exp(power @ np.log(rates + 1 / frames.grid.extent.max() ** 2) / power.sum())
+    inputs = _inputs(bleach.modes, bleach.flat, frames, used) | {"times": times[1:] - times[0]}
+    return Recovery(frames, used, inputs, typical_rate, bleach.relative_noise > _PHOTON_LIMIT, notes)
+
+
+class _Bleach(NamedTuple):
+    """The first frame after the bleach, as a flat field times the modes of the relative concentration."""
+
+    flat: np.ndarray
+    modes: Modes
+    stands_out: bool
+    relative_noise: float
+
+
+def _find_bleach(image: Image, before: int, domain: np.ndarray, used: np.ndarray) -> _Bleach:
+    early = image.values[: before + 1] - image.offset
+    is_known = used & ~np.isnan(early).any(axis=0)
     if is_known.sum() < 25:
         raise InputError(
             f"only {is_known.sum()} pixels are left to fit. Check the domain and what is excluded."
         )
-    flat = (
-        _flat_field(first[:-1].mean(axis=0), is_known)
-        if before
-        else np.full(domain.shape, first[-1][is_known].mean())
+    flat = _flat_field(
+        early[:-1].mean(axis=0) if before else np.full(domain.shape, early[0][is_known].mean()), is_known
     )
-    if not flat.max() > 0:
-        raise InputError("no light lies above the dark level. Check the channel, the offset and the domain.")
-    ratio = np.where(
-        is_known, first[-1] / flat, smoothed(first[-1] / flat, is_known, 4.0, where=domain & ~is_known)
-    )
+    ratio = early[-1] / flat
+    if (domain & ~is_known).any():
+        ratio = np.where(is_known, ratio, smoothed(ratio, is_known, 4.0))
     between_pixels = noise_variances(ratio, is_known)[0]
     # Grain, cameras and JPEG correlate the noise. Two late frames differ by little else, so they show it.
-    late = np.diff(image.part(slice(-2, None), window).values.astype(float), axis=0)[0] / flat
+    late = np.diff(image.values[-2:].astype(float), axis=0)[0] / flat
     variance = max(between_pixels, max(noise_variances(late, is_known)) * (1 + 1 / max(before, 1)) / 2)
-    modes, has_bleach = without_noise(
-        diffusion_modes(ratio, frames.grid, domain=domain), variance, domain, frames.grid
+    modes, stands_out = without_noise(
+        diffusion_modes(ratio, image.grid, domain=domain), variance, domain, image.grid
     )
     if before:
         # Noise in the flat field is in every frame's ratio, and would pass for something immobile. This leaves
         # none that is shared with the first frame's.
-        flat = _flat_field(first.sum(axis=0) / (before + np.maximum(modes.patterns.sum(axis=0), 0)), is_known)
-    if not has_bleach:
-        notes.append(
-            "no bleach stands out from the noise, so the fit says nothing. Check the domain and pre_bleach."
-        )
-    power = np.sum(modes.patterns**2, axis=(1, 2)) * (modes.rates > 0) + np.finfo(float).tiny
-    inputs = _inputs(modes, flat, frames, used) | {"times": times[1:] - times[0]}
-    typical_rate = np.exp(power @ np.log(modes.rates + 1 / frames.grid.extent.max() ** 2) / power.sum())
-    return Recovery(
-        frames,
-        used,
-        inputs,
-        typical_rate,
-        bool(between_pixels > (_PHOTON_LIMIT * ratio[is_known].mean()) ** 2),
-        notes,
-    )
+        flat = _flat_field(early.sum(axis=0) / (before + np.maximum(modes.patterns.sum(axis=0), 0)), is_known)
+    return _Bleach(flat, modes, stands_out, float(np.sqrt(between_pixels) / ratio[is_known].mean()))
 
 
 def _inputs(modes: Modes, flat: np.ndarray, frames: Image, used: np.ndarray) -> dict[str, np.ndarray]:
@@ -137,7 +142,7 @@ def _flat_field(mean: np.ndarray, is_known: np.ndarray) -> np.ndarray:
     """The light before the bleach, smoothed no more than its noise calls for, so that specks stay in it."""
     level = np.quantile(mean[is_known], 0.75)
     if not level > 0:
-        return np.zeros_like(mean)
+        raise InputError("no light lies above the dark level. Check the channel, the offset and the domain.")
     width = np.sqrt(max(noise_variances(mean, is_known)[:2]) / (4 * np.pi)) / (_FLAT_FIELD_NOISE * level)
     flat = smoothed(mean, is_known, min(width, 20)) if width > 0.4 else mean
     return np.fmax(np.where(is_known, flat, level), 0.02 * level)

@@ -1,9 +1,10 @@
 """FRAP series with a known truth, made with SciPy alone."""
 
 import numpy as np
-from helpers import no_flux_laplacian
 from scipy import fft, linalg, ndimage, sparse
 from scipy.sparse.linalg import expm_multiply
+
+from benchmarks.peers.sparse_laplacian import no_flux_laplacian
 
 
 def kinetics_of(truth):
@@ -62,7 +63,7 @@ def membrane(truth, seed=0, shape=(200, 260), grain=0.0):
 
 
 def nucleus(truth, seed=0, photons=4.0):
-    """A photomultiplier's 8-bit frames of an oval in the dark, 8 before the bleach and 30 after. 0.25 µm, 0.15 s."""
+    """A photomultiplier's frames of an oval in the dark, 8 before the bleach and 30 after. 0.25 µm, 0.15 s."""
     random, shape = np.random.default_rng(seed), (90, 110)
     y, x = np.indices(shape)
     domain = np.hypot((y - 45) / 38, (x - 55) / 48) < 1
