@@ -1,4 +1,4 @@
-"""Fits the real FRAP series and Bicoid gradients in the folder that JAXPDE_DATA names, with default settings."""
+"""Fits the real FRAP series and Bicoid gradients in the folder that JAXPDE_DATA names."""
 
 import os
 import tempfile

@@ -47,9 +47,7 @@ def steady_state() -> None:
     options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
     theirs, peer = timed(lambda: splu(matrix, **options).solve(setting.inputs["source"].ravel()[inside]))
     gap = np.abs(ours.ravel()[inside] - theirs).max() / theirs.max()
-    print(
-        f"mask of 1024²: jaxpde {seconds:.2f} s ({cold:.1f} s with compiling), SuperLU {peer:.2f} s, apart {gap:.0e}"
-    )
+    print(f"mask of 1024²: jaxpde {seconds:.2f} s ({cold:.1f} s cold), SuperLU {peer:.2f} s, apart {gap:.0e}")
 
 
 def turing() -> None:

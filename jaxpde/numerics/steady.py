@@ -62,7 +62,8 @@ def _linear(cells: Discretisation) -> States:
         )[None]
     stencil = cells.stencil
     multigrid = build_multigrid(*lax.stop_gradient((stencil, sink[None])), cells.grid.aspect)
-    tolerance = 0.1 * lax.stop_gradient(cells.setting.tolerance)
+    # Narrow necks in a domain hide some of the error from the preconditioner.
+    tolerance = 0.01 * lax.stop_gradient(cells.setting.tolerance)
     return lax.custom_linear_solve(
         lambda u: stencil.outflow(u) + (stencil.leak() + sink) * u,
         supply,
