@@ -5,6 +5,7 @@ from .api.fitting import fit as fit
 from .api.result import FitResult as FitResult
 from .api.scoring import score as score
 from .api.scoring import simulate as simulate
+from .api.sweeping import sweep as sweep
 from .errors import InputError as InputError
 from .errors import JaxpdeError as JaxpdeError
 from .errors import SolveError as SolveError
@@ -45,6 +46,8 @@ from .numerics.observation import resample as resample
 from .numerics.setting import Setting as Setting
 from .numerics.steady import steady_state as steady_state
 from .numerics.time_course import time_course as time_course
+from .optimize.evolution.stochastic_ranking import StochasticRanking as StochasticRanking
+from .optimize.evolution.strategy import Strategy as Strategy
 from .optimize.newton import BoundedNewton as BoundedNewton
 from .problem.experiment import Experiment as Experiment
 from .problem.image import Image as Image
@@ -57,6 +60,7 @@ from .problem.noise import Poisson as Poisson
 from .problem.noise import StudentT as StudentT
 from .problem.parameter import Gaussian as Gaussian
 from .problem.parameter import Parameter as Parameter
+from .problem.penalties import Constraint as Constraint
 from .problem.penalties import Smoothness as Smoothness
 from .problem.problem import Problem as Problem
 

@@ -12,6 +12,7 @@ import jaxpde
 from jaxpde.api.scoring import scores
 from jaxpde.io.run_folder import FORMAT_VERSION, MAPS, claim, fingerprint, write_run
 from jaxpde.optimize.multistart import Run
+from jaxpde.optimize.search import Evolved
 from jaxpde.problem.layout import Values
 from jaxpde.problem.observations import Censored
 from jaxpde.problem.problem import Problem
@@ -43,11 +44,13 @@ class FitResult:
 
     `problem` is the one that was fitted. It differs from `requested` if the outlier mixture fell back to
     log-normal noise, or a grid was refined. Every objective is that of the full data at the tight tolerance.
+    `evolved` has each run of a strategy as it was before the local search.
     """
 
     problem: Problem
     requested: Problem
-    runs: tuple[Run, ...]
+    runs: list[Run]
+    evolved: list[Evolved]
     seed: int
     evaluations: int
     seconds: Seconds
@@ -138,8 +141,8 @@ class FitResult:
             "notes": self.problem.notes,
             "starts_at_best": self.starts_at_best,
             "starts": [
-                start._asdict() | self._scores_of(run, start)
-                for start, run in zip(self.starts, self.runs, strict=True)
+                start._asdict() | self._scores_of(run, start) | self._before_polish(index)
+                for index, (start, run) in enumerate(zip(self.starts, self.runs, strict=True))
             ],
             "seed": self.seed,
             "evaluations": self.evaluations,
@@ -166,6 +169,11 @@ class FitResult:
         if start.objective is None or "rms" not in self._scores:
             return {}
         return {"rms": scores(self.problem, start.parameters, run.loss, run.penalty)["rms"]}
+
+    def _before_polish(self, index: int) -> dict[str, float]:
+        if not self.evolved:
+            return {}
+        return {"generations": len(self.evolved[index].curve), "unpolished": self.evolved[index].run.objective}
 
     @cached_property
     def _fingerprint(self) -> str:

@@ -17,12 +17,19 @@ app = typer.Typer(
 
 File = Annotated[Path, typer.Argument(help="A problem file (.toml) or a circuit file.", metavar="FILE")]
 Folder = Annotated[Path, typer.Option(help="The folder for the results.", metavar="DIR")]
-Starts = Annotated[int, typer.Option(help="The number of independent runs.", metavar="N")]
+Starts = Annotated[
+    int | None, typer.Option(help="Independent runs [default: 20, or 4 of a strategy].", metavar="N")
+]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same result.", metavar="N")]
-Method = Annotated[str, typer.Option(help="The search method.", metavar="M")]
-Tolerance = Annotated[float, typer.Option(help="The solver's tolerance during the search.", metavar="X")]
+Method = Annotated[
+    str, typer.Option(help="multistart, es, islands, hybrid, or an evosax algorithm.", metavar="M")
+]
+Generations = Annotated[int | None, typer.Option(help="A strategy's generations.", metavar="N")]
+Population = Annotated[int | None, typer.Option(help="A strategy's individuals on each island.", metavar="N")]
+Polish = Annotated[bool, typer.Option(help="Follow a strategy with a local search.")]
+Tolerance = Annotated[float | None, typer.Option(help="The solver's tolerance during the search.", metavar="X")]
 Local = Annotated[
-    str | None, typer.Option(help="The local method: newton, lbfgs, adam, bfgs or nelder-mead.", metavar="NAME")
+    str | None, typer.Option(help="The local method: newton, lbfgs, adam, bfgs or simplex.", metavar="NAME")
 ]
 Refine = Annotated[bool, typer.Option(help="Check the solver's grid, and refine it if need be.")]
 Iterations = Annotated[int | None, typer.Option(help="The most iterations of one local search.", metavar="N")]
@@ -59,10 +66,13 @@ def demo(
     out: Annotated[
         Path | None, typer.Option(help="The folder for the results [default: runs/NAME].", metavar="DIR")
     ] = None,
-    starts: Starts = 20,
+    starts: Starts = None,
     seed: Seed = 0,
     method: Method = "multistart",
-    tolerance: Tolerance = 1e-5,
+    generations: Generations = None,
+    population: Population = None,
+    polish: Polish = True,
+    tolerance: Tolerance = None,
     local: Local = None,
     iterations: Iterations = None,
     refine: Refine = True,
@@ -74,17 +84,34 @@ def demo(
         from jaxpde.api.demos import write_demo
 
         file = write_demo(name, folder)
-    fit(file, folder, starts, seed, method, tolerance, local, iterations, refine, quiet=quiet)
+    fit(
+        file,
+        folder,
+        starts,
+        seed,
+        method,
+        generations,
+        population,
+        polish,
+        tolerance,
+        local,
+        iterations,
+        refine,
+        quiet=quiet,
+    )
 
 
 @app.command()
 def fit(
     file: File,
     out: Folder,
-    starts: Starts = 20,
+    starts: Starts = None,
     seed: Seed = 0,
     method: Method = "multistart",
-    tolerance: Tolerance = 1e-5,
+    generations: Generations = None,
+    population: Population = None,
+    polish: Polish = True,
+    tolerance: Tolerance = None,
     local: Local = None,
     iterations: Iterations = None,
     refine: Refine = True,
@@ -101,7 +128,9 @@ def fit(
             file,
             starts=starts,
             seed=seed,
-            method=method.lower(),
+            method=method if population is None else jaxpde.Strategy(method, population=population),
+            generations=generations,
+            polish=polish,
             tolerance=tolerance,
             initial=_given(section, parameters),
             local=local,

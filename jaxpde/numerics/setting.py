@@ -62,6 +62,9 @@ class Setting(eqx.Module):
             )
         return self.grid
 
+    def astype(self, dtype: DTypeLike) -> "Setting":
+        return Setting(self.grid, self.inputs, tolerance=self.tolerance, dtype=dtype, pixels=self.pixels)
+
     def on(self, grid: Grid, *, sample: bool = False) -> "Setting":
         """This setting on another grid. Fields and masks are averaged unless `sample`; labels are sampled."""
 

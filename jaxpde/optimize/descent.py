@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jax import lax
@@ -32,16 +32,20 @@ class _Leg(NamedTuple):
 
 
 class Descent:
-    """Local searches and exact scores of one problem. Other bounds or tolerances compile nothing."""
+    """Local searches and exact scores of one problem. Other bounds or tolerances compile nothing.
 
-    def __init__(self, problem: Problem, method: LocalMethod, lanes: Lanes, *, stand_ins: bool = True):
-        self.problem, self.method, self.lanes = problem, method, lanes
+    Without a method it only scores.
+    """
+
+    def __init__(self, problem: Problem, method: LocalMethod | None, lanes: Lanes, *, stand_ins: bool = True):
+        self.problem, self.lanes = problem, lanes
+        self.method: Any = method
         self.evaluations = 0
         x = np.zeros(problem.n_parameters)
-        leg = _Leg(method.init(x), problem.layout.box, 1.0, 1)
+        leg = _Leg(self.method and self.method.init(x), problem.layout.box, 1.0, 1)
         self.levels = [*(problem.stand_ins if stand_ins else ()), problem.full]
         *self._programs, self._score = lanes.compile(
-            *(Job(_iterate, (method, level), leg) for level in self.levels),
+            *(Job(_iterate, (method, level), leg) for level in self.levels if method),
             Job(_parts, (problem.full, np.asarray(TIGHT_TOLERANCE)), x),
         )
 

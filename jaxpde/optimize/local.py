@@ -23,6 +23,7 @@ class Status(enum.IntEnum):
     ITERATION_LIMIT = 3
     FAILED = 4
     OUTRUN = 5
+    UNPOLISHED = 6
 
     def __str__(self) -> str:
         return self.name.lower().replace("_", " ")

@@ -75,7 +75,9 @@ class Multistart:
         pending = sorted(set(self._leaders[list(starts)].tolist()) - self._finished.keys())
         outrun = [start for start in pending if self._states[start].status == Status.OUTRUN]
         going = [start for start in pending if start not in outrun]
-        self._finished.update(zip(outrun, self._scored([self._states[start] for start in outrun]), strict=True))
+        self._finished.update(
+            zip(outrun, scored(self.descent, [self._states[start] for start in outrun]), strict=True)
+        )
         self._finished.update(zip(going, self._polish([self._states[start] for start in going]), strict=True))
         runs = [self._finished[self._leaders[start]] for start in starts]
         return [
@@ -112,20 +114,6 @@ class Multistart:
             if is_behind and len(kept) > 1 + runners_up and state.status != Status.FAILED:
                 self._states[start] = state._replace(status=Status.OUTRUN)
 
-    def _scored(self, states: list[State]) -> list[Run]:
-        return [
-            Run(
-                np.asarray(state.x),
-                float(loss),
-                float(penalty),
-                Status(state.status) if np.isfinite(loss + penalty) else Status.FAILED,
-                0,
-            )
-            for state, (loss, penalty) in zip(
-                states, self.descent.score([state.x for state in states]), strict=True
-            )
-        ]
-
     def _polish(self, states: list[State], tolerance: float | None = None) -> list[Run]:
         """Continue on the full data, score, and repeat at a tighter tolerance where the scores differ."""
         descent = self.descent
@@ -137,7 +125,7 @@ class Multistart:
             report = partial(self.progress, "tightening" if tolerance else "polishing")
             states = descent.run(resumed, self.box, tolerance or self.tolerance, report, -1)
             iterations = [int(state.iterations) for state in states]
-        runs = self._scored(states)
+        runs = scored(descent, states)
         if (used := tolerance or self.tolerance) > TIGHT_TOLERANCE:
             misled = [
                 place for place, run in enumerate(runs) if _was_misled(descent.problem.full, states[place], run)
@@ -148,6 +136,21 @@ class Multistart:
         return [
             run._replace(iterations=run.iterations + count) for run, count in zip(runs, iterations, strict=True)
         ]
+
+
+def scored(descent: Descent, states: Sequence[State]) -> list[Run]:
+    """Each state as a run, with its exact score."""
+    scores = descent.score([state.x for state in states])
+    return [
+        Run(
+            np.asarray(state.x),
+            float(loss),
+            float(penalty),
+            Status(state.status if np.isfinite(loss + penalty) else Status.FAILED),
+            0,
+        )
+        for state, (loss, penalty) in zip(states, scores, strict=True)
+    ]
 
 
 def _rank(state: State) -> float:

@@ -116,6 +116,11 @@ class Layout:
             [p.quantile(part) for p, part in zip(self.parameters, parts, strict=True)], axis=-1
         )
 
+    def finite_box(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper ends of the search vector, for methods that need them finite."""
+        lower, upper = zip(*(parameter.finite_box() for parameter in self.parameters), strict=True)
+        return self._join(lower), self._join(upper)
+
     def natural(self, x: np.ndarray) -> np.ndarray:
         """`Coordinates.natural` on the host. An entry at its bound is exactly that bound."""
         lower = self._join(parameter.lower[parameter.free] for parameter in self.parameters)

@@ -1,5 +1,6 @@
 """The objective of a whole problem at one fidelity, as a pytree that compiled programs take as data."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -46,6 +47,14 @@ class Objective(eqx.Module):
         """The data's loss, and the sum of penalties and priors."""
         losses = [_map(lambda term: term.value(natural, tolerance), stack).sum() for stack in self.stacks]
         return sum(losses, jnp.zeros(())), self._regularisation(natural)
+
+    def cost_and_violation(self, x: Float[Array, " free"], tolerance: Array) -> tuple[Array, Array]:
+        """The objective in two other parts. The second sums the penalties whose `is_constraint` is true."""
+        constraints = tuple(penalty for penalty in self.penalties if getattr(penalty, "is_constraint", False))
+        rest = tuple(penalty for penalty in self.penalties if not getattr(penalty, "is_constraint", False))
+        values = self.coordinates.named(self.coordinates.natural(x))
+        violation = sum((penalty(values) for penalty in constraints), jnp.zeros(()))
+        return dataclasses.replace(self, penalties=rest)(x, tolerance), violation
 
     def quadratic(
         self, x: Float[Array, " free"], tolerance: Array, jacobians: Jacobians | None = None

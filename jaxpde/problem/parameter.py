@@ -32,6 +32,8 @@ class Parameter:
     - `shape`: by default that of the other arguments, which all broadcast to it.
     - `scale`: where the search runs. By default `"log"` if `lower` is positive, else `"linear"`.
     - `start`: a `(low, high)` range or a `Gaussian` to draw starts from. By default the bounds.
+    - `box`: a finite `(low, high)` range for methods that need one where a bound is infinite. By default
+      it is ten times as wide as the starts.
     - `unit`: a change that matters, on the parameter's scale. It shapes the local method's damping. By
       default 1 on the log scale, and the width of the starts on the linear one.
     - `prior`: a `Gaussian`, whose negative log-density joins the objective.
@@ -46,23 +48,24 @@ class Parameter:
         shape: int | Sequence[int] | None = None,
         scale: Scale | None = None,
         start: tuple[ArrayLike, ArrayLike] | Gaussian | None = None,
+        box: tuple[ArrayLike, ArrayLike] | None = None,
         unit: ArrayLike | None = None,
         prior: Gaussian | None = None,
     ):
         if start is not None and not isinstance(start, Gaussian) and len(start) != 2:
             raise InputError(f"start must be a (low, high) pair or a Gaussian; got {start}.")
-        given = [lower, upper, value, unit, *_pair(start), *_pair(prior)]
+        given = [lower, upper, value, unit, *_pair(start), *_pair(box), *_pair(prior)]
         self.shape = _common_shape([item for item in given if item is not None], shape)
         self.lower, self.upper = self._full(lower), self._full(upper)
         self.value = self._full(np.nan if value is None else value)
         self.free = np.isnan(self.value)
         self.scale: Scale = scale or ("log" if np.all(self.lower[self.free] > 0) else "linear")
-        self.start, self.unit, self.prior = start, unit, prior
+        self.start, self.box, self.unit, self.prior = start, box, unit, prior
         self._check()
 
     def replace(self, **changes: Any) -> "Parameter":
         """A copy with some arguments changed. Its starts and scale follow any new bounds."""
-        names = "lower", "upper", "value", "shape", "scale", "start", "unit", "prior"
+        names = "lower", "upper", "value", "shape", "scale", "start", "box", "unit", "prior"
         arguments = {name: getattr(self, name) for name in names}
         for name in changes:
             if name not in arguments:
@@ -91,6 +94,18 @@ class Parameter:
         centre = np.clip(centre, lower, upper)
         below, above = ndtr((lower - centre) / sd), ndtr((upper - centre) / sd)
         return centre + sd * ndtri(below + probability * (above - below))
+
+    def finite_box(self) -> tuple[np.ndarray, np.ndarray]:
+        """The bounds of the free entries on the search scale, with the box in place of infinite ones."""
+        low, high = self.quantile(np.array([[0.02], [0.98]]))
+        reach = 4.5 * np.maximum(high - low, 0.1 * self.units())
+        ends = (low - reach, high + reach) if self.box is None else map(self.to_search_scale, self.box)
+        lower, upper = self.to_search_scale(self.lower), self.to_search_scale(self.upper)
+        first, last = ends
+        return (
+            np.where(np.isfinite(lower), lower, np.minimum(first, low)),
+            np.where(np.isfinite(upper), upper, np.maximum(last, high)),
+        )
 
     def moments(self, gaussian: Gaussian) -> tuple[np.ndarray, np.ndarray]:
         """The mean and standard deviation of each free entry, on the search scale."""

@@ -1,6 +1,7 @@
 """Ready-made penalties."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -31,3 +32,17 @@ class Smoothness(eqx.Module):
         fields = [jnp.log(field) if self.log else field for field in jax.tree.leaves(p[self.name])]
         squares = (jnp.sum(jnp.diff(field, axis=axis) ** 2) for field in fields for axis in range(field.ndim))
         return 0.5 * sum(squares, jnp.zeros(())) / self.step**2
+
+
+class Constraint(eqx.Module):
+    """weight·Σ max(0, excess(p))², for conditions excess(p) ≤ 0 on the named values.
+
+    The (μ, λ) strategy ranks by it apart from the cost, so there the weight does not matter.
+    """
+
+    excess: Callable[[Mapping[str, Array]], Array]
+    weight: np.ndarray = eqx.field(default=1e6, converter=np.float64)
+    is_constraint: ClassVar[bool] = True
+
+    def __call__(self, p: Mapping[str, Array]) -> Array:
+        return self.weight * jnp.sum(jnp.maximum(jnp.asarray(self.excess(p)), 0) ** 2)

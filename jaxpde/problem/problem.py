@@ -1,5 +1,6 @@
 """Parameters and experiments, joined into one objective."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxpde.errors import InputError, located, unknown
@@ -86,6 +88,14 @@ class Problem:
             )
             for level in range(max(map(len, ladders)))
         ]
+
+    def coarsest(self, dtype: DTypeLike = np.float64) -> Objective:
+        """The cheapest version of the objective, with models that solve in `dtype`."""
+        objective = (*self.stand_ins, self.full)[0]
+        stacks = tuple(
+            dataclasses.replace(stack, setting=stack.setting.astype(dtype)) for stack in objective.stacks
+        )
+        return dataclasses.replace(objective, stacks=stacks)
 
     @property
     def n_data(self) -> int:

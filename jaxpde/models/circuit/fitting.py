@@ -1,7 +1,7 @@
 """A circuit as a problem: its parameters, their starts and units, and the labs' penalty."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -24,6 +24,7 @@ class RegulatoryPenalty(eqx.Module):
 
     strength: np.ndarray
     reach: dict[str, np.ndarray]
+    is_constraint: ClassVar[bool] = True
 
     def __call__(self, p: Mapping[str, Array]) -> Array:
         total = sum(jnp.sum((p[name] * reach) ** 2) for name, reach in self.reach.items())
@@ -98,7 +99,10 @@ def _parameter(circuit: Circuit, name: str, level: np.ndarray | None) -> Paramet
     centre = np.diag(-2 * per_peak) if name == "W" else 0.0
     # A threshold acts everywhere, and a regulator is on average at about a third of its peak.
     unit = 0.3 if name == "h" else per_peak
-    return Parameter(lower, upper, value=value, scale="linear", start=Gaussian(centre, per_peak / 2), unit=unit)
+    # Beyond this, one entry alone would bring the penalty on.
+    reach = per_peak / np.sqrt(max(circuit.penalty_strength, default=0) or 0.001)
+    start = Gaussian(centre, per_peak / 2)
+    return Parameter(lower, upper, value=value, scale="linear", start=start, box=(-reach, reach), unit=unit)
 
 
 def _penalties(circuit: Circuit, levels: Mapping[str, np.ndarray]) -> list[RegulatoryPenalty]:

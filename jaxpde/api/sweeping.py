@@ -1,0 +1,79 @@
+"""The verb `sweep`."""
+
+import dataclasses
+import itertools
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxpde.api.fitting import as_strategy, check_options, with_free_parameters
+from jaxpde.api.scoring import Source, scores
+from jaxpde.errors import InputError
+from jaxpde.optimize.descent import Descent
+from jaxpde.optimize.evolution.runs import Lineage, begin, evolve
+from jaxpde.optimize.evolution.strategy import Strategy
+from jaxpde.optimize.lanes import Lanes
+from jaxpde.optimize.search import GLOBAL_TOLERANCE, unpolished
+from jaxpde.report.progress import progress_bar
+
+if TYPE_CHECKING:
+    import pandas
+
+
+def sweep(
+    source: Source,
+    method: Any = "es",
+    *,
+    seeds: Iterable[int] = range(4),
+    tolerance: float = GLOBAL_TOLERANCE,
+    width: int | None = None,
+    progress: bool = True,
+    **choices: Any,
+) -> "pandas.DataFrame":
+    """Run a strategy, with no local search, for every seed and every combination of the choices.
+
+    Each choice is a value or a list of values, for an argument of `Strategy` or one of its `settings`. All
+    runs of one algorithm, population and number of islands are vmapped in one call, or `width` at a time.
+    The table has a row for each run: its choices, seed, exact scores, generations and evaluations.
+    """
+    import pandas
+
+    strategy, seeds = as_strategy(method, None), list(seeds)
+    if strategy is None:
+        raise InputError("a sweep needs an evolution strategy, such as es.")
+    lists = {
+        name: list(given) if isinstance(given, range) or np.ndim(given) else [given]
+        for name, given in choices.items()
+    }
+    rows = [dict(zip([*lists, "seed"], row, strict=True)) for row in itertools.product(*lists.values(), seeds)]
+    check_options(len(rows), min(seeds, default=0), tolerance, width)
+    problem = with_free_parameters(source)
+    lineages = [begin(problem, _varied(strategy, row), row["seed"], 0, tolerance) for row in rows]
+    groups: dict[Any, list[Lineage]] = {}
+    for lineage in lineages:
+        own = lineage.strategy
+        groups.setdefault((own.built(problem.n_parameters), own.n_islands, own.float32), []).append(lineage)
+    with progress_bar(progress) as show:
+        for number, group in enumerate(groups.values(), start=1):
+            evolve(
+                problem,
+                group,
+                Lanes(width or len(group)),
+                partial(show, f"evolving, {number} of {len(groups)}"),
+            )
+    layout = problem.layout
+    for row, lineage, (run, curve, _) in zip(
+        rows, lineages, unpolished(Descent(problem, None, Lanes()), lineages), strict=True
+    ):
+        row |= scores(problem, layout.named(layout.natural(run.x)), run.loss, run.penalty)
+        row |= {"generations": len(curve), "evaluations": lineage.evaluations}
+    return pandas.DataFrame(rows).drop(columns="n_data")
+
+
+def _varied(strategy: Strategy, row: dict[str, Any]) -> Strategy:
+    own = {field.name for field in dataclasses.fields(Strategy)}
+    settings = {name: value for name, value in row.items() if name not in own | {"seed"}}
+    changes = {name: value for name, value in row.items() if name in own}
+    return dataclasses.replace(strategy, **changes | {"settings": {**strategy.settings, **settings}})

@@ -1,0 +1,149 @@
+"""A whole search: starts or a strategy, then local searches, then finer grids."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import numpy as np
+
+from jaxpde.optimize.descent import Descent
+from jaxpde.optimize.evolution.strategy import Strategy
+from jaxpde.optimize.fallback import search_with_fallback
+from jaxpde.optimize.lanes import Lanes
+from jaxpde.optimize.libraries import as_local_method
+from jaxpde.optimize.local import LocalMethod, State, Status
+from jaxpde.optimize.multistart import Multistart, Progress, Run, scored
+from jaxpde.optimize.starts import latin_hypercube
+from jaxpde.problem.problem import Problem
+from jaxpde.problem.resolution import resolved
+
+LOCAL_TOLERANCE, GLOBAL_TOLERANCE = 1e-5, 1e-3
+_MOST_REFITS = 3
+_MOST_FOR_NEWTON = 300  # parameters of one experiment, each of which costs a solve in every iteration
+
+
+class Evolved(NamedTuple):
+    """A strategy's run before any local search: its best individual, and each generation's best value."""
+
+    run: Run
+    curve: np.ndarray
+    evaluations_per_generation: int
+
+
+class Outcome(NamedTuple):
+    """`problem` is the one that the runs belong to. `evolved` is empty for a multistart."""
+
+    problem: Problem
+    runs: list[Run]
+    evolved: list[Evolved]
+    evaluations: int
+    mixture_fell_back: bool
+
+
+class Search(NamedTuple):
+    """Without a `strategy` it is a multistart. Without a `local` method a strategy's best stay as they are."""
+
+    strategy: Strategy | None
+    local: LocalMethod | None
+    starts: int
+    seed: int
+    tolerance: float | None
+    refine: bool
+
+    def run(
+        self, problem: Problem, first: Mapping[str, Any] | None, lanes: Lanes, progress: Progress
+    ) -> Outcome:
+        """`first` are named values for the first start, or for one individual of the first run."""
+        if self.strategy is None:
+            points, evolved, evaluations = latin_hypercube(problem.layout, self.starts, self.seed), [], 0
+            if first is not None:
+                points[0] = problem.layout.nearest(first, otherwise=points[0])
+            progress("exploring", 0, self.starts, np.inf)
+            descent = Descent(problem, self.local, lanes)
+        else:
+            lineages = self._evolve(self.strategy, problem, first, lanes, progress)
+            descent, evaluations = (
+                Descent(problem, self.local, lanes),
+                sum(each.evaluations for each in lineages),
+            )
+            evolved = unpolished(descent, lineages)
+            points = np.array([x for lineage in lineages for x in lineage.to_polish(problem.layout.box.unit)])
+        if self.local is None:
+            return Outcome(
+                problem, [each.run for each in evolved], evolved, evaluations + descent.evaluations, False
+            )
+        fitted, runs = search_with_fallback(descent, points, self.tolerance or LOCAL_TOLERANCE, progress)
+        each = len(runs) // self.starts
+        runs = [min(runs[start * each :][:each], key=_objective) for start in range(self.starts)]
+        outcome = Outcome(fitted, runs, evolved, evaluations + descent.evaluations, fitted is not problem)
+        return self._refined(outcome, lanes, progress) if self.refine else outcome
+
+    def _evolve(
+        self,
+        strategy: Strategy,
+        problem: Problem,
+        first: Mapping[str, Any] | None,
+        lanes: Lanes,
+        progress: Progress,
+    ) -> list[Any]:
+        from jaxpde.optimize.evolution.runs import begin, evolve
+
+        lineages = [
+            begin(problem, strategy, self.seed, run, self.tolerance or GLOBAL_TOLERANCE, None if run else first)
+            for run in range(self.starts)
+        ]
+        progress("evolving", 0, self.starts * strategy.most_generations, np.inf)
+        evolve(problem, lineages, lanes, partial(progress, "evolving"))
+        return lineages
+
+    def _refined(self, outcome: Outcome, lanes: Lanes, progress: Progress) -> Outcome:
+        """Move every run to finer grids, until those are fine enough for the best."""
+        for _ in range(_MOST_REFITS):
+            layout, runs = outcome.problem.layout, outcome.runs
+            problem = resolved(outcome.problem, layout.named(layout.natural(min(runs, key=_objective).x)))
+            if problem.grids == outcome.problem.grids:
+                return outcome._replace(problem=problem)
+            descent = Descent(problem, self.local, lanes, stand_ins=False)
+            search = Multistart(
+                descent,
+                np.array([run.x for run in runs]),
+                layout.box,
+                self.tolerance or LOCAL_TOLERANCE,
+                lambda _, *counts: progress("refining", *counts),
+            )
+            ends = zip(runs, search.finish(range(len(runs))), strict=True)
+            runs = [new._replace(iterations=new.iterations + old.iterations) for old, new in ends]
+            outcome = outcome._replace(
+                problem=problem, runs=runs, evaluations=outcome.evaluations + descent.evaluations
+            )
+        return outcome
+
+
+def unpolished(descent: Descent, lineages: list[Any]) -> list[Evolved]:
+    """Each lineage's best individual, scored on the full data."""
+    runs = scored(
+        descent, [State.at(each.best, None, None)._replace(status=Status.UNPOLISHED) for each in lineages]
+    )
+    return [
+        Evolved(run, np.array(lineage.curve), lineage.evaluations_per_generation)
+        for run, lineage in zip(runs, lineages, strict=True)
+    ]
+
+
+def local_method(problem: Problem, given: Any, iterations: int | None) -> LocalMethod:
+    """The method given, or the one that suits the problem, with any other limit on its iterations."""
+    if given is None:
+        is_free = problem.layout.is_free
+        widest = max(sum(is_free[slots].sum() for slots in term.slots.values()) for term in problem.terms)
+        given = "newton" if widest <= _MOST_FOR_NEWTON else "lbfgs"
+    method = as_local_method(given)
+    if iterations is None:
+        return method
+    method = eqx.tree_at(lambda method: method.max_iterations, method, np.asarray(iterations, int))
+    method.__check_init__()
+    return method
+
+
+def _objective(run: Run) -> float:
+    return run.objective
