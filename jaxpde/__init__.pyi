@@ -1,6 +1,7 @@
 # The public API. `lazy_loader` reads this file to import each name when it is first used.
 
 from . import datasets as datasets
+from .api.ensemble import Ensemble as Ensemble
 from .api.fitting import fit as fit
 from .api.result import FitResult as FitResult
 from .api.scoring import score as score
@@ -9,8 +10,10 @@ from .api.sweeping import sweep as sweep
 from .errors import InputError as InputError
 from .errors import JaxpdeError as JaxpdeError
 from .errors import SolveError as SolveError
+from .inference.fragility import fragility as fragility
 from .io.circuit.file import CircuitFile as CircuitFile
 from .io.circuit.file import read_circuit as read_circuit
+from .io.circuit.from_table import circuit_from_table as circuit_from_table
 from .io.frames import read_frames as read_frames
 from .io.images import read_image as read_image
 from .io.images import write_image as write_image
@@ -63,5 +66,8 @@ from .problem.parameter import Parameter as Parameter
 from .problem.penalties import Constraint as Constraint
 from .problem.penalties import Smoothness as Smoothness
 from .problem.problem import Problem as Problem
+from .report.circuit_plots import plot_patterns as plot_patterns
+from .report.circuit_plots import plot_weights as plot_weights
+from .report.convergence import plot_convergence as plot_convergence
 
 __version__: str

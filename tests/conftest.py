@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 import jaxpde  # noqa: F401  (turns float64 on before any test module makes an array)
 from jaxpde.cli.main import app
 
+os.environ["MPLBACKEND"] = "agg"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -25,7 +25,7 @@ import jaxpde as jp
 def test_simulation_matches_scipy(options):
     toy = ToyCircuit(**options)
     file = jp.CircuitFile(toy.text())
-    problem = jp.circuit_problem(file.circuit, regulation=options.get("regulation", "sqrt"))
+    problem = jp.circuit_problem(file.with_regulation(options.get("regulation", "sqrt")).circuit)
     np.testing.assert_allclose(jp.simulate(problem, file.parameters())[0], toy.solve()[:, 2:], atol=2e-5)
 
 

@@ -15,7 +15,7 @@ def forced_oscillator(t, y, p):
 
 @jax.jit
 def final_state(x, tolerance=1e-11):
-    stepper = tsit5(forced_oscillator, floor=1.0)
+    stepper = tsit5(forced_oscillator, floor=lambda _: 1.0)
     return advance(stepper, x[2:], x[:2], start=0.5, end=9.0, first_step=0.1, tolerance=tolerance)[0]
 
 
@@ -23,7 +23,7 @@ X = np.array([1.5, 0.4, 1.0, -0.3])
 
 
 def test_a_step_is_of_fifth_order():
-    step = tsit5(lambda t, y, _: y * jnp.cos(t), floor=1.0).step
+    step = tsit5(lambda t, y, _: y * jnp.cos(t), floor=lambda _: 1.0).step
     errors = [
         abs(step(jnp.array(0.0), jnp.array(dt), jnp.ones(1), None)[0][0] - np.exp(np.sin(dt)))
         for dt in (0.1, 0.05)

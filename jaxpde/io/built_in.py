@@ -8,6 +8,7 @@ from pydantic import NonNegativeInt
 
 from jaxpde.errors import InputError, located
 from jaxpde.io.circuit.file import read_circuit
+from jaxpde.io.circuit.from_table import circuit_from_table
 from jaxpde.io.document import Document
 from jaxpde.io.schema import FrameKeys, ImageKeys, Keys, TableKeys, Word
 from jaxpde.models.ccl21 import ccl21_problem
@@ -18,6 +19,7 @@ from jaxpde.models.frap.series import FrapSeries
 from jaxpde.models.gradient import GradientData, gradient_problem
 from jaxpde.numerics.boundary import SIDES
 from jaxpde.problem.image import Image
+from jaxpde.problem.noise import Noise
 from jaxpde.problem.problem import Problem
 
 
@@ -121,21 +123,43 @@ class _CircuitOptions(Keys):
     regulation: Word | None = None
 
 
+class _TableCircuitOptions(_CircuitOptions):
+    time: str | None = None
+    position: str | None = None
+    genes: list[str] | None = None
+    inputs: list[str] | None = None
+    maternal: str | None = None
+    divisions: list[float] | None = None
+    mitoses: list[float] | None = None
+    nuclei: int | None = None
+
+
 class _CircuitExperiment(Keys):
     circuit: str
 
 
+class _CircuitTable(Keys):
+    table: str
+    knock_out: list[str] = []
+
+
 def _circuit(document: Document) -> Problem:
-    options, (keys, *others) = document.options(_CircuitOptions), document.experiments(_CircuitExperiment)
-    if others:
-        raise InputError("a circuit takes one [[experiment]]. List further genotypes in its circuit file.")
-    return from_circuit_file(document.path(keys.circuit), **options)
+    experiments: list[Any] = document.experiments(_CircuitExperiment, with_table=_CircuitTable)
+    if all(isinstance(keys, _CircuitTable) for keys in experiments):
+        options = document.options(_TableCircuitOptions)
+        noise, tables = options.pop("noise"), {keys.table: document.path(keys.table) for keys in experiments}
+        knock_outs = {keys.table: keys.knock_out for keys in experiments}
+        return circuit_problem(circuit_from_table(tables, knock_outs=knock_outs, **options), noise=noise)
+    if len(experiments) > 1:
+        raise InputError("a circuit file is the only [[experiment]]. List further genotypes in it.")
+    return from_circuit_file(document.path(experiments[0].circuit), **document.options(_CircuitOptions))
 
 
-def from_circuit_file(path: Path, **options: Any) -> Problem:
+def from_circuit_file(path: Path, regulation: Any = None, noise: Noise | None = None) -> Problem:
     file = read_circuit(path)
     with located(path):
-        return circuit_problem(file.circuit, source=file, **options)
+        file = file.with_regulation(regulation or file.circuit.regulation)
+        return circuit_problem(file.circuit, noise=noise, source=file)
 
 
 MODELS: dict[str, Callable[[Document], Problem]] = {

@@ -128,7 +128,12 @@ def write_levels(path: Path, circuit: Circuit, levels: Sequence[np.ndarray]) -> 
             genotype.facts.lineage.tolist(), genotype.facts.time.tolist(), values.tolist(), strict=True
         )
     )
-    _write_csv(path, ["lineage", "time", *circuit.gene_names, *["genotype"] * several], rows)
+    _write_csv(path, ["lineage", "time", *map(_as_text, circuit.gene_names), *["genotype"] * several], rows)
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run a name that looks like a formula."""
+    return f"'{name}" if name.startswith(("=", "+", "-", "@")) else name
 
 
 def circuit_file_of(problem: Problem) -> CircuitFile | None:

@@ -23,6 +23,17 @@ def read_columns(path: str | PathLike[str], *names: str) -> list[np.ndarray]:
 
     The header is the first line that has all the names, so a title may stand above it.
     """
+    return list(_read(path, names, with_the_rest=False).values())
+
+
+def read_table(path: str | PathLike[str], *names: str) -> dict[str, np.ndarray]:
+    """As `read_columns`, by name, and followed by every other column that has a name."""
+    return _read(path, names, with_the_rest=True)
+
+
+def _read(path: str | PathLike[str], names: Sequence[str], *, with_the_rest: bool) -> dict[str, np.ndarray]:
+    if len(set(names)) < len(names):
+        raise InputError(f"{path}: a column is asked for twice, in {', '.join(names)}.")
     with located(path):
         if Path(path).stat().st_size > _MAX_BYTES:
             raise InputError(f"a table may have at most {_MAX_BYTES // 10**6} MB.")
@@ -34,16 +45,19 @@ def read_columns(path: str | PathLike[str], *names: str) -> list[np.ndarray]:
             rows = list(_rows(lines, first, separator, header))
         except csv.Error as error:
             raise InputError(f"the file is not a table ({error}).") from None
+        if with_the_rest:
+            rest = [place for place, name in enumerate(header) if name and place not in places]
+            names, places = [*names, *(header[place] for place in rest)], places + rest
+            if len(set(names)) < len(names):
+                raise InputError("two columns have the same name. Rename one.")
         if not rows:
             raise InputError("there are no rows below the header.")
         columns = [
             [(line, cells[place] if place < len(cells) else "") for line, cells in rows] for place in places
         ]
         mark = _decimal_mark([cell for column in columns for cell in column], separator)
-        return [
-            np.array([_number(*cell, name, mark) for cell in column])
-            for name, column in zip(names, columns, strict=True)
-        ]
+        pairs = zip(names, columns, strict=True)
+        return {name: np.array([_number(*cell, name, mark) for cell in column]) for name, column in pairs}
 
 
 def _split(lines: Sequence[str], separator: str) -> Iterator[list[str]]:

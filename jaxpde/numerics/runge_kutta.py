@@ -11,6 +11,7 @@ from jaxtyping import Array, PyTree
 from jaxpde.numerics.stepping import Stepper
 
 Derivative = Callable[[Array, Array, PyTree], Array]
+Floor = Callable[[PyTree], Array]
 
 _STAGES = (
     (0.161,),
@@ -31,8 +32,8 @@ _ERROR = (
 )
 
 
-def tsit5(derivative: Derivative, floor: float) -> Stepper:
-    """A stepper for dy/dt = derivative(t, y, args). Errors count relative to |y| + `floor`."""
+def tsit5(derivative: Derivative, floor: Floor) -> Stepper:
+    """A stepper for dy/dt = derivative(t, y, args). Errors count relative to |y| + floor(args)."""
     return Stepper(partial(_step, derivative, floor), order=5, max_steps=2304)
 
 
@@ -42,7 +43,7 @@ def _combine(weights: Sequence[float] | Array, slopes: Array) -> Array:
 
 
 def _step(
-    derivative: Derivative, floor: float, t: Array, dt: Array, y: Array, args: PyTree
+    derivative: Derivative, floor: Floor, t: Array, dt: Array, y: Array, args: PyTree
 ) -> tuple[Array, Array]:
     t, dt = t.astype(y.dtype), dt.astype(y.dtype)
     stages = len(_STAGES)
@@ -58,4 +59,4 @@ def _step(
     blank = jnp.zeros((stages, *y.shape), y.dtype)
     (final, slopes), _ = lax.scan(evaluate, (y, blank), (np.arange(stages), nodes, table))
     error = dt * (_combine(_ERROR[:-1], slopes) + _ERROR[-1] * derivative(t + dt, final, args))
-    return final, jnp.sqrt(jnp.mean((error / (jnp.abs(final) + floor)) ** 2))
+    return final, jnp.sqrt(jnp.mean((error / (jnp.abs(final) + floor(args))) ** 2))

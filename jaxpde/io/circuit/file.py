@@ -1,5 +1,6 @@
 """A circuit file: its text, the circuit that it describes, and its stored parameters."""
 
+import dataclasses
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -9,11 +10,12 @@ import numpy as np
 
 from jaxpde.errors import InputError, located, unknown
 from jaxpde.io.atomic import replacing
+from jaxpde.io.circuit.extras import EXTRAS, format_extras
 from jaxpde.io.circuit.parameters import format_values
 from jaxpde.io.circuit.reader import parse_circuit, stored_values
 from jaxpde.io.circuit.sections import Sections
 from jaxpde.io.circuit.writer import format_circuit
-from jaxpde.models.circuit.description import Circuit
+from jaxpde.models.circuit.description import Circuit, Regulation
 
 _MAX_BYTES = 100_000_000
 _PARAMETER_SECTIONS = ("eqparms", "input")
@@ -57,6 +59,15 @@ class CircuitFile:
         has_label = bool(self.circuit.inputs) or "delays" in stored
         merged = {name: array for name, array in (stored | given).items() if name != "E" or has_label}
         return CircuitFile(self._sections.text_with("eqparms", format_values(merged)))
+
+    def with_regulation(self, regulation: Regulation) -> "CircuitFile":
+        """A copy that states another Φ."""
+        extras = format_extras(dataclasses.replace(self.circuit, regulation=regulation))
+        return (
+            self
+            if regulation == self.circuit.regulation
+            else CircuitFile(self._sections.text_with(EXTRAS, extras))
+        )
 
     def write(self, path: str | PathLike[str]) -> None:
         with replacing(path) as temporary:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxpde.errors import InputError, located
+from jaxpde.io.circuit.extras import EXTRAS, read_extras
 from jaxpde.io.circuit.parameters import Shapes, read_limits, read_values
 from jaxpde.io.circuit.sections import Line, Sections
 from jaxpde.models.circuit.description import (
@@ -48,16 +49,23 @@ def parse_circuit(sections: Sections) -> Circuit:
     limits = sections.lines("limits") if "limits" in sections else None
     with located("$limits"):
         ranges, strength = read_limits(limits, shapes) if limits else ({}, ())
+    with located(f"${EXTRAS}"):
+        extras = read_extras(sections.lines(EXTRAS)) if EXTRAS in sections else {}
+    if "schedule" not in extras and header.divisions >= len(FLY_SCHEDULES):
+        raise InputError(
+            f"$problem: the number of divisions must be 0 to {len(FLY_SCHEDULES) - 1}; got {header.divisions}."
+        )
     return Circuit(
         header.genes,
         header.inputs,
-        FLY_SCHEDULES[header.divisions],
+        extras.pop("schedule", None) or FLY_SCHEDULES[header.divisions],
         header.diffusion_schedule,
         genotypes,
         ranges,
         _fixed(sections, shapes),
         strength,
         _peaks(sections, header, genotypes),
+        **extras,
     )
 
 
@@ -75,8 +83,7 @@ def _header(lines: list[Line]) -> _Header:
         raise InputError(
             "expected, each on its own line under a label that ends in a colon: the number of genes, that of "
             "external inputs, the genes' letters, the inputs' letters, the number of divisions, that of "
-            "nuclei, "
-            "and the diffusion schedule. The two entries on inputs may be left out."
+            "nuclei, and the diffusion schedule. The two entries on inputs may be left out."
         )
     n_genes, *_, divisions, nuclei = (int(line.text) for line in counts)
     n_inputs = int(counts[1].text) if len(counts) == 4 else 0
@@ -86,10 +93,6 @@ def _header(lines: list[Line]) -> _Header:
     for kind, count, letters in (("genes", n_genes, genes), ("external inputs", n_inputs, inputs)):
         if len(letters) != count:
             raise InputError(f"there are {count} {kind}, but {len(letters)} letters for them in {letters!r}.")
-    if divisions >= len(FLY_SCHEDULES):
-        raise counts[-2].error(
-            f"the number of divisions must be 0 to {len(FLY_SCHEDULES) - 1}; got {divisions}."
-        )
     return _Header(genes, inputs, divisions, nuclei, words[-1].upper())
 
 

@@ -2,18 +2,16 @@
 
 import numpy as np
 
-from jaxpde.errors import InputError
+from jaxpde.io.circuit.extras import EXTRAS, format_extras
 from jaxpde.io.circuit.parameters import format_limits, format_values
 from jaxpde.io.circuit.reader import MISSING, PEAK_SECTIONS
 from jaxpde.io.circuit.sections import section
-from jaxpde.models.circuit.description import FLY_SCHEDULES, LAST_CYCLE, Circuit, Genotype, Table, names_of
+from jaxpde.models.circuit.description import LAST_CYCLE, Circuit, Genotype, Table, names_of
 from jaxpde.models.circuit.embryo import Nuclei
 
 
 def format_circuit(circuit: Circuit) -> str:
     """A whole file. Its $input holds the fixed values, and each fitted entry's middle of range, or zero."""
-    if circuit.schedule not in FLY_SCHEDULES:
-        raise InputError("the file format has the fly's division schedules only.")
     header = {
         "number_of_genes": len(circuit.genes),
         "number_of_external_inputs": len(circuit.inputs),
@@ -45,16 +43,18 @@ def format_circuit(circuit: Circuit) -> str:
         "limits": format_limits({**circuit.ranges, "delays": (delays, delays)}, circuit.penalty_strength),
         **{name: body for named in tables for name, body in named.items() if body},
     }
+    if extras := format_extras(circuit):
+        bodies[EXTRAS] = extras
     for kind, peaks in circuit.peaks.items():
         row = Table(np.array([2 ** (LAST_CYCLE - 1)]), np.zeros(1), peaks[None])
-        names = {"genes": circuit.gene_names, "inputs": names_of(circuit.inputs), "bcd": None}[kind]
+        names = {"genes": names_of(circuit.genes), "inputs": names_of(circuit.inputs), "bcd": None}[kind]
         bodies[f"{PEAK_SECTIONS[kind]}.0"] = _format_table(row, names)
     return "\n".join(section(name, body) for name, body in bodies.items())
 
 
 def _tables(circuit: Circuit, genotype: Genotype, index: int) -> dict[str, str]:
     """The sections that a genotype's line names, in its order. Those that it does not have are empty."""
-    genes = circuit.gene_names
+    genes = names_of(circuit.genes)
     tables = {
         "bias": _format_table(genotype.bias, genes),
         "facts": _format_table(genotype.facts, genes),

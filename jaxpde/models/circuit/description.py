@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from jaxpde.errors import InputError, unknown
 
+Regulation = Literal["sqrt", "tanh", "step"]
+
 LAST_CYCLE = 14
 MAX_GENES = 64
+_MOST_DIVISIONS = 10
 
 _FLY_NAMES = {
     "B": "bcd", "V": "bcd", "C": "cad", "E": "eve", "F": "ftz", "G": "gt", "H": "hb", "I": "hairy",
@@ -23,6 +26,16 @@ class Schedule(NamedTuple):
     divisions: tuple[float, ...]
     mitoses: tuple[float, ...]
     gastrulation: float
+
+    def checked(self) -> "Schedule":
+        divisions, mitoses = (np.asarray(times, float).ravel() for times in self[:2])
+        if len(divisions) != len(mitoses) or len(divisions) > _MOST_DIVISIONS:
+            raise InputError(f"give the length of a mitosis for each division, of at most {_MOST_DIVISIONS}.")
+        if not np.all(
+            np.isfinite(divisions) & (mitoses >= 0) & (np.diff(divisions, prepend=-np.inf) > mitoses)
+        ):
+            raise InputError("divisions must be in order, each later than the last by more than its mitosis.")
+        return Schedule(tuple(divisions.tolist()), tuple(mitoses.tolist()), float(self.gastrulation))
 
 
 FLY_SCHEDULES = (
@@ -86,6 +99,9 @@ class Circuit:
     - `fixed`: each parameter's fixed values, with NaN for entries that are fitted.
     - `penalty_strength`: Λ. Files that give one for each gene can be simulated, but not scored.
     - `peaks`: further levels that the `"genes"`, the `"inputs"` and `"bcd"` reach outside these data.
+    - `regulation`: Φ. `"sqrt"` is (u/√(1 + u²) + 1)/2, `"tanh"` is (tanh u + 1)/2, and `"step"` a step.
+    - `names`: of the genes, the inputs and the maternal gradient, if not the fly's for their letters.
+    - `axis`: the position of the last cycle's first nucleus, and the distance to the next, if known.
     """
 
     genes: str
@@ -97,8 +113,15 @@ class Circuit:
     fixed: Mapping[str, np.ndarray]
     penalty_strength: tuple[float, ...] = ()
     peaks: Mapping[str, np.ndarray] = field(default_factory=dict)
+    regulation: Regulation = "sqrt"
+    names: tuple[str, ...] = ()
+    axis: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
+        if self.regulation not in get_args(Regulation):
+            raise unknown("regulation", self.regulation, get_args(Regulation))
+        if len(self.names) not in (0, len(self.genes) + len(self.inputs) + 1):
+            raise InputError("give a name for each gene, for each input, and for the maternal gradient.")
         for genotype in self.genotypes:
             if len(genotype.alleles) != len(self.genes) or set(genotype.alleles) - set("WRTS"):
                 raise InputError(
@@ -108,7 +131,12 @@ class Circuit:
 
     @property
     def gene_names(self) -> list[str]:
-        return names_of(self.genes)
+        return self.regulator_names[: len(self.genes)]
+
+    @property
+    def regulator_names(self) -> list[str]:
+        """The genes, the inputs and the maternal gradient: the columns of W, E and m."""
+        return list(self.names) or [*names_of(self.genes), *names_of(self.inputs), "bcd"]
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:

@@ -7,23 +7,39 @@ uᵃᵢ = Σ_b W[a,b] gᵇᵢ + Σ_e E[a,e] xᵉᵢ(t) + mₐ bcdᵢ + hₐ
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from jaxpde.errors import unknown
+from jaxpde.models.circuit.description import Regulation
 from jaxpde.numerics.runge_kutta import tsit5
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.stepping import advance
 
-Regulation = Literal["sqrt", "tanh", "step"]
+
+def _inverse_length(u: Array) -> Array:
+    """1 / √(1 + u²). In float64, two Newton steps from float32 take a fifth of the time of XLA's own."""
+    square = jnp.minimum(1 + u * u, 1e36)
+    guess = lax.rsqrt(square.astype(jnp.float32)).astype(u.dtype)
+    for _ in range(2 * (u.dtype != jnp.float32)):
+        guess *= 1.5 - 0.5 * square * guess * guess
+    return guess
+
+
+@jax.custom_jvp
+def _algebraic(u: Array) -> Array:
+    return jnp.clip(u, -1e18, 1e18) * _inverse_length(u)
+
+
+_algebraic.defjvps(lambda tangent, _, u: tangent * _inverse_length(u) ** 3)
 
 # Each runs from −1 to 1, and Φ is its mean with 1.
 _SIGMOIDS: dict[str, Callable[[Array], Array]] = {
-    "sqrt": lambda u: u * lax.rsqrt(1 + u * u),
+    "sqrt": _algebraic,
     "tanh": jnp.tanh,
     "step": lambda u: jnp.where(u >= 0, 1, -1).astype(u.dtype) + 0 * u,
 }
@@ -38,23 +54,21 @@ class _Rates(NamedTuple):
     half_production: Array
     decay: Array
     conductance: Array
+    floor: Array
 
 
 class GeneCircuit(eqx.Module):
     """A circuit's prediction, as rows × genes. `setting.inputs` comes from `lay_out`."""
 
     regulation: Regulation = eqx.field(static=True, default="sqrt")
-
-    def __check_init__(self) -> None:
-        if self.regulation not in _SIGMOIDS:
-            raise unknown("regulation", self.regulation, _SIGMOIDS)
+    suits_float32: ClassVar[bool] = True
 
     def __call__(self, p: Mapping[str, Any], setting: Setting) -> Float[Array, "rows genes"]:
         inputs = setting.inputs
         R, W, E, m, h, D, half_life = (
             jnp.asarray(p[name], setting.dtype) for name in ("R", "W", "E", "m", "h", "D", "half_life")
         )
-        stepper = tsit5(partial(_derivative, _SIGMOIDS[self.regulation]), floor=1.0)
+        stepper = tsit5(partial(_derivative, _SIGMOIDS[self.regulation]), floor=lambda rates: rates.floor)
 
         def live_through(
             carry: tuple[Array, Array], span: dict[str, Array]
@@ -72,6 +86,7 @@ class GeneCircuit(eqx.Module):
                 half_production=(0.5 * span["producing"] * inputs["produces"] * R)[:, None],
                 decay=(math.log(2) / half_life)[:, None],
                 conductance=D[:, None] * span["coupling"][None, :],
+                floor=jnp.asarray(inputs["floor"]),
             )
             carry = advance(
                 stepper,

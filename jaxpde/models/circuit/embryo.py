@@ -91,6 +91,8 @@ def lay_out(circuit: Circuit, genotype: Genotype) -> dict[str, np.ndarray]:
     row_span = np.searchsorted(end, facts.time)
     return {
         "initial": initial,
+        # Errors are relative to the level, down to this.
+        "floor": np.asarray(np.fmax.reduce(facts.values, axis=None, initial=initial.max()) / 200 or 1.0),
         "start": start,
         "end": end,
         "mother": np.stack([_mothers(nuclei, *pair) for pair in zip(previous, cycle, strict=True)]),

@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from jaxpde.errors import InputError, SolveError, located
 from jaxpde.models.circuit.description import Circuit, Table
-from jaxpde.models.circuit.dynamics import GeneCircuit, Regulation
+from jaxpde.models.circuit.dynamics import GeneCircuit
 from jaxpde.models.circuit.embryo import lay_out
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.experiment import Experiment
@@ -31,13 +31,8 @@ class RegulatoryPenalty(eqx.Module):
         return jnp.maximum(0.0, jnp.exp(self.strength * total) - jnp.e)
 
 
-def circuit_problem(
-    circuit: Circuit, *, regulation: Regulation = "sqrt", noise: Noise | None = None, source: object = None
-) -> Problem:
-    """The problem of fitting all of a circuit's genotypes, by default by weighted least squares.
-
-    `regulation` chooses Φ: `"sqrt"` for (u/√(1 + u²) + 1)/2, `"tanh"` for (tanh u + 1)/2, or `"step"`.
-    """
+def circuit_problem(circuit: Circuit, *, noise: Noise | None = None, source: object = None) -> Problem:
+    """The problem of fitting all of a circuit's genotypes, by default by weighted least squares."""
     if not circuit.ranges:
         raise InputError("the parameters have no ranges. Add a $limits section.")
     experiments = []
@@ -45,7 +40,7 @@ def circuit_problem(
         with located(genotype.name):
             experiments.append(
                 Experiment(
-                    GeneCircuit(regulation),
+                    GeneCircuit(circuit.regulation),
                     genotype.facts.values,
                     inputs=lay_out(circuit, genotype),
                     noise=noise or LeastSquares(),
@@ -62,9 +57,7 @@ def circuit_problem(
     return Problem(parameters, experiments, penalties=_penalties(circuit, levels), source=source or circuit)
 
 
-def simulate_circuit(
-    circuit: Circuit, parameters: Mapping[str, Any], *, regulation: Regulation = "sqrt"
-) -> list[Table]:
+def simulate_circuit(circuit: Circuit, parameters: Mapping[str, Any]) -> list[Table]:
     """Each genotype's levels in the nuclei and at the times of its facts."""
     tables = []
     for genotype in circuit.genotypes:
@@ -74,7 +67,7 @@ def simulate_circuit(
                 for name, shape in circuit.shapes.items()
             }
             levels = np.asarray(
-                _simulate(GeneCircuit(regulation), p, Setting(inputs=lay_out(circuit, genotype)))
+                _simulate(GeneCircuit(circuit.regulation), p, Setting(inputs=lay_out(circuit, genotype)))
             )
             if not np.isfinite(levels).all():
                 raise SolveError("the equations could not be solved. Look for a tiny half-life or a huge rate.")

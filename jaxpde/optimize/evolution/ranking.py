@@ -28,7 +28,9 @@ def bubble_order(cost: Array, violation: Array, by_cost: Bool[Array, "steps 2 pa
     size, (steps, _, pairs) = cost.size, by_cost.shape
     order = jnp.argsort(cost).astype(jnp.int32)
     # One integer holds both ranks: that of the cost above, and below that of the violation, or 0 if there is none.
-    worse = jnp.where(violation > 0, 1 + jnp.searchsorted(jnp.sort(violation), violation, method="compare_all"), 0)
+    worse = jnp.where(
+        violation > 0, 1 + jnp.searchsorted(jnp.sort(violation), violation, method="compare_all"), 0
+    )
     items = jnp.pad(jnp.argsort(order) << 16 | worse, (0, 2 * pairs - size)).astype(jnp.int32)
     step, side, pair = jnp.ogrid[:steps, :2, :pairs]
     is_due = (step >= pair) & (step - pair < size) & (2 * pair + side < size - 1)

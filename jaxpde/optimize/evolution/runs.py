@@ -1,12 +1,13 @@
 """Independent runs of a strategy, kept honest by rescoring.
 
 A search feeds on the errors of a loose tolerance. So after each leg its best individual is scored at the tight
-tolerance in float64. Only that value counts, and where the two differ the search goes on more accurately.
+tolerance in float64. Only that value counts, and where the two differ the leg is run again more accurately.
 """
 
 import dataclasses
-import os
+import threading
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import jax
@@ -18,7 +19,7 @@ from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.optimize.descent import Report
 from jaxpde.optimize.evolution.generations import LONGEST_LEG, Breeder, Harvest, Leg, Plan
 from jaxpde.optimize.evolution.strategy import Strategy
-from jaxpde.optimize.lanes import Job, Lanes
+from jaxpde.optimize.lanes import Job, Lanes, Program
 from jaxpde.problem.layout import Layout
 from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
@@ -39,6 +40,7 @@ class Lineage:
     tolerance: float
     best: np.ndarray
     value: float = np.inf
+    evaluations: int = 0
     curve: list[float] = dataclasses.field(default_factory=list)
     records: dict[int, float] = dataclasses.field(default_factory=dict)
     champions: list[np.ndarray] = dataclasses.field(default_factory=list)
@@ -46,10 +48,6 @@ class Lineage:
     @property
     def evaluations_per_generation(self) -> int:
         return int(np.prod(self.plan.first.shape[:2]))
-
-    @property
-    def evaluations(self) -> int:
-        return len(self.curve) * self.evaluations_per_generation + len(self.records)
 
     def next_leg(self, objective: Objective) -> int:
         """How many generations to run before the next check: none once it has ended."""
@@ -62,17 +60,22 @@ class Lineage:
             return 0
         return min(LONGEST_LEG - done % LONGEST_LEG, strategy.most_generations - done) if done else 1
 
-    def note(self, harvest: Harvest, generations: int, exact: float, objective: Objective) -> None:
-        seen, before = harvest.values.min(), self.value
+    def accept(self, harvest: Harvest, generations: int, exact: float, objective: Objective) -> bool:
+        """Take up a leg, unless its best value was false. Then it is to be run again, more accurately."""
+        seen = harvest.values.min()
+        self.evaluations += generations * self.evaluations_per_generation + 1
+        # An error may be a unit of log-likelihood, 0.2% of a sum of squares, or a quarter of the leg's true gain.
+        allowed = max(1, 1e-3 * objective.count) * objective.nat(seen)
+        allowed = max(allowed, (self.value - exact) / 4) if np.isfinite(self.value) else 10 * allowed
+        if np.isfinite(seen) and not abs(exact - seen) <= allowed and self.tolerance > TIGHT_TOLERANCE:
+            self.tolerance = max(self.tolerance / 10, TIGHT_TOLERANCE)
+            return False
         self.curve += harvest.curve[:generations].tolist()
         self.champions += list(harvest.champions[np.isfinite(harvest.values)])
         if exact < self.value:
             self.best, self.value = harvest.champions[harvest.values.argmin()], exact
         self.records[len(self.curve)] = self.value
-        if np.isfinite(seen) and np.isfinite(before):
-            allowed = max(max(1, 1e-3 * objective.count) * objective.nat(seen), (before - self.value) / 4)
-            if not abs(exact - seen) <= allowed:
-                self.tolerance = max(self.tolerance / 10, TIGHT_TOLERANCE)
+        return True
 
     def to_polish(self, unit: np.ndarray) -> list[np.ndarray]:
         """The best individual, and then each time the champion that is farthest from those chosen."""
@@ -130,16 +133,20 @@ def _params(algorithm: Any, strategy: Strategy, layout: Layout, x: np.ndarray) -
 def evolve(problem: Problem, lineages: Sequence[Lineage], lanes: Lanes, report: Report) -> None:
     """Run lineages of one shape to their ends, on the problem's coarsest stand-in."""
     objective, strategy = problem.coarsest(), lineages[0].strategy
-    width = int(os.environ.get("B", 1)) if lanes.on_cpu else lineages[0].evaluations_per_generation
-    breeders = [
-        Breeder(strategy.built(problem.n_parameters), level, problem.layout.box, width)
-        for level in [problem.coarsest(np.float32)] * strategy.float32 + [objective]
-    ]
-    blank = breeders[0].blank(lineages[0].plan)
-    *programs, rescore = lanes.compile(
-        *(Job(Breeder.breed, breeder, Leg(lineages[0].plan, blank, 1, 1.0)) for breeder in breeders),
-        Job(_exact, objective, lineages[0].best),
-    )
+    first = lineages[0]
+    # On a CPU a few small solves gain from a vmap, and large ones do not.
+    width = (8 if objective.count <= 4096 else 1) if lanes.on_cpu else first.evaluations_per_generation
+    breeder = Breeder(strategy.built(problem.n_parameters), objective, problem.layout.box, width)
+    blank = breeder.blank(first.plan)
+    suits_float32 = all(getattr(each.predict, "suits_float32", False) for each in problem.experiments)
+    screens = suits_float32 if strategy.float32 is None else strategy.float32
+    (rescore,), compiling = lanes.compile(Job(_exact, objective, first.best)), threading.Lock()
+
+    @cache
+    def compiled(dtype: type) -> Program:
+        own = dataclasses.replace(breeder, objective=problem.coarsest(dtype))
+        return lanes.compile(Job(Breeder.breed, own, Leg(first.plan, blank, 1, 1.0)))[0]
+
     total = sum(lineage.strategy.most_generations for lineage in lineages)
     done = dict.fromkeys(map(id, lineages), 0)
 
@@ -148,17 +155,17 @@ def evolve(problem: Problem, lineages: Sequence[Lineage], lanes: Lanes, report: 
         while (
             any(counts := [lineage.next_leg(objective) for lineage in batch]) and not lanes.cancelled.is_set()
         ):
-            breed = programs[0 if all(lineage.tolerance >= _FINEST_IN_FLOAT32 for lineage in batch) else -1]
+            is_rough = screens and all(lineage.tolerance >= _FINEST_IN_FLOAT32 for lineage in batch)
+            with compiling:
+                breed = compiled(np.float32 if is_rough else np.float64)
             legs = zip(batch, colonies, counts, strict=True)
             harvests = breed(
                 [Leg(lineage.plan, colony, count, lineage.tolerance) for lineage, colony, count in legs]
             )
             scores = rescore([harvest.champions[harvest.values.argmin()] for harvest in harvests])
-            colonies = [harvest.colony for harvest in harvests]
-            for lineage, harvest, count, exact in zip(batch, harvests, counts, scores, strict=True):
-                if count:
-                    lineage.note(harvest, count, float(exact), objective)
-                    is_running = lineage.next_leg(objective) > 0
+            for place, (lineage, count) in enumerate(zip(batch, counts, strict=True)):
+                if count and lineage.accept(harvests[place], count, float(scores[place]), objective):
+                    colonies[place], is_running = harvests[place].colony, lineage.next_leg(objective) > 0
                     done[id(lineage)] = len(lineage.curve) if is_running else lineage.strategy.most_generations
             report(sum(done.values()), total, min(lineage.value for lineage in lineages))
         return [None] * len(batch)

@@ -31,7 +31,8 @@ class Strategy:
       By default 20 for `"hybrid"`, and never for the rest.
     - `polished`: how many diverse individuals of each run the local search starts from. By default 3 for
       `"hybrid"`, and else the best alone.
-    - `float32`: whether to screen in single precision for as long as that is accurate enough.
+    - `float32`: whether to screen in single precision for as long as that is accurate enough. By default
+      it does for gene circuits.
     - `settings`: changes to the algorithm's evosax parameters. Those of `"es"` are `recombination`,
       `smoothing` and `ranking_chance`.
     """
@@ -45,7 +46,7 @@ class Strategy:
     migration_interval: int = 500
     migration_patience: int | None = None
     polished: int | None = None
-    float32: bool = False
+    float32: bool | None = None
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:

@@ -1,0 +1,1 @@
+"""What the data say about a fit, beyond its best value."""
