@@ -12,6 +12,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import jaxpde as jp
+
 
 def timed(job: Callable[[], Any], repeats: int = 1) -> tuple[Any, float]:
     """The job's result, and the least of its times in seconds."""
@@ -36,3 +38,8 @@ def machine() -> str:
     model = re.search(r"model name\s*: (.*)", listing.read_text()) if listing.exists() else None
     processor = model[1] if model else platform.processor()
     return f"{os.cpu_count()} cores of {processor}; Python {platform.python_version()}, jax {version('jax')}"
+
+
+def six_genes(threshold: float | None = -2.5) -> "jp.Problem":
+    source = jp.read_circuit(jp.datasets.fetch("hkgn58c13k1_oldformat")).circuit
+    return jp.circuit_problem(jp.six_gene_circuit(source, threshold=threshold))

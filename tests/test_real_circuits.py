@@ -74,3 +74,12 @@ def test_b6_passes_its_value_to_reach(files):
         jp.fit(files[B6], starts=4, local=jp.BoundedNewton(max_iterations=120), progress=False).objective
         <= 95_000
     )
+
+
+def test_both_genotypes_of_a_file_are_fitted(cli, data, tmp_path):
+    cli("fit", data / "circuits" / "tllg58c13-v5.4", "--out", tmp_path, "--starts", 2, "--iterations", 40)
+    fitted = jp.read_circuit(tmp_path / "best.circuit")
+    predictions = jp.simulate(tmp_path / "best.circuit")
+    assert len(predictions) == 2
+    for genotype, levels in zip(fitted.circuit.genotypes, predictions, strict=True):
+        assert np.nanstd(levels - genotype.facts.values) < 0.5 * np.nanstd(genotype.facts.values)

@@ -75,5 +75,5 @@ def sweep(
 def _varied(strategy: Strategy, row: dict[str, Any]) -> Strategy:
     own = {field.name for field in dataclasses.fields(Strategy)}
     settings = {name: value for name, value in row.items() if name not in own | {"seed"}}
-    changes = {name: value for name, value in row.items() if name in own}
+    changes: Any = {name: value for name, value in row.items() if name in own}
     return dataclasses.replace(strategy, **changes | {"settings": {**strategy.settings, **settings}})

@@ -140,7 +140,7 @@ class _CircuitExperiment(Keys):
 
 class _CircuitTable(Keys):
     table: str
-    knock_out: list[str] = []
+    knock_out: tuple[str, ...] = ()
 
 
 def _circuit(document: Document) -> Problem:

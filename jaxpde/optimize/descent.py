@@ -42,7 +42,7 @@ class Descent:
         self.method: Any = method
         self.evaluations = 0
         x = np.zeros(problem.n_parameters)
-        leg = _Leg(self.method and self.method.init(x), problem.layout.box, 1.0, 1)
+        leg = method and _Leg(method.init(x), problem.layout.box, 1.0, 1)
         self.levels = [*(problem.stand_ins if stand_ins else ()), problem.full]
         *self._programs, self._score = lanes.compile(
             *(Job(_iterate, (method, level), leg) for level in self.levels if method),
@@ -55,9 +55,16 @@ class Descent:
         return self.lanes.map(self._score, points)
 
     def run(
-        self, states: Sequence[State], box: Box, tolerance: float, report: Report, level: int
+        self,
+        states: Sequence[State],
+        box: Box,
+        tolerance: float,
+        report: Report,
+        level: int,
+        *,
+        limit: int = 2**30,
     ) -> list[State]:
-        """Step each state until it stops, on one of `levels`, which run from the coarsest to the full data."""
+        """Step each state until it stops or has made `limit` iterations, on one of `levels`."""
         iterate = self._programs[level]
         values, running = np.full(len(states), np.inf), np.ones(len(states), bool)
 
@@ -65,10 +72,14 @@ class Descent:
             batch, steps = [states[place] for place in places], 4
             while running[places].any() and not self.lanes.cancelled.is_set():
                 began = time.perf_counter()
-                batch = iterate([_Leg(state, box, tolerance, steps) for state in batch])
+                batch = iterate(
+                    [_Leg(state, box, tolerance, min(steps, limit - int(state.iterations))) for state in batch]
+                )
                 steps = int(np.clip(steps * _SECONDS_BETWEEN_REPORTS / (time.perf_counter() - began), 1, 1000))
                 values[places] = [state.value for state in batch]
-                running[places] = [state.status == Status.RUNNING for state in batch]
+                running[places] = [
+                    state.status == Status.RUNNING and state.iterations < limit for state in batch
+                ]
                 report(int(np.sum(~running)), len(states), np.fmin.reduce(values))
             return batch
 

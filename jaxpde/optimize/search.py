@@ -19,6 +19,7 @@ from jaxpde.problem.problem import Problem
 from jaxpde.problem.resolution import resolved
 
 LOCAL_TOLERANCE, GLOBAL_TOLERANCE = 1e-5, 1e-3
+_RACE_ITERATIONS = 40
 _MOST_REFITS = 3
 _MOST_FOR_NEWTON = 300  # parameters of one experiment, each of which costs a solve in every iteration
 
@@ -55,6 +56,7 @@ class Search(NamedTuple):
         self, problem: Problem, first: Mapping[str, Any] | None, lanes: Lanes, progress: Progress
     ) -> Outcome:
         """`first` are named values for the first start, or for one individual of the first run."""
+        points: Any
         if self.strategy is None:
             points, evolved, evaluations = latin_hypercube(problem.layout, self.starts, self.seed), [], 0
             if first is not None:
@@ -68,14 +70,14 @@ class Search(NamedTuple):
                 sum(each.evaluations for each in lineages),
             )
             evolved = unpolished(descent, lineages)
-            points = np.array([x for lineage in lineages for x in lineage.to_polish(problem.layout.box.unit)])
+            points = (
+                self._race(descent, [each.to_polish() for each in lineages], progress) if self.local else None
+            )
         if self.local is None:
             return Outcome(
                 problem, [each.run for each in evolved], evolved, evaluations + descent.evaluations, False
             )
         fitted, runs = search_with_fallback(descent, points, self.tolerance or LOCAL_TOLERANCE, progress)
-        each = len(runs) // self.starts
-        runs = [min(runs[start * each :][:each], key=_objective) for start in range(self.starts)]
         outcome = Outcome(fitted, runs, evolved, evaluations + descent.evaluations, fitted is not problem)
         return self._refined(outcome, lanes, progress) if self.refine else outcome
 
@@ -96,6 +98,16 @@ class Search(NamedTuple):
         progress("evolving", 0, self.starts * strategy.most_generations, np.inf)
         evolve(problem, lineages, lanes, partial(progress, "evolving"))
         return lineages
+
+    def _race(self, descent: Descent, entrants: list[list[np.ndarray]], progress: Progress) -> np.ndarray:
+        """For each run, the entrant that leads after a short local search."""
+        if len(entrants[0]) == 1:
+            return np.concatenate(entrants)
+        states = [descent.method.init(x) for own in entrants for x in own]
+        box, tolerance = descent.problem.layout.box, self.tolerance or LOCAL_TOLERANCE
+        states = descent.run(states, box, tolerance, partial(progress, "racing"), 0, limit=_RACE_ITERATIONS)
+        values = np.nan_to_num([state.value for state in states], nan=np.inf).reshape(len(entrants), -1)
+        return np.array([states[run * values.shape[1] + own.argmin()].x for run, own in enumerate(values)])
 
     def _refined(self, outcome: Outcome, lanes: Lanes, progress: Progress) -> Outcome:
         """Move every run to finer grids, until those are fine enough for the best."""

@@ -17,12 +17,12 @@ _FILL, _REFLECT, _EXPAND, _CONTRACT = range(4)
 
 
 class _Simplex(NamedTuple):
-    """`index` is the corner to evaluate while filling, and `reflected` the value of the last reflection."""
+    """`filled` is the corner to evaluate while filling, and `reflected` the value of the last reflection."""
 
     corners: Array
     values: Array
     phase: Array
-    index: Array
+    filled: Array
     reflected: Array
 
 

@@ -58,7 +58,7 @@ def _blank_rows(circuit: Circuit, facts: Table, times: np.ndarray) -> Table:
 
 
 def positions_of(circuit: Circuit, lineage: np.ndarray) -> np.ndarray:
-    """The middle of each nucleus: on the table's axis, or else in % of egg length, a nucleus of cycle 14 to each."""
+    """The middle of each nucleus: on the table's axis, or else in % of egg length, one to a last nucleus."""
     first, spacing = circuit.axis or (0.5, 1.0)
     daughters = 2.0 ** (LAST_CYCLE - cycle_of(lineage))
     return first + spacing * (lineage * daughters - 2 ** (LAST_CYCLE - 1) + (daughters - 1) / 2)

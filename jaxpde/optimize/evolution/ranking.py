@@ -21,13 +21,13 @@ def stochastic_order(
 
 
 def bubble_order(cost: Array, violation: Array, by_cost: Bool[Array, "steps 2 pairs"]) -> Int[Array, " n"]:
-    """The order after n sweeps of bubble sort. Sweep s compares place j by `by_cost[s + j // 2, j % 2, j // 2]`.
+    """The order after n sweeps of bubble sort. Sweep s treats place j by `by_cost[s + j // 2, j % 2, j // 2]`.
 
     A sweep can follow two places behind the one before it. So they all run at once, in 1.5 n steps and not n².
     """
     size, (steps, _, pairs) = cost.size, by_cost.shape
     order = jnp.argsort(cost).astype(jnp.int32)
-    # One integer holds both ranks: that of the cost above, and below that of the violation, or 0 if there is none.
+    # One integer holds both ranks: that of the cost above, and below that of the violation, or 0 for none.
     worse = jnp.where(
         violation > 0, 1 + jnp.searchsorted(jnp.sort(violation), violation, method="compare_all"), 0
     )

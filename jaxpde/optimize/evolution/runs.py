@@ -64,7 +64,7 @@ class Lineage:
         """Take up a leg, unless its best value was false. Then it is to be run again, more accurately."""
         seen = harvest.values.min()
         self.evaluations += generations * self.evaluations_per_generation + 1
-        # An error may be a unit of log-likelihood, 0.2% of a sum of squares, or a quarter of the leg's true gain.
+        # An error may be a unit of log-likelihood, 0.2% of a sum of squares, or a quarter of the leg's gain.
         allowed = max(1, 1e-3 * objective.count) * objective.nat(seen)
         allowed = max(allowed, (self.value - exact) / 4) if np.isfinite(self.value) else 10 * allowed
         if np.isfinite(seen) and not abs(exact - seen) <= allowed and self.tolerance > TIGHT_TOLERANCE:
@@ -77,13 +77,14 @@ class Lineage:
         self.records[len(self.curve)] = self.value
         return True
 
-    def to_polish(self, unit: np.ndarray) -> list[np.ndarray]:
-        """The best individual, and then each time the champion that is farthest from those chosen."""
-        chosen, pool = [self.best], np.array([self.best, *self.champions])
-        for _ in range((self.strategy.polished or (3 if self.strategy.hands_over else 1)) - 1):
-            distance = np.min([np.linalg.norm((pool - x) / unit, axis=1) for x in chosen], axis=0)
-            chosen.append(pool[distance.argmax()])
-        return chosen
+    def to_polish(self) -> list[np.ndarray]:
+        """The best individual, and champions from all over the run.
+
+        Early ones are worse, but often lie in smoother country, where a local method gets further.
+        """
+        count = self.strategy.polished or (6 if self.strategy.hands_over else 1)
+        pool = self.champions or [self.best]
+        return [self.best, *(pool[int(len(pool) * (pick / (count - 1)) ** 2)] for pick in range(count - 1))]
 
 
 def begin(

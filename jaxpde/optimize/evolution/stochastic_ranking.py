@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from evosax.algorithms.population_based import base
 from flax import struct
 from jax.scipy.special import ndtr, ndtri
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
+from jaxpde.numerics.arrays import AnyArray
 from jaxpde.optimize.evolution.ranking import stochastic_order
 
 
@@ -22,12 +23,12 @@ class State(base.State):
 class Params(base.Params):
     """`std_init` is the first step size, and by default the largest: the box's width over √n."""
 
-    lower: ArrayLike
-    upper: ArrayLike
-    std_init: ArrayLike = jnp.inf
-    recombination: ArrayLike = 0.85
-    smoothing: ArrayLike = 0.2
-    ranking_chance: ArrayLike = 0.45
+    lower: AnyArray
+    upper: AnyArray
+    std_init: AnyArray = jnp.inf
+    recombination: AnyArray = 0.85
+    smoothing: AnyArray = 0.2
+    ranking_chance: AnyArray = 0.45
 
 
 class StochasticRanking(base.PopulationBasedAlgorithm):
@@ -45,7 +46,7 @@ class StochasticRanking(base.PopulationBasedAlgorithm):
         return Params(lower=-1.0, upper=1.0)
 
     def init(
-        self, key: Array, population: Any, fitness: Array, params: Params, violation: ArrayLike = 0.0
+        self, key: Array, population: Any, fitness: Array, params: Params, violation: AnyArray = 0.0
     ) -> State:
         state = super().init(key, population, jnp.where(violation > 0, jnp.inf, fitness), params)
         return _judged(state, fitness, violation)
@@ -57,7 +58,7 @@ class StochasticRanking(base.PopulationBasedAlgorithm):
         fitness: Array,
         state: State,
         params: Params,
-        violation: ArrayLike = 0.0,
+        violation: AnyArray = 0.0,
     ) -> tuple[State, Any]:
         # evosax's record of the best must hold a feasible individual.
         state, metrics = super().tell(
@@ -100,7 +101,7 @@ class StochasticRanking(base.PopulationBasedAlgorithm):
         return jnp.broadcast_to(params.upper - params.lower, (1, self.num_dims)) / self.num_dims**0.5
 
 
-def _judged(state: State, fitness: Array, violation: ArrayLike) -> State:
+def _judged(state: State, fitness: Array, violation: AnyArray) -> State:
     """An individual that could not be evaluated comes last by either measure."""
     has_failed = ~(fitness + violation < jnp.inf)
     return state.replace(
@@ -108,7 +109,7 @@ def _judged(state: State, fitness: Array, violation: ArrayLike) -> State:
     )
 
 
-def _normal_within(key: Array, mean: Array, std: Array, lower: ArrayLike, upper: ArrayLike) -> Array:
+def _normal_within(key: Array, mean: Array, std: Array, lower: AnyArray, upper: AnyArray) -> Array:
     """What redrawing until a value lies within the bounds would give, from one draw."""
     std = jnp.maximum(std, jnp.finfo(std.dtype).tiny)
     below, above = ndtr((lower - mean) / std), ndtr((upper - mean) / std)
@@ -116,7 +117,7 @@ def _normal_within(key: Array, mean: Array, std: Array, lower: ArrayLike, upper:
     return jnp.clip(mean + std * ndtri(jnp.clip(share, 1e-15, 1 - 1e-15)), lower, upper)
 
 
-def migrate(key: Array, islands: State, sends: ArrayLike, asks: Array) -> State:
+def migrate(key: Array, islands: State, sends: AnyArray, asks: Array) -> State:
     """Copy islands' best individuals over others' worst. `islands` has a leading axis.
 
     If `sends`, each sends its best to a random other. One that `asks` gets the best of a random other.

@@ -29,8 +29,8 @@ class Strategy:
     - `migration_interval`: the generations after which each island sends its best to another.
     - `migration_patience`: an island that gains nothing for so many generations gets another's best.
       By default 20 for `"hybrid"`, and never for the rest.
-    - `polished`: how many diverse individuals of each run the local search starts from. By default 3 for
-      `"hybrid"`, and else the best alone.
+    - `polished`: from how many diverse individuals of each run the local search sets out. The one that leads
+      after 40 iterations goes on. By default 6 for `"hybrid"`, and else the best alone.
     - `float32`: whether to screen in single precision for as long as that is accurate enough. By default
       it does for gene circuits.
     - `settings`: changes to the algorithm's evosax parameters. Those of `"es"` are `recombination`,
@@ -103,7 +103,7 @@ class Strategy:
                     f"build the algorithm with solution=np.zeros({size}), and give the population to it."
                 )
             return self.algorithm
-        largest = {"es": 200, "islands": 125, "hybrid": 50}.get(self.algorithm, 64)
+        largest = {"es": 200, "islands": 125, "hybrid": 50}.get(str(self.algorithm), 64)
         return _instance(self.algorithm, int(self.population or min(largest, max(40, 10 * size))), size)
 
 
