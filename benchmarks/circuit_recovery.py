@@ -22,9 +22,7 @@ def main() -> None:
     )
     strong = np.abs(known["W"]) * circuit.maxima()["genes"] > 1
     same = np.sign(result.parameters["W"]) == np.sign(known["W"])
-    print(
-        f"RMS {result.summary()['rms']:.3f}, where the noise's is {np.sqrt(np.nanmean((noisy - clean) ** 2)):.3f}"
-    )
+    print(f"RMS {result.summary()['rms']:.3f}, noise {np.sqrt(np.nanmean((noisy - clean) ** 2)):.3f}")
     print(f"{same[strong].sum()} of {strong.sum()} signs with |W|·max > 1 are recovered")
 
 

@@ -26,17 +26,13 @@ def compare(name: str, problem: jp.Problem, goal: float, runs: int, trial_starts
         return np.array([run.loss for run in result.runs]), result.seconds.total - result.seconds.compile
 
     losses, seconds = fit(method="hybrid", starts=runs)
-    print(
-        f"{name}: hybrid {np.sum(losses <= goal)} of {runs}, median loss {np.median(losses):.6g}, {seconds:.0f} s in all"
-    )
+    print(f"{name}: hybrid {np.sum(losses <= goal)} of {runs}, median {np.median(losses):.6g}, {seconds:.0f} s")
     starts, trial_seconds = fit(starts=trial_starts, seed=1)
     each = max(1, round(seconds / runs / (trial_seconds / trial_starts)))
     if (more := each * runs - trial_starts) > 0:
         starts = np.append(starts, fit(starts=more, seed=2)[0])
     best = starts[: each * runs].reshape(runs, each).min(axis=1)
-    print(
-        f"  multistart with {each} starts a run: {np.sum(best <= goal)} of {runs}, median loss {np.median(best):.6g}"
-    )
+    print(f"  {each} starts a run: {np.sum(best <= goal)} of {runs}, median {np.median(best):.6g}")
     print(f"  single starts: {np.sum(starts <= goal)} of {len(starts)}", flush=True)
 
 
