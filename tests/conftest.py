@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import jax
 import pytest
 from hypothesis import settings
 from typer.testing import CliRunner
@@ -45,3 +46,14 @@ def cli():
         return outcome
 
     return run
+
+
+@pytest.fixture(scope="module", autouse=True)
+def quick_compiling(request):
+    """In modules that set COMPILE_BOUND, optimising the programs takes longer than running them."""
+    if getattr(request.module, "COMPILE_BOUND", False):
+        jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    if getattr(request.module, "COMPILE_BOUND", False):
+        jax.config.update("jax_disable_most_optimizations", False)
+        jax.clear_caches()

@@ -7,6 +7,8 @@ import pytest
 
 import jaxpde as jp
 
+COMPILE_BOUND = True
+
 SIDES = [("front", "back"), ("top", "bottom"), ("left", "right")]
 EXTENT = np.array([0.6, 1.5, 1.0])
 RATE = 2.5

@@ -82,6 +82,7 @@ def test_the_standard_image_is_recovered_within_three_percent(cli, tmp_path, spo
         assert np.mean(flagged != made.spots[40:-40, 40:-40]) < 0.01
 
 
+@pytest.mark.slow
 def test_the_direct_fit_of_a_spotted_image_is_biased(cli, tmp_path):
     summary, errors = fit_file(
         cli, tmp_path, jp.artificial_image(dtype=np.uint16, seed=2), 'noise = "lognormal"'

@@ -8,6 +8,8 @@ from toy_circuit import ToyCircuit
 
 import jaxpde as jp
 
+COMPILE_BOUND = True
+
 
 @pytest.mark.parametrize(
     "options",

@@ -85,6 +85,7 @@ def test_photon_limited_frames_in_a_domain(cli, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_binding_is_recovered_from_two_series():
     truth = KINETICS["binding"]
     made = [nucleus(truth, seed, photons=400) for seed in (1, 2)]
@@ -128,6 +129,7 @@ def test_the_real_bilayer(cli, data, tmp_path):
     assert np.median(last[330:350, 988:1008]) > 0.9 > 0.2 > np.median(last)
 
 
+@pytest.mark.slow
 def test_the_real_nucleus(cli, data, tmp_path):
     folder = data / "frap_nucleus"
     summary = fitted(cli, tmp_path, f"image = '{folder}'\ninterval = 0.112\ndomain = '{folder}/rois.zip:T'")

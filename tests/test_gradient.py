@@ -41,6 +41,7 @@ def test_an_image_with_its_source_at_a_side(closed):
     np.testing.assert_allclose(predicted(data), 150 * shape + 8, rtol=2e-4)
 
 
+@pytest.mark.slow
 def test_an_image_with_a_source_and_a_tissue_is_recovered(cli, tmp_path):
     y, x = np.indices((90, 120))
     source, tissue = np.hypot(y - 40, x - 30) < 12, np.hypot((y - 45) / 43, (x - 60) / 58) < 1
@@ -77,6 +78,7 @@ def test_the_dark_nuclei_of_a_real_embryo_are_outliers(cli, data, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_real_embryo_with_a_zero_fits(cli, data, tmp_path):
     summary, (_, value, _, outlier) = bicoid(cli, data, tmp_path, "bd3")
     assert summary["censored"]["below"] == 1 and outlier[value == 0] > 0.99

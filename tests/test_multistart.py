@@ -9,6 +9,8 @@ from scipy import optimize, stats
 import jaxpde as jp
 from jaxpde.optimize import lanes
 
+COMPILE_BOUND = True
+
 T = np.linspace(0, 5, 60)
 NOISY = 3 * np.exp(-0.7 * T) + np.random.default_rng(0).normal(0, 0.05, T.size)
 

@@ -8,6 +8,8 @@ from scipy import special, stats
 import jaxpde as jp
 from jaxpde.problem.distributions import StandardNormal, StandardT
 
+COMPILE_BOUND = True
+
 NOISE = {
     "sigma": 0.3,
     "degrees_of_freedom": 3.5,

@@ -7,6 +7,8 @@ from scipy import integrate, ndimage
 import jaxpde as jp
 from benchmarks.peers.sparse_laplacian import no_flux_laplacian
 
+COMPILE_BOUND = True
+
 LINE = jp.Grid((60,), 0.25)
 
 

@@ -6,6 +6,8 @@ from scipy import interpolate, ndimage
 
 import jaxpde as jp
 
+COMPILE_BOUND = True
+
 RANDOM = np.random.default_rng(0)
 GRID = jp.Grid((18, 23), (0.5, 0.8))
 FIELD = RANDOM.random((2, *GRID.shape))
@@ -97,6 +99,7 @@ def test_an_experiment_may_solve_on_another_grid(change):
     np.testing.assert_allclose(problem.predict({"length": 20, "level": 100})[0][2:], image.values[2:], atol=0.2)
 
 
+@pytest.mark.slow
 def test_channels_and_times_are_fitted_at_scattered_points():
     grid, times = jp.Grid((20, 24), 0.5), np.array([0.3, 1.0])
     points = RANDOM.random((40, 2)) * grid.extent

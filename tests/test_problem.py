@@ -8,6 +8,8 @@ from scipy import stats
 import jaxpde as jp
 from jaxpde.optimize.starts import latin_hypercube
 
+COMPILE_BOUND = True
+
 T = np.linspace(0, 4, 30)
 
 

@@ -60,6 +60,7 @@ def test_the_six_gene_problem_has_the_papers_size_and_an_exact_gradient(files, e
         np.testing.assert_allclose(gradient @ move, difference, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_gap_gene_demo_reaches_a_good_fit(cli, data, tmp_path):
     cli("demo", "gap-genes", "--out", tmp_path, "--starts", 4, "--iterations", 120)
     summary = json.loads((tmp_path / "summary.json").read_text())
@@ -69,6 +70,7 @@ def test_the_gap_gene_demo_reaches_a_good_fit(cli, data, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_b6_passes_its_value_to_reach(files):
     assert (
         jp.fit(files[B6], starts=4, local=jp.BoundedNewton(max_iterations=120), progress=False).objective

@@ -8,6 +8,8 @@ from helpers import central_differences
 
 import jaxpde as jp
 
+COMPILE_BOUND = True
+
 PLANE, LINE = jp.Grid((9, 12), (0.5, 0.4)), jp.Grid((14,), 0.3)
 ROUGH = np.random.default_rng(0).random(PLANE.shape)
 DOMAIN = np.where(ROUGH > 0.1, np.minimum(1, 4 * ROUGH), 0)

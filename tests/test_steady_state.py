@@ -12,6 +12,8 @@ import jaxpde as jp
 from benchmarks.peers.sparse_laplacian import no_flux_laplacian
 from jaxpde.numerics.grid import average_cells, sample_cells
 
+COMPILE_BOUND = True
+
 
 @jax.jit
 def solve(diffusion, decay, source, setting):

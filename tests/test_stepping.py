@@ -8,6 +8,8 @@ from helpers import central_differences
 from jaxpde.numerics.runge_kutta import tsit5
 from jaxpde.numerics.stepping import advance
 
+COMPILE_BOUND = True
+
 
 def forced_oscillator(t, y, p):
     return jnp.array([y[1], p[0] * (1 - y[0] ** 2) * y[1] - y[0] + p[1] * jnp.sin(t)])

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxpde as jp
+from jaxpde.io.tables import read_table
 
 CLEAN = "id,x,level\na,0.5,1200.25\nb,1.5,\nc,-2,30\n"
 FLYEX = """#<Embryo name> <Cleavage cycle> <Temporal class> <Genes>
@@ -24,6 +25,7 @@ def read(tmp_path, text, *names):
     "text",
     [
         CLEAN,
+        CLEAN + "Total,0,1230.25\n",
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t"),
@@ -70,3 +72,8 @@ def test_a_damaged_table_gives_only_the_packages_error(tmp_path_factory, place, 
     except jp.InputError:
         return
     assert x.shape == level.shape
+
+
+def test_a_whole_table_leaves_out_columns_of_text(tmp_path):
+    (tmp_path / "a.csv").write_text(CLEAN)
+    assert list(read_table(tmp_path / "a.csv", "LEVEL")) == ["LEVEL", "x"]

@@ -9,6 +9,8 @@ import jaxpde as jp
 from benchmarks.peers.sparse_laplacian import no_flux_laplacian
 from jaxpde.numerics import stiff
 
+COMPILE_BOUND = True
+
 LINE = jp.Grid((24,), 0.5)
 
 

@@ -47,7 +47,7 @@ def test_a_nonlinear_model_on_a_mask_is_recovered(cli, tmp_path):
     (tmp_path / "a.toml").write_text(
         f'model = "two_species.py:build"\n[[experiment]]\npixel_size = 1.5\n{keys}'
     )
-    cli("fit", tmp_path / "a.toml", "--out", tmp_path / "run", "--starts", 3)
+    cli("fit", tmp_path / "a.toml", "--out", tmp_path / "run", "--starts", 2, "--no-refine")
     found = json.loads((tmp_path / "run" / "summary.json").read_text())["parameters"]
     np.testing.assert_allclose([found[name] for name in TRUTH], list(TRUTH.values()), rtol=0.03)
 

@@ -14,6 +14,7 @@ _MAX_BYTES = 200_000_000
 _HEADER_WITHIN = 200  # lines
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
+_SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average", "median", "sd", "stdev", "sem"}
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([.,]\d*)?") for mark in ",."}
 
@@ -27,7 +28,7 @@ def read_columns(path: str | PathLike[str], *names: str) -> list[np.ndarray]:
 
 
 def read_table(path: str | PathLike[str], *names: str) -> dict[str, np.ndarray]:
-    """As `read_columns`, by name, and followed by every other column that has a name."""
+    """As `read_columns`, by name, and followed by every other named column that is not text."""
     return _read(path, names, with_the_rest=True)
 
 
@@ -47,9 +48,17 @@ def _read(path: str | PathLike[str], names: Sequence[str], *, with_the_rest: boo
             raise InputError(f"the file is not a table ({error}).") from None
         if with_the_rest:
             rest = [place for place, name in enumerate(header) if name and place not in places]
+            rest = [
+                place
+                for place in rest
+                if not _is_text([cells[place] for _, cells in rows if place < len(cells)])
+            ]
             names, places = [*names, *(header[place] for place in rest)], places + rest
             if len(set(names)) < len(names):
                 raise InputError("two columns have the same name. Rename one.")
+        rows = [
+            (line, cells) for line, cells in rows if any(cells[place] for place in places if place < len(cells))
+        ]
         if not rows:
             raise InputError("there are no rows below the header.")
         columns = [
@@ -58,6 +67,11 @@ def _read(path: str | PathLike[str], names: Sequence[str], *, with_the_rest: boo
         mark = _decimal_mark([cell for column in columns for cell in column], separator)
         pairs = zip(names, columns, strict=True)
         return {name: np.array([_number(*cell, name, mark) for cell in column]) for name, column in pairs}
+
+
+def _is_text(cells: list[str]) -> bool:
+    words = [cell for cell in cells if cell.lower() not in _MISSING]
+    return bool(words) and all(re.search(r"[^\W\d_eE]", cell) for cell in words)
 
 
 def _split(lines: Sequence[str], separator: str) -> Iterator[list[str]]:
@@ -125,7 +139,8 @@ def _places(header: list[list[str]], name: str) -> list[int]:
 def _rows(lines: list[str], first: int, separator: str, header: list[str]) -> Iterator[tuple[int, list[str]]]:
     for line, cells in enumerate(_split(lines[first:], separator), start=first + 1):
         is_comment = bool(cells) and cells[0].startswith("#") and cells[0].lower() not in _MISSING
-        if not any(cells) or is_comment or cells == header:
+        is_summary = any(cell.lower().rstrip(":") in _SUMMARIES for cell in cells)
+        if not any(cells) or is_comment or is_summary or cells == header:
             continue
         if any(cells[len(header) :]) or (separator == " " and len(cells) < len(header)):
             raise InputError(f"line {line} has {len(cells)} cells, but the header has {len(header)}.")

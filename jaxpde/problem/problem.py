@@ -132,12 +132,10 @@ class Problem:
         """Each value's probability of being an outlier: 0 without a mixture, and NaN where it is not used."""
         natural = self._natural(point)
         return [
-            _outlier_probability(term, natural, prediction)
+            _outlier_probability(term, natural, self.predict_term(term, point, TIGHT_TOLERANCE))
             if isinstance(term.noise, OutlierMixture)
             else jnp.asarray(np.where(experiment.used, 0.0, np.nan))
-            for experiment, term, prediction in zip(
-                self.experiments, self.terms, self.predict(point), strict=True
-            )
+            for experiment, term in zip(self.experiments, self.terms, strict=True)
         ]
 
     def pack(self, values: Mapping[str, Any]) -> Float[Array, " free"]:
