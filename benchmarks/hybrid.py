@@ -9,7 +9,7 @@ import jaxpde as jp
 from benchmarks.common import machine, six_genes
 
 
-def rastrigin(size: int = 10) -> jp.Problem:
+def rastrigin(size: int = 6) -> jp.Problem:
     """Σ x² + 10·(1 − cos 2πx) as least squares, moved off the centre. Every other optimum is above 0.99."""
     shift = np.random.default_rng(0).uniform(-2, 2, size)
 
@@ -20,20 +20,25 @@ def rastrigin(size: int = 10) -> jp.Problem:
     return jp.Problem({"x": jp.Parameter(-5.12, 5.12, shape=size)}, [experiment])
 
 
-def compare(name: str, problem: jp.Problem, goal: float, runs: int, trial_starts: int) -> None:
+def compare(name: str, problem: jp.Problem, method: jp.Strategy, goal: float, runs: int, trials: int) -> None:
     def fit(**options):
         result = jp.fit(problem, progress=False, **options)
         return np.array([run.loss for run in result.runs]), result.seconds.total - result.seconds.compile
 
-    losses, seconds = fit(method="hybrid", starts=runs)
-    print(f"{name}: hybrid {np.sum(losses <= goal)} of {runs}, median {np.median(losses):.6g}, {seconds:.0f} s")
-    starts, trial_seconds = fit(starts=trial_starts, seed=1)
-    each = max(1, round(seconds / runs / (trial_seconds / trial_starts)))
-    if (more := each * runs - trial_starts) > 0:
+    def report(label: str, losses: np.ndarray) -> None:
+        print(
+            f"  {label}: {np.sum(losses <= goal)} of {len(losses)}, median {np.median(losses):.6g}", flush=True
+        )
+
+    print(name)
+    losses, seconds = fit(method=method, starts=runs)
+    report(f"hybrid, {seconds:.0f} s in all", losses)
+    starts, trial_seconds = fit(starts=trials, seed=1)
+    each = max(1, round(seconds / runs / (trial_seconds / trials)))
+    if (more := each * runs - trials) > 0:
         starts = np.append(starts, fit(starts=more, seed=2)[0])
-    best = starts[: each * runs].reshape(runs, each).min(axis=1)
-    print(f"  {each} starts a run: {np.sum(best <= goal)} of {runs}, median {np.median(best):.6g}")
-    print(f"  single starts: {np.sum(starts <= goal)} of {len(starts)}", flush=True)
+    report(f"multistart, {each} starts a run", starts[: each * runs].reshape(runs, each).min(axis=1))
+    report("single starts", starts)
 
 
 def main() -> None:
@@ -41,9 +46,11 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=20)
     runs = parser.parse_args().runs
     print(machine())
-    compare("Rastrigin", rastrigin(), 0.5, runs, 2000)
+    compare(
+        "Rastrigin, the global optimum", rastrigin(), jp.Strategy("hybrid", population=400), 0.5, runs, 2000
+    )
     problem = six_genes()
-    compare("six genes, RMS ≤ 12", problem, 12**2 * problem.n_data, runs, runs)
+    compare("Six genes, RMS ≤ 12", problem, jp.Strategy("hybrid"), 12**2 * problem.n_data, runs, runs)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,12 @@ _TOLERANCE = 1e-7
 
 
 def fragility(
-    problem: Problem, fits: Sequence[Mapping[str, Any]], *, size: float = 0.01, samples: int = 64, seed: int = 0
+    problem: Problem,
+    fits: Sequence[Mapping[str, Any]],
+    *,
+    size: float = 0.001,
+    samples: int = 64,
+    seed: int = 0,
 ) -> "pandas.DataFrame":
     """A row for each set of named values, on how the data's loss rises when the fitted ones are off by `size`.
 

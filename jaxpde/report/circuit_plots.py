@@ -33,7 +33,7 @@ def plot_patterns(
             )
         axis.set_title(f"t = {time:g}" + " min" * (description.axis is None), fontsize="medium")
     figure.supxlabel("Position" + " (% of egg length)" * (description.axis is None))
-    figure.supylabel("Level: model solid, data dashed")
+    figure.supylabel("Level (data dashed)")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
     return figure
 

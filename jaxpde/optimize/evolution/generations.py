@@ -143,7 +143,9 @@ class Breeder(eqx.Module):
                 return self.algorithm.init(key, genomes, cost, plan.params, violation)
             if isinstance(self.algorithm, PopulationBasedAlgorithm):
                 return self.algorithm.init(key, genomes, _finite(cost + violation), plan.params)
-            return self.algorithm.init(key, genomes[jnp.argmin(cost + violation)], plan.params)
+            best = genomes[jnp.argsort(cost + violation)]
+            count = getattr(self.algorithm, "num_populations", None)
+            return self.algorithm.init(key, best[:count] if count else best[0], plan.params)
 
         genomes = plan.first
         if not isinstance(self.algorithm, StochasticRanking):

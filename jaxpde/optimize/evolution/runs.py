@@ -93,7 +93,13 @@ def begin(
     """A run that depends on the seed and its number alone. `first` are named values for one individual."""
     layout, random = problem.layout, np.random.default_rng([seed, run])
     algorithm = strategy.built(layout.size)
-    shares = random.random((strategy.n_islands, algorithm.population_size, layout.size))
+    shares = random.random(
+        (
+            strategy.n_islands,
+            getattr(algorithm, "total_population_size", algorithm.population_size),
+            layout.size,
+        )
+    )
     lower, upper = layout.finite_box()
     x = lower + shares * (upper - lower) if strategy.begin == "box" else layout.quantile(shares)
     if first is not None:

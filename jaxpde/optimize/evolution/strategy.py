@@ -1,11 +1,13 @@
 """The settings of a global search."""
 
 import dataclasses
+import inspect
 import re
 from collections.abc import Mapping
 from functools import cache
 from typing import Any, Literal
 
+import jax
 import numpy as np
 
 from jaxpde.errors import InputError, unknown
@@ -120,10 +122,15 @@ def _evosax_class(name: str) -> type:
 def _instance(algorithm: Any, population: int, size: int) -> Any:
     from jaxpde.optimize.evolution.stochastic_ranking import StochasticRanking
 
+    kind = StochasticRanking if algorithm in OWN else algorithm
+    needs = inspect.signature(kind).parameters
+    options: dict[str, Any] = {"population_size": population, "solution": np.zeros(size)}
+    if "sampling_fn" in needs:
+        options["sampling_fn"] = lambda key: jax.random.normal(key, (size,))
+    if "num_populations" in needs:
+        options |= {"num_populations": 4, "population_size": 2 * max(2, population // 8)}
     try:
-        return (StochasticRanking if algorithm in OWN else algorithm)(
-            population_size=population, solution=np.zeros(size)
-        )
+        return kind(**options)
     except (TypeError, AssertionError) as error:
         raise InputError(
             f"{algorithm.__name__} cannot be built from a population of {population} alone ({error}). "
