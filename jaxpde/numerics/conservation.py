@@ -75,8 +75,8 @@ def find_conservation(
     in_cells = conserved(np.array(immobile)) if any(immobile) else jnp.zeros((), initial.dtype)
     in_regions = conserved(np.ones(species, bool)) - in_cells
     in_regions *= jnp.trace(in_regions).sum() > 0.5
-    # About the slowest rate of diffusion, so that the pull makes the system neither stiffer nor more singular.
-    rate = stencil.conductance().max() / max(stencil.shape) ** 2
+    # At this rate the pull makes the system neither stiffer nor more singular.
+    rate = stencil.slowest_rate()
     rate = jnp.where(rate > 0, rate, 1)
     regions = None if is_whole else stencil.regions()
     return Conservation(rate * (in_cells + 0 * in_regions), rate * in_regions, initial, system.volume, regions)

@@ -14,7 +14,7 @@ from jaxpde.numerics.equation import Fields, is_zero
 from jaxpde.numerics.finite_volumes import Discretisation, System
 from jaxpde.numerics.linearised import Linearised
 from jaxpde.numerics.relaxation import relax, sizes_of
-from jaxpde.numerics.stencil import Blocks, States, blocks_of, identity, jitter, times
+from jaxpde.numerics.stencil import Blocks, States, blocks_of, jitter, times, worst_case
 
 _TRACE = 1e-3
 
@@ -32,7 +32,7 @@ class _Balance(eqx.Module):
         """A cheap proof of stability: the reactions are local, and their Jacobian is diagonally dominant."""
         local = partial(self.system.local, 0)
         blocks, probe = blocks_of(local, u), scale * jitter(u)
-        worst = jnp.where(identity(blocks) > 0, blocks, jnp.abs(blocks))
+        worst = worst_case(blocks)
         rounding = 1e3 * jnp.finfo(u.dtype).eps * times(jnp.abs(blocks), scale)
         is_local = jnp.abs(jax.jvp(local, (u,), (probe,))[1] - times(blocks, probe)) <= rounding
         return is_local.all() & ((worst.sum(axis=0) <= 0).all() | (times(worst, scale) <= 0).all())

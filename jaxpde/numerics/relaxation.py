@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.linearised import Linearised
-from jaxpde.numerics.stencil import Blocks, States, identity, jitter, largest, times
+from jaxpde.numerics.stencil import Blocks, States, jitter, largest, times, worst_case
 
 _MAX_STEPS = 800
 _DISTURBANCE = 0.01
@@ -125,7 +125,6 @@ def _compare(velocity: States, before: States) -> tuple[Array, Array]:
 
 def _fastest_growth(balance: Balance, blocks: Blocks, scale: Array) -> Array:
     """A bound on how fast any disturbance grows, or else the slowest rate in the system."""
-    bound = (times(jnp.where(identity(blocks) > 0, blocks, jnp.abs(blocks)), scale) / scale).max()
-    stencil = balance.system.stencil
-    slow = stencil.conductance().max() / max(stencil.shape) ** 2 + 1e-3 * jnp.abs(jnp.diagonal(blocks)).max()
+    bound = (times(worst_case(blocks), scale) / scale).max()
+    slow = balance.system.stencil.slowest_rate() + 1e-3 * jnp.abs(jnp.diagonal(blocks)).max()
     return jnp.where(jnp.maximum(bound, slow) > 0, jnp.maximum(bound, slow), 1)

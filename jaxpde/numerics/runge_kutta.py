@@ -37,7 +37,12 @@ def tsit5(derivative: Derivative, floor: Floor) -> Stepper:
     return Stepper(partial(_step, derivative, floor), order=5, max_steps=2304)
 
 
-def _combine(weights: Sequence[float] | Array, slopes: Array) -> Array:
+def square_table(rows: Sequence[Sequence[float]], dtype: np.dtype) -> np.ndarray:
+    """A triangle of coefficients, filled up with zeros."""
+    return np.array([(*row, *[0.0] * (len(rows) - len(row))) for row in rows], dtype)
+
+
+def combine(weights: Sequence[float] | np.ndarray | Array, slopes: Array) -> Array:
     terms = [weight * slope for weight, slope in zip(weights, slopes, strict=True)]
     return sum(terms[1:], terms[0])
 
@@ -47,16 +52,16 @@ def _step(
 ) -> tuple[Array, Array]:
     t, dt = t.astype(y.dtype), dt.astype(y.dtype)
     stages = len(_STAGES)
-    table = np.array([(*row, *[0.0] * (stages - len(row))) for row in _STAGES], y.dtype)
+    table = square_table(_STAGES, y.dtype)
     nodes = np.append(0, table[:-1].sum(axis=1)).astype(y.dtype)
 
     # A loop, not unrolled: XLA would fuse the stages and recompute each in all later ones, at 8 times the cost.
     def evaluate(carry: tuple[Array, Array], row: PyTree) -> tuple[tuple[Array, Array], None]:
         (stage, slopes), (index, node, weights) = carry, row
         slopes = lax.dynamic_update_index_in_dim(slopes, derivative(t + node * dt, stage, args), index, 0)
-        return (y + _combine(dt * weights, slopes), slopes), None
+        return (y + combine(dt * weights, slopes), slopes), None
 
     blank = jnp.zeros((stages, *y.shape), y.dtype)
     (final, slopes), _ = lax.scan(evaluate, (y, blank), (np.arange(stages), nodes, table))
-    error = dt * (_combine(_ERROR[:-1], slopes) + _ERROR[-1] * derivative(t + dt, final, args))
+    error = dt * (combine(_ERROR[:-1], slopes) + _ERROR[-1] * derivative(t + dt, final, args))
     return final, jnp.sqrt(jnp.mean((error / (jnp.abs(final) + floor(args))) ** 2))

@@ -49,6 +49,10 @@ class Stencil(eqx.Module):
         """The sum over each cell's faces."""
         return reduce(jnp.add, (face for axis in range(len(self.faces)) for face in self.sides(axis)))
 
+    def slowest_rate(self) -> Array:
+        """About the rate at which diffusion evens out the whole grid."""
+        return self.conductance().max() / max(self.shape) ** 2
+
     def leak(self) -> Array:
         """Each cell's whole conductance to the outside."""
         faces = self.faces[0]
@@ -111,6 +115,11 @@ def diagonal_of(blocks: Blocks) -> States:
 def identity(like: Blocks) -> Blocks:
     species = like.shape[1]
     return jnp.eye(species, dtype=like.dtype).reshape(species, species, *[1] * (like.ndim - 2))
+
+
+def worst_case(blocks: Blocks) -> Blocks:
+    """The blocks with every coupling between species made positive, which bounds how fast anything grows."""
+    return jnp.where(identity(blocks) > 0, blocks, jnp.abs(blocks))
 
 
 def inverted(blocks: Blocks) -> Blocks:

@@ -18,6 +18,7 @@ from jaxtyping import Array, ArrayLike
 from jaxpde.numerics import chebyshev
 from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.linearised import Linearised
+from jaxpde.numerics.runge_kutta import combine, square_table
 from jaxpde.numerics.stencil import Blocks, States, blocks_of, largest
 from jaxpde.numerics.stepping import Stepper
 
@@ -160,13 +161,7 @@ def _phis(z: Array) -> list[Array]:
 def _rosenbrock(foot: _Foot, linearised: Linearised, is_wanted: Array) -> tuple[States, States]:
     stages, dtype = len(_STAGE_TIMES), foot.rate.dtype
     solve = linearised.solver(foot.jacobian, 1 / (_GAMMA * foot.dt), jnp.minimum(0.03 * foot.tolerance, 1e-4))
-    on_states, on_rates = (
-        np.array([(*row, *[0] * (stages - len(row))) for row in table], dtype)
-        for table in (_STAGE_STATES, _STAGE_RATES)
-    )
-
-    def combine(weights: Array, moves: Array) -> States:
-        return sum((weight * move for weight, move in zip(weights, moves, strict=True)), jnp.zeros((), dtype))
+    on_states, on_rates = square_table(_STAGE_STATES, dtype), square_table(_STAGE_RATES, dtype)
 
     def stage(moves: Array, row: tuple) -> tuple[Array, None]:
         index, (share, on_drift), on_states, on_rates = row
