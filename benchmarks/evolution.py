@@ -1,6 +1,7 @@
 """Figure 2 of Fomekong-Nanfack et al. on the real six-gene data, with other methods beside theirs."""
 
 import argparse
+import re
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +25,12 @@ def row(name: str, result: jp.FitResult, cores: int) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=4, help="of each setting; the paper has 20")
-    parser.add_argument("--evaluations", type=int, default=150_000, help="of each run's strategy")
+    parser.add_argument("--runs", type=int, default=2, help="of each setting; the paper has 20")
+    parser.add_argument("--evaluations", type=int, default=800_000, help="of each run's strategy")
     parser.add_argument("--simplex", type=int, default=50_000, help="evaluations; the paper has 130,000 steps")
     parser.add_argument("--cores", type=int, default=2, help="to turn wall time into that of one run")
     parser.add_argument("--plot", type=Path, help="a file for the convergence of the reduced search")
+    parser.add_argument("--only", default="", help="a pattern that the rows' names must match")
     budget = parser.parse_args()
     print(machine())
     print("| Method | ≤ 12 | ≤ 14 | Median | then ≤ 12 | ≤ 14 | Median | Evaluations | Seconds a run |")
@@ -54,11 +56,15 @@ def main() -> None:
             "CMA-ES, small weights": strategy("cma-es", 64, "starts"),
         }
         for name, method in (with_simplex | {"hybrid": "hybrid", "multistart": "multistart"}).items():
+            if not re.search(budget.only, f"{search}, {name}"):
+                continue
             options = {"local": "simplex", "iterations": budget.simplex} if name in with_simplex else {}
             results[name] = jp.fit(problem, method=method, starts=budget.runs, progress=False, **options)
             print(row(f"{search}, {name}", results[name], budget.cores), flush=True)
-        if budget.plot and threshold:
-            jp.plot_convergence({name: results[name] for name in with_simplex}).savefig(budget.plot, dpi=110)
+        if budget.plot and threshold and results:
+            jp.plot_convergence({name: results[name] for name in with_simplex if name in results}).savefig(
+                budget.plot, dpi=110
+            )
 
 
 if __name__ == "__main__":

@@ -27,5 +27,6 @@ def test_a_notebook_runs(notebook, tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for file, heading in re.findall(r"\]\(([^)#:]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / file if file else page).read_text().lower()
-        assert not heading or f"# {heading.replace('-', ' ')}\n" in text.replace("-", " ")
+        target = page.parent / file if file else page
+        assert target.exists()
+        assert not heading or f"# {heading}\n".replace("-", " ") in target.read_text().lower().replace("-", " ")
