@@ -1,18 +1,21 @@
 """What the benchmarks share: a clock, the command line, and a description of the machine."""
 
 import json
+import multiprocessing
 import os
 import platform
 import re
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import jaxpde as jp
+from jaxpde.io.cache import keep_compiled_programs
 
 
 def timed(job: Callable[[], Any], repeats: int = 1) -> tuple[Any, float]:
@@ -31,6 +34,21 @@ def run_fit(*arguments: object, out: Path, cache: Path | None = None) -> tuple[d
     environment = os.environ | ({"JAXPDE_CACHE": str(cache)} if cache else {})
     _, seconds = timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment))
     return json.loads((out / "summary.json").read_text()), seconds
+
+
+def on_every_core(study: Callable[..., Any], cases: Sequence[tuple]) -> list[Any]:
+    """`study(*case)` for each case, with a process bound to each core. It is for counts, not for timings."""
+    context = multiprocessing.get_context("spawn")
+    cores = context.Queue()
+    for core in (available := sorted(os.sched_getaffinity(0))):
+        cores.put(core)
+    with ProcessPoolExecutor(len(available), context, _settle, (cores,)) as pool:
+        return list(pool.map(study, *zip(*cases, strict=True)))
+
+
+def _settle(cores: Any) -> None:
+    os.sched_setaffinity(0, {cores.get()})
+    keep_compiled_programs()
 
 
 def machine() -> str:

@@ -1,9 +1,17 @@
 # The public API. `lazy_loader` reads this file to import each name when it is first used.
 
 from . import datasets as datasets
+from .api.comparing import Comparison as Comparison
+from .api.comparing import compare as compare
 from .api.ensemble import Ensemble as Ensemble
 from .api.fitting import fit as fit
+from .api.loading import read_result as read_result
+from .api.profiling import Profiles as Profiles
+from .api.profiling import profile as profile
 from .api.result import FitResult as FitResult
+from .api.sampling import Samples as Samples
+from .api.sampling import sample as sample
+from .api.scoring import identifiability as identifiability
 from .api.scoring import score as score
 from .api.scoring import simulate as simulate
 from .api.sweeping import sweep as sweep
@@ -31,10 +39,14 @@ from .models.ccl21_variants import ccl21_profile_problem as ccl21_profile_proble
 from .models.ccl21_variants import ccl21_time_problem as ccl21_time_problem
 from .models.circuit.fitting import circuit_problem as circuit_problem
 from .models.circuit.gap_genes import six_gene_circuit as six_gene_circuit
+from .models.distance import ccl21_distance_problem as ccl21_distance_problem
+from .models.distance import distance_summary as distance_summary
+from .models.distance import mean_by_ring as mean_by_ring
 from .models.frap.fitting import frap_problem as frap_problem
 from .models.frap.series import FrapSeries as FrapSeries
 from .models.gradient import GradientData as GradientData
 from .models.gradient import gradient_problem as gradient_problem
+from .models.mser import find_spots as find_spots
 from .numerics.boundary import Dirichlet as Dirichlet
 from .numerics.boundary import Flux as Flux
 from .numerics.boundary import NoFlux as NoFlux
@@ -58,9 +70,10 @@ from .problem.noise import LeastSquares as LeastSquares
 from .problem.noise import LogNormal as LogNormal
 from .problem.noise import LogStudentT as LogStudentT
 from .problem.noise import Normal as Normal
-from .problem.noise import OutlierMixture as OutlierMixture
 from .problem.noise import Poisson as Poisson
 from .problem.noise import StudentT as StudentT
+from .problem.outliers import OutlierMixture as OutlierMixture
+from .problem.outliers import SpotMixture as SpotMixture
 from .problem.parameter import Gaussian as Gaussian
 from .problem.parameter import Parameter as Parameter
 from .problem.penalties import Constraint as Constraint

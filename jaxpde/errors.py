@@ -1,8 +1,10 @@
 """The package's own errors, and helpers that word them."""
 
 import difflib
+import importlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class JaxpdeError(Exception):
@@ -39,3 +41,11 @@ def located(place: object) -> Iterator[None]:
         raise type(error)(f"{place}: {error}") from error.__cause__
     except OSError as error:
         raise InputError(f"{place}: {error.strerror or error}. Check the path.") from error
+
+
+def optional(module: str, *, extra: str) -> Any:
+    """A module that only one of the package's extras installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f"this needs {module}. Install jaxpde with its extra, as jaxpde[{extra}].") from error

@@ -11,7 +11,8 @@ from jaxpde.errors import InputError, located, unknown
 from jaxpde.io.atomic import replacing
 from jaxpde.io.circuit.file import CircuitFile, read_circuit
 from jaxpde.io.images import write_image
-from jaxpde.io.run_folder import to_json, write_text
+from jaxpde.io.run_folder import write_text
+from jaxpde.io.summary import to_json
 from jaxpde.models.artificial import artificial_image
 from jaxpde.models.circuit.gap_genes import six_gene_circuit
 

@@ -12,7 +12,8 @@ from jaxpde.api.result import FitResult
 from jaxpde.errors import InputError
 from jaxpde.inference.fragility import fragility
 from jaxpde.io.circuit.file import read_circuit
-from jaxpde.io.run_folder import BEST_CIRCUIT, circuit_file_of, read_summary
+from jaxpde.io.run_folder import BEST_CIRCUIT, circuit_file_of
+from jaxpde.io.summary import read_summary
 from jaxpde.models.circuit.fitting import circuit_problem, simulate_circuit
 from jaxpde.models.circuit.mutants import mutant, positions_of
 
@@ -25,7 +26,7 @@ class Ensemble:
     """
 
     def __init__(self, fit: FitResult | str | PathLike[str], *, max_rms: float | None = None):
-        summary = fit.summary() if isinstance(fit, FitResult) else read_summary(Path(fit))
+        summary = fit.summary(uncertainty=False) if isinstance(fit, FitResult) else read_summary(Path(fit))
         if not all(name in summary["parameters"] for name in ("W", "half_life")) or "rms" not in summary:
             raise InputError("an ensemble is made from the fit of a gene circuit.")
         file = (

@@ -9,6 +9,7 @@ from typing import Any
 from jaxpde.api.result import FitResult, Seconds
 from jaxpde.api.scoring import Given, Source, as_problem, naming, values_of
 from jaxpde.errors import InputError, SolveError
+from jaxpde.io.kept_inputs import keep_inputs
 from jaxpde.io.run_folder import claim, fingerprint
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.optimize.evolution.strategy import Strategy
@@ -73,6 +74,8 @@ def fit(
         local = local_method(problem, strategy.local if strategy and local is None else local, iterations)
     if out is not None:
         claim(Path(out), problem, fingerprint(problem))
+        # Now, as they may be edited during a long fit.
+        inputs = keep_inputs(Path(out), problem.files)
     began, lanes = time.perf_counter(), Lanes(width)
     with progress_bar(progress) as show:
         outcome = Search(strategy, local if polish else None, starts, seed, tolerance, refine).run(
@@ -86,7 +89,7 @@ def fit(
     seconds = Seconds(time.perf_counter() - began, lanes.compile_seconds)
     result = FitResult(requested=problem, seed=seed, seconds=seconds, **outcome._asdict())
     if out is not None:
-        result.save(out)
+        result.write(Path(out), inputs)
     return result
 
 
@@ -115,3 +118,8 @@ def check_options(starts: int, seed: int, tolerance: float | None, width: int | 
         raise InputError(f"the tolerance must lie between {TIGHT_TOLERANCE:g} and 0.1; got {tolerance:g}.")
     if width is not None and width < 1:
         raise InputError(f"the width must be at least 1; got {width}.")
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"the level must lie between 0 and 1, as 0.95 does; got {level:g}.")

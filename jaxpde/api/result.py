@@ -1,5 +1,7 @@
 """The result of a fit."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -10,16 +12,21 @@ import numpy as np
 
 import jaxpde
 from jaxpde.api.scoring import scores
-from jaxpde.io.run_folder import FORMAT_VERSION, MAPS, claim, fingerprint, write_run
+from jaxpde.errors import SolveError
+from jaxpde.inference.identifiability import Identifiability, identify
+from jaxpde.inference.uncertainty import Uncertainty
+from jaxpde.io.kept_inputs import keep_inputs
+from jaxpde.io.run_folder import MAPS, claim, data_hash, fingerprint, write_run
+from jaxpde.io.summary import FORMAT_VERSION
 from jaxpde.optimize.multistart import Run
-from jaxpde.optimize.search import Evolved
+from jaxpde.optimize.search import Evolved, affords_jacobian
+from jaxpde.problem.assembly import label_of
 from jaxpde.problem.layout import Values
 from jaxpde.problem.observations import Censored
 from jaxpde.problem.problem import Problem
 from jaxpde.report.table import format_fit
 
 _NEAR_BEST = 0.5  # in units of log-likelihood
-_NEAR_BOUND = 1e-6  # in natural units
 
 
 class Start(NamedTuple):
@@ -44,7 +51,8 @@ class FitResult:
 
     `problem` is the one that was fitted. It differs from `requested` if the outlier mixture fell back to
     log-normal noise, or a grid was refined. Every objective is that of the full data at the tight tolerance.
-    `evolved` has each run of a strategy as it was before the local search.
+    `evolved` has each run of a strategy as it was before the local search, and `stored` is the summary that
+    the result was read from, if it was.
     """
 
     problem: Problem
@@ -55,6 +63,7 @@ class FitResult:
     evaluations: int
     seconds: Seconds
     mixture_fell_back: bool
+    stored: Mapping[str, Any] | None = None
 
     @cached_property
     def best(self) -> Run:
@@ -79,6 +88,32 @@ class FitResult:
         return self.problem.bic(self.best.loss)
 
     @property
+    def aic(self) -> float:
+        return self.bic + self.problem.n_estimated * (2 - math.log(self.problem.full.count))
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        """The covariance of the search vector, and the dependence between neighbours that went into it."""
+        return Uncertainty(self.problem, self.x, self.best.loss)
+
+    def standard_errors(self, *, adjust: bool = True) -> Values:
+        """By name, in natural units: 0 where fixed, and infinite where the data say nothing.
+
+        `adjust=False` gives the textbook ones, which take all values to be independent.
+        """
+        layout = self.problem.layout
+        natural, errors = layout.natural(self.x)[layout.is_free], np.zeros(layout.is_free.size)
+        errors[layout.is_free] = np.where(layout.coordinates.is_log, natural, 1) * [
+            self.uncertainty.standard_error(axis, adjust) for axis in np.eye(layout.size)
+        ]
+        return layout.named(errors)
+
+    @property
+    def identifiability(self) -> Identifiability:
+        """The combinations of parameters that the data determine, and the changes that they leave open."""
+        return identify(self.problem, self.x, self.uncertainty)
+
+    @property
     def starts(self) -> list[Start]:
         """Each start's end, in the order of the starts."""
         return [
@@ -101,13 +136,8 @@ class FitResult:
     def at_bound(self) -> dict[str, str]:
         """The fitted entries that lie at a bound, each with `"lower"` or `"upper"`."""
         layout = self.problem.layout
-        labels, (lower, upper, unit) = np.array(layout.labels())[layout.is_free], layout.box
-        sides = np.select(
-            [self.x - lower <= _NEAR_BOUND * unit, upper - self.x <= _NEAR_BOUND * unit],
-            ["lower", "upper"],
-            "",
-        )
-        return {str(label): str(side) for label, side in zip(labels, sides, strict=True) if side}
+        sides = zip(layout.free_labels(), layout.box.touched(self.x), strict=True)
+        return {label: "upper" if side > 0 else "lower" for label, side in sides if side}
 
     @property
     def censored(self) -> Censored:
@@ -125,38 +155,53 @@ class FitResult:
         """For each experiment, each value's probability of being an outlier, and NaN where it is not used."""
         return self._placed(self.problem.outlier_probability(self.x))
 
-    def summary(self) -> dict[str, Any]:
-        """The contents of summary.json."""
+    def summary(self, *, uncertainty: bool = True) -> dict[str, Any]:
+        """The contents of summary.json. The keys on `uncertainty` take a Jacobian, and may be left out."""
+        statistics, notes = self._statistics if uncertainty else ({}, [])
         return {
             "format_version": FORMAT_VERSION,
             "jaxpde_version": jaxpde.__version__,
             **self._scores,
             "n_parameters": self.problem.n_parameters,
+            "n_estimated": self.problem.n_estimated,
             "bic": self.bic,
+            "aic": self.aic,
             "parameters": self.parameters,
+            **statistics,
+            "experiments": self._experiments,
             "at_bound": self.at_bound,
             "censored": self.censored._asdict(),
             "mixture_fell_back": self.mixture_fell_back,
             "grids": self.problem.grids,
-            "notes": self.problem.notes,
+            "notes": list(dict.fromkeys([*self.problem.notes, *notes])),
             "starts_at_best": self.starts_at_best,
             "starts": [
-                start._asdict() | self._scores_of(run, start) | self._before_polish(index)
+                start._asdict()
+                | {"penalty": run.penalty}
+                | self._scores_of(run, start)
+                | self._before_polish(index)
                 for index, (start, run) in enumerate(zip(self.starts, self.runs, strict=True))
             ],
             "seed": self.seed,
             "evaluations": self.evaluations,
             "seconds": self.seconds._asdict(),
-            "problem_sha256": self._fingerprint,
+            "problem_sha256": self.fingerprint,
         }
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write summary.json, and with it the best circuit or each experiment's prediction and outliers."""
-        claim(Path(folder), self.requested, self._fingerprint)
+        """Write summary.json, a copy of the inputs, and the best circuit or the predictions and outliers."""
+        claim(Path(folder), self.requested, self.fingerprint)
+        kept = self.stored and self.stored["inputs"]
+        is_kept = kept and (Path(folder) / kept["folder"]).is_dir()
+        self.write(Path(folder), kept if is_kept else keep_inputs(Path(folder), self.requested.files))
+
+    def write(self, folder: Path, inputs: Mapping[str, Any] | None) -> None:
+        """`save`, with the record of input files that the folder already keeps."""
+        claim(folder, self.requested, self.fingerprint)
         maps = {}
         if self.problem.source is None:
             maps = dict(zip(MAPS, (self.predictions, self.outlier_probability), strict=True))
-        write_run(Path(folder), self.problem, self.summary(), maps)
+        write_run(folder, self.problem, self.summary() | {"inputs": inputs}, maps)
 
     def __repr__(self) -> str:
         return format_fit(self.summary(), self.problem.layout)
@@ -171,13 +216,51 @@ class FitResult:
         return {"rms": scores(self.problem, start.parameters, run.loss, run.penalty)["rms"]}
 
     def _before_polish(self, index: int) -> dict[str, float]:
-        if not self.evolved:
+        if self.stored and index < len(starts := self.stored["starts"]):
+            return {key: starts[index][key] for key in ("generations", "unpolished") if key in starts[index]}
+        if index >= len(self.evolved):
             return {}
         return {"generations": len(self.evolved[index].curve), "unpolished": self.evolved[index].run.objective}
 
     @cached_property
-    def _fingerprint(self) -> str:
-        return fingerprint(self.requested)
+    def fingerprint(self) -> str:
+        """The hash by which a run folder knows its problem."""
+        return self.stored["problem_sha256"] if self.stored else fingerprint(self.requested)
+
+    @cached_property
+    def _statistics(self) -> tuple[dict[str, Any], list[str]]:
+        """What the summary says of the uncertainty, or a note on why it says nothing."""
+        absent = dict.fromkeys(("standard_errors", "textbook_errors", "dependence", "identifiability"))
+        if not affords_jacobian(self.problem):
+            return absent, [
+                "Standard errors take a solve for each parameter. In Python, standard_errors() gives them."
+            ]
+        try:
+            uncertainty = self.uncertainty
+        except SolveError as error:
+            return absent, [f"There are no standard errors: {error}"]
+        return {
+            "standard_errors": self.standard_errors(),
+            "textbook_errors": self.standard_errors(adjust=False),
+            "dependence": {"inflation": uncertainty.inflation, "blocks": uncertainty.block_lengths},
+            "identifiability": self.identifiability._asdict(),
+        }, []
+
+    @cached_property
+    def _experiments(self) -> list[dict[str, Any]]:
+        problem = self.problem
+        losses = problem.losses(self.x) if len(problem.terms) > 1 else np.array([self.best.loss])
+        columns = problem.experiments, problem.parameters_seen(), problem.deviances(losses)
+        return [
+            {
+                "name": label_of(experiment, index),
+                "n_values": int(experiment.used.sum()),
+                "n_estimated": seen + (not problem.is_likelihood),
+                "deviance": float(deviance),
+                "data_sha256": data_hash(experiment),
+            }
+            for index, (experiment, seen, deviance) in enumerate(zip(*columns, strict=True))
+        ]
 
     def _placed(self, fields: list[Any]) -> list[np.ndarray]:
         return [each.placed(field) for each, field in zip(self.problem.experiments, fields, strict=True)]

@@ -1,4 +1,4 @@
-"""Scoring and simulating given parameters."""
+"""What given parameters imply without a fit: their score, their prediction, and their identifiability."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from jaxpde.errors import InputError, SolveError, located
+from jaxpde.inference.identifiability import Identifiability, identify
+from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.io.atomic import spare_inputs
 from jaxpde.io.circuit.file import read_circuit
 from jaxpde.io.problem_file import is_problem_file, read_problem
@@ -131,3 +133,11 @@ def _write_predictions(problem: Problem, predictions: list[np.ndarray], out: Pat
         write_fields(
             [path], experiment, {"prediction": field + (experiment.image.offset if experiment.image else 0)}
         )
+
+
+def identifiability(source: Source, parameters: Given = None) -> Identifiability:
+    """What the data determine near given parameters, without a fit. The arguments are those of `score`."""
+    problem = as_problem(source)
+    with naming(source):
+        x = np.asarray(problem.pack(values_of(problem, parameters)))
+        return identify(problem, x, Uncertainty(problem, x, float(problem.parts(x)[0])))

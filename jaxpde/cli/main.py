@@ -9,7 +9,7 @@ import typer
 
 import jaxpde
 from jaxpde.errors import InputError, JaxpdeError
-from jaxpde.io.cache import cache_folder
+from jaxpde.io.cache import keep_compiled_programs
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
@@ -17,6 +17,8 @@ app = typer.Typer(
 
 File = Annotated[Path, typer.Argument(help="A problem file (.toml) or a circuit file.", metavar="FILE")]
 Folder = Annotated[Path, typer.Option(help="The folder for the results.", metavar="DIR")]
+Run = Annotated[Path, typer.Argument(help="The folder of a fit.", metavar="DIR")]
+Adjust = Annotated[bool, typer.Option(help="Allow for noise that neighbouring values share.")]
 Starts = Annotated[
     int | None, typer.Option(help="Independent runs [default: 20, or 4 of a strategy].", metavar="N")
 ]
@@ -146,7 +148,7 @@ def fit(
 def score(file: File, section: Section = None, parameters: Parameters = None) -> None:
     """Print the cost of stored parameters as JSON. For a circuit, those of $eqparms by default."""
     with _running():
-        from jaxpde.io.run_folder import to_json
+        from jaxpde.io.summary import to_json
 
         typer.echo(to_json(jaxpde.score(file, _given(section, parameters))))
 
@@ -165,8 +167,64 @@ def simulate(
         jaxpde.simulate(file, _given(section, parameters), out=out)
 
 
+@app.command()
+def profile(
+    folder: Run,
+    quantities: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help="Parameters, or expressions such as 'kappa*S0' [default: all].", metavar="[QUANTITY]..."
+        ),
+    ] = None,
+    level: Annotated[float, typer.Option(help="The intervals' level of confidence.", metavar="X")] = 0.95,
+    adjust: Adjust = True,
+    local: Local = None,
+    quiet: Quiet = False,
+) -> None:
+    """Compute profile likelihoods, and add their intervals to DIR/summary.json."""
+    with _running():
+        found = jaxpde.profile(
+            folder, quantities or None, level=level, adjust=adjust, local=local, progress=not quiet
+        )
+    typer.echo(f"{found}\nSaved in {folder}.")
+
+
+@app.command()
+def sample(
+    folder: Run,
+    chains: Annotated[int, typer.Option(help="Independent chains.", metavar="N")] = 4,
+    draws: Annotated[int, typer.Option(help="Of each chain, after its warm-up.", metavar="N")] = 500,
+    warmup: Annotated[int, typer.Option(help="Transitions that tune each chain.", metavar="N")] = 160,
+    seed: Seed = 0,
+    adjust: Adjust = True,
+    quiet: Quiet = False,
+) -> None:
+    """Sample the posterior by NUTS, and write DIR/samples.nc and prediction bands."""
+    with _running():
+        found = jaxpde.sample(
+            folder, chains=chains, draws=draws, warmup=warmup, seed=seed, adjust=adjust, progress=not quiet
+        )
+    typer.echo(f"{found}\nSaved in {folder}.")
+
+
+@app.command()
+def compare(
+    folders: Annotated[
+        list[str], typer.Argument(help="The folders of fits to the same data.", metavar="DIR DIR...")
+    ],
+    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON list, best first.")] = False,
+    adjust: Adjust = True,
+) -> None:
+    """Rank fits by BIC and AIC, overall and for each experiment."""
+    with _explaining():
+        from jaxpde.io.summary import to_json
+
+        found = jaxpde.compare(folders, adjust=adjust)
+    typer.echo(to_json(found.rows) if as_json else found)
+
+
 def _given(section: str | None, parameters: Path | None) -> Any:
-    from jaxpde.io.run_folder import read_summary
+    from jaxpde.io.summary import read_summary
 
     if section and parameters:
         raise InputError("give either --section or --parameters.")
@@ -175,12 +233,14 @@ def _given(section: str | None, parameters: Path | None) -> Any:
 
 @contextmanager
 def _running() -> Iterator[None]:
-    """Keep compiled programs for the next run, and turn the package's errors into messages."""
-    import jax
+    keep_compiled_programs()
+    with _explaining():
+        yield
 
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+@contextmanager
+def _explaining() -> Iterator[None]:
+    """Turn the package's errors into messages."""
     try:
         yield
     except JaxpdeError as error:

@@ -57,7 +57,7 @@ def fragility(
         {
             "median_rise": np.median(together, axis=1),
             "worst_rise": together.max(axis=1),
-            "weakest": np.array(layout.labels())[layout.is_free][alone.argmax(axis=1) % count],
+            "weakest": np.array(layout.free_labels())[alone.argmax(axis=1) % count],
             "weakest_rise": alone.max(axis=1),
         }
     )

@@ -1,6 +1,7 @@
 """The built-in models' keys in a problem file, and the problems that they describe."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,11 @@ from jaxpde.errors import InputError, located
 from jaxpde.io.circuit.file import read_circuit
 from jaxpde.io.circuit.from_table import circuit_from_table
 from jaxpde.io.document import Document
-from jaxpde.io.schema import FrameKeys, ImageKeys, Keys, TableKeys, Word
+from jaxpde.io.schema import FilteredImageKeys, FrameKeys, Keys, TableKeys, Word
 from jaxpde.models.ccl21 import ccl21_problem
 from jaxpde.models.ccl21_variants import ccl21_profile_problem, ccl21_time_problem
 from jaxpde.models.circuit.fitting import circuit_problem
+from jaxpde.models.distance import ccl21_distance_problem
 from jaxpde.models.frap.fitting import frap_problem
 from jaxpde.models.frap.series import FrapSeries
 from jaxpde.models.gradient import GradientData, gradient_problem
@@ -28,7 +30,12 @@ class _Ccl21Options(Keys):
     border: float | None = None
 
 
-class _Ccl21Image(ImageKeys):
+class _DistanceOptions(_Ccl21Options):
+    dimensions: int | None = None
+    weighted: bool | None = None
+
+
+class _Ccl21Image(FilteredImageKeys):
     vessels: str
 
 
@@ -38,17 +45,17 @@ class _Ccl21Frames(FrameKeys):
 
 def _with_vessels(document: Document, experiments: list[Any], images: list[Image]) -> dict[str, Any]:
     pairs = list(zip(experiments, images, strict=True))
-    masks = {
-        role: [document.labels(getattr(keys, role), image) for keys, image in pairs]
-        for role in ("vessels", "exclude")
+    return {
+        "vessels": [document.labels(keys.vessels, image) for keys, image in pairs],
+        "exclude": [document.excluded(keys, image) for keys, image in pairs],
+        "names": [keys.label for keys in experiments],
     }
-    return masks | {"names": [keys.label for keys in experiments]}
 
 
-def _ccl21(document: Document) -> Problem:
-    options, experiments = document.options(_Ccl21Options), document.experiments(_Ccl21Image)
+def _ccl21(build: Callable[..., Problem], option_keys: type[Keys], document: Document) -> Problem:
+    options, experiments = document.options(option_keys), document.experiments(_Ccl21Image)
     images = [document.image(keys) for keys in experiments]
-    return ccl21_problem(images, **_with_vessels(document, experiments, images), **options)
+    return build(images, **_with_vessels(document, experiments, images), **options)
 
 
 def _ccl21_in_time(document: Document) -> Problem:
@@ -93,7 +100,7 @@ def _frap(document: Document) -> Problem:
     return frap_problem([series(keys) for keys in document.experiments(_FrapFrames)], **options)
 
 
-class _GradientImage(ImageKeys):
+class _GradientImage(FilteredImageKeys):
     source: str | None = None
     domain: str | None = None
 
@@ -110,7 +117,7 @@ def _gradient(document: Document) -> Problem:
             return GradientData(values, position, source=keys.source, domain=keys.domain, name=keys.table)
         image = document.image(keys)
         is_side = keys.source is not None and (keys.source.strip().lower() in SIDES or "." not in keys.source)
-        domain, exclude = (document.labels(name, image) for name in (keys.domain, keys.exclude))
+        domain, exclude = document.labels(keys.domain, image), document.excluded(keys, image)
         source = keys.source if is_side else document.labels(keys.source, image)
         return GradientData(image, source=source, domain=domain, exclude=exclude, name=keys.label)
 
@@ -163,7 +170,8 @@ def from_circuit_file(path: Path, regulation: Any = None, noise: Noise | None = 
 
 
 MODELS: dict[str, Callable[[Document], Problem]] = {
-    "ccl21": _ccl21,
+    "ccl21": partial(_ccl21, ccl21_problem, _Ccl21Options),
+    "ccl21-distance": partial(_ccl21, ccl21_distance_problem, _DistanceOptions),
     "ccl21-time": _ccl21_in_time,
     "ccl21-1d": _ccl21_profile,
     "frap": _frap,

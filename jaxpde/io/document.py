@@ -1,5 +1,6 @@
 """A problem file as a model's reader sees it: checked keys, and the files that they name."""
 
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,8 +10,10 @@ from jaxpde.errors import InputError, located, unknown
 from jaxpde.io.frames import frame_files, read_frames
 from jaxpde.io.images import read_image
 from jaxpde.io.masks import file_of, read_labels
-from jaxpde.io.schema import AnyKeys, FileKeys, FrameKeys, ImageKeys, Keys, checked
+from jaxpde.io.schema import AnyKeys, FileKeys, FilteredImageKeys, FrameKeys, ImageKeys, Keys, MserKeys, checked
 from jaxpde.io.tables import read_columns
+from jaxpde.models.mser import find_spots
+from jaxpde.models.regions import matching
 from jaxpde.problem.image import Image
 from jaxpde.problem.noise import (
     LeastSquares,
@@ -18,13 +21,14 @@ from jaxpde.problem.noise import (
     LogStudentT,
     Noise,
     Normal,
-    OutlierMixture,
     Poisson,
     StudentT,
 )
+from jaxpde.problem.outliers import OutlierMixture, SpotMixture
 
 _NOISES: dict[str, Noise] = {
     "mixture": OutlierMixture(),
+    "spots": SpotMixture(),
     "lognormal": LogNormal(),
     "normal": Normal(),
     "poisson": Poisson(),
@@ -35,9 +39,17 @@ _NOISES: dict[str, Noise] = {
 _CAMERA = {"pixel_size", "channel", "offset", "saturation"}
 
 
+class Relocation(NamedTuple):
+    """The files are copies under `root`, with the first `depth` parts of their full paths left out."""
+
+    root: Path
+    depth: int
+
+
 class Document(NamedTuple):
     keys: FileKeys
     files: list[Path]  # the problem file, then each that it names
+    relocation: Relocation | None = None
 
     @property
     def noise(self) -> Noise | None:
@@ -70,7 +82,10 @@ class Document(NamedTuple):
     def path(self, name: str) -> Path:
         if "\0" in name:
             raise InputError(f"{name!r} is not a file name.")
-        path = self.files[0].parent / Path(name.replace("\\", "/")).expanduser()
+        named = Path(name.replace("\\", "/")).expanduser()
+        path = self.files[0].parent / named
+        if self.relocation and named.is_absolute():
+            path = self.relocation.root.joinpath(*Path(os.path.normpath(named)).parts[self.relocation.depth :])
         self.files.append(file_of(path))
         return path
 
@@ -91,6 +106,19 @@ class Document(NamedTuple):
 
     def labels(self, name: str | None, image: Image) -> Any:
         return None if name is None else read_labels(self.path(name), image.grid.shape)
+
+    def excluded(self, keys: FilteredImageKeys | FrameKeys, image: Image) -> Any:
+        """The pixels that `exclude` marks, and any spots that `mser` asks to be filtered out."""
+        marked = self.labels(keys.exclude, image)
+        if not isinstance(keys, FilteredImageKeys) or keys.mser is False:
+            return marked
+        with located(keys.image):
+            with located("mser"):
+                settings = checked(MserKeys, {} if keys.mser is True else keys.mser).model_dump(
+                    exclude_none=True
+                )
+            spots = find_spots(image, **settings).mask
+            return spots if marked is None else spots | (matching(image, "mask to exclude", marked) > 0)
 
     def columns(self, table: str, *names: str) -> list[np.ndarray]:
         return read_columns(self.path(table), *names)

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxpde.errors import InputError, located, unknown
 from jaxpde.io.built_in import MODELS, from_circuit_file
-from jaxpde.io.document import Document
+from jaxpde.io.document import Document, Relocation
 from jaxpde.io.schema import FileKeys, ParameterKeys, checked
 from jaxpde.io.user_model import from_user_model
 from jaxpde.problem.problem import Problem
@@ -20,9 +20,13 @@ def read_problem(path: str | Path) -> Problem:
 
     A problem file whose model is a Python file runs that file.
     """
-    files = [Path(path)]
-    with located(files[0]):
-        problem = _from_problem_file(files) if is_problem_file(path) else from_circuit_file(files[0])
+    return read_relocated(Path(path), None)
+
+
+def read_relocated(path: Path, relocation: Relocation | None) -> Problem:
+    files = [path]
+    with located(path):
+        problem = _from_problem_file(files, relocation) if is_problem_file(path) else from_circuit_file(path)
     problem.files = (*files, *problem.files)
     return problem
 
@@ -31,7 +35,7 @@ def is_problem_file(path: str | Path) -> bool:
     return Path(path).suffix.lower() == ".toml"
 
 
-def _from_problem_file(files: list[Path]) -> Problem:
+def _from_problem_file(files: list[Path], relocation: Relocation | None) -> Problem:
     if files[0].stat().st_size > _MAX_BYTES:
         raise InputError(f"a problem file may have at most {_MAX_BYTES // 10**6} MB.")
     try:
@@ -42,7 +46,7 @@ def _from_problem_file(files: list[Path]) -> Problem:
     build = from_user_model if re.search(r"\.py(:\w+)?$", model) else MODELS.get(model.lower())
     if build is None:
         raise unknown("model", keys.model, [*MODELS, "FILE.py:FUNCTION"])
-    problem = build(Document(keys, files))
+    problem = build(Document(keys, files, relocation))
     with located("[parameters]"):
         changes = {name: _changes(name, given) for name, given in keys.parameters.items()}
         return problem.with_parameters(**changes) if changes else problem

@@ -3,8 +3,6 @@
 import csv
 import hashlib
 import itertools
-import json
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,32 +14,20 @@ from jaxpde.errors import InputError, located
 from jaxpde.io.atomic import replacing, spare_inputs
 from jaxpde.io.circuit.file import CircuitFile
 from jaxpde.io.images import write_image
+from jaxpde.io.summary import SUMMARY, read_summary, to_json
 from jaxpde.models.circuit.description import Circuit
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.problem import Problem
 
-SUMMARY = "summary.json"
+SAMPLES = "samples.nc"
 BEST_CIRCUIT = "best.circuit"
 MAPS = ("prediction", "outlier_probability")
-FORMAT_VERSION = 1
 
 
-def to_json(content: Any) -> str:
-    """Strict JSON at full precision, with null for any number that is not finite."""
-    return json.dumps(_plain(content), indent=2, allow_nan=False)
-
-
-def read_summary(path: str | Path) -> dict[str, Any]:
-    """A summary.json, given its path or its folder's."""
-    file = Path(path) / SUMMARY if Path(path).is_dir() else Path(path)
-    with located(file):
-        try:
-            summary = json.loads(file.read_text(encoding="utf-8-sig"))
-        except ValueError as error:
-            raise InputError(f"the file is not JSON: {error}.") from None
-        if not isinstance(summary, dict) or not isinstance(summary.get("parameters"), dict):
-            raise InputError('the file has no table of "parameters", as the summary of a fit has.')
-    return summary
+def data_hash(experiment: Experiment) -> str:
+    """A hash of the values that enter the likelihood, and of their places in the array."""
+    used = np.where(experiment.used, np.asarray(experiment.data, dtype=float), np.nan)
+    return hashlib.sha256(repr(used.shape).encode() + used.tobytes()).hexdigest()
 
 
 def fingerprint(problem: Problem) -> str:
@@ -95,12 +81,16 @@ def write_fields(paths: Sequence[Path], experiment: Experiment, fields: Mapping[
             write_image(path, field, image.grid.spacing)
         return
     columns = {"value": np.asarray(experiment.data), **fields}
-    positions = experiment.setting.inputs.get("position", np.zeros(0))
-    if positions.size == columns["value"].size:
-        columns = {"position": positions} | columns
+    if experiment.positions is not None and experiment.positions.shape == (columns["value"].size, 1):
+        columns = {"position": experiment.positions} | columns
     _write_csv(
         paths[0], list(columns), zip(*(column.ravel().tolist() for column in columns.values()), strict=True)
     )
+
+
+def band_paths(folder: Path, experiment: Experiment, index: int) -> list[Path]:
+    names = [f"band_{end}_{index + 1}.tif" for end in ("lower", "upper")]
+    return [folder / name for name in (names if experiment.image else [f"band_{index + 1}.csv"])]
 
 
 def _map_paths(folder: Path, experiment: Experiment, index: int) -> list[Path]:
@@ -140,13 +130,3 @@ def circuit_file_of(problem: Problem) -> CircuitFile | None:
     if isinstance(problem.source, Circuit):
         return CircuitFile.from_circuit(problem.source)
     return problem.source if isinstance(problem.source, CircuitFile) else None
-
-
-def _plain(content: Any) -> Any:
-    if isinstance(content, Mapping):
-        return {key: _plain(value) for key, value in content.items()}
-    if hasattr(content, "tolist"):
-        content = content.tolist()
-    if isinstance(content, list | tuple):
-        return [_plain(item) for item in content]
-    return None if isinstance(content, float) and not math.isfinite(content) else content

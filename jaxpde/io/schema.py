@@ -61,6 +61,18 @@ class ImageKeys(_CameraKeys):
         return self.image
 
 
+class FilteredImageKeys(ImageKeys):
+    mser: bool | dict[str, Any] = False
+
+
+class MserKeys(Keys):
+    min_area: int | None = None
+    max_area: int | None = None
+    min_gain: float | None = None
+    delta: float | None = None
+    smoothing: float | None = None
+
+
 class FrameKeys(_CameraKeys):
     image: str | Annotated[list[str], Field(min_length=1)]
     times: list[float] | None = None

@@ -2,10 +2,11 @@
 
 import importlib.util
 import inspect
+import modulefinder
 import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -108,11 +109,22 @@ def from_user_model(document: Document) -> Problem:
         problem = build(*arguments, **document.keys.options)
         if not isinstance(problem, Problem):
             raise InputError(f"{name} must return a jaxpde.Problem; got {type(problem).__name__}.")
+        document.files.extend(_imported_neighbours(path))
     for experiment in experiments:
         experiment._refuse_unused()
     if document.noise is None:
         return problem
     return problem.replace(experiments=[each.copy(noise=document.noise) for each in problem.experiments])
+
+
+def _imported_neighbours(path: Path) -> list[Path]:
+    """They are part of the model, so a run folder keeps them too."""
+    finder = modulefinder.ModuleFinder([str(path.parent)])
+    # The finder fails on a folder without __init__.py, which Python itself imports.
+    with suppress(AttributeError, SyntaxError):
+        finder.run_script(str(path))
+    found = (getattr(module, "__file__", None) for name, module in finder.modules.items() if name != "__main__")
+    return sorted(Path(file) for file in found if file)
 
 
 @contextmanager

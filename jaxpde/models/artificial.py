@@ -1,7 +1,7 @@
 """Artificial CCL21 images with a known truth: branching vessels, log-normal noise and bright spots."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 import jax
@@ -35,6 +35,7 @@ class Spots:
     - `kind`: a multiplicative spot scales what lies under it. An additive one adds as much light as would
       scale the image's median by its gain.
     - `blur`: the standard deviation, in pixels, of a Gaussian that softens the spots.
+    - `shapes`: measured pairs of semi-axes to draw from, in place of the range.
     """
 
     count: int = 320
@@ -43,11 +44,15 @@ class Spots:
     log_sd: float = 0.3
     kind: SpotKind = "multiplicative"
     blur: float = 0.0
+    shapes: tuple[tuple[float, float], ...] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         if self.kind not in get_args(SpotKind):
             raise unknown("kind of spot", self.kind, get_args(SpotKind))
-        if min(self.count, self.log_sd, self.blur) < 0 or min(*self.semi_axes, self.gain) <= 0:
+        if (
+            min(self.count, self.log_sd, self.blur) < 0
+            or min(*self.semi_axes, *np.ravel(self.shapes), self.gain) <= 0
+        ):
             raise InputError("spots need positive semi-axes and gain, and no negative count, log_sd or blur.")
 
 
@@ -69,6 +74,7 @@ def artificial_image(
     parameters: Mapping[str, Any] | None = None,
     vessels: ArrayLike | None = None,
     spots: int | Spots = 320,
+    noise_blur: float = 0.0,
     dtype: DTypeLike = np.float64,
     seed: int = 0,
 ) -> ArtificialImage:
@@ -76,7 +82,8 @@ def artificial_image(
 
     `parameters` overrides any of D_over_gamma = 600, kappa = 3, S0 = 200, background = 15, scale = 1 and
     sigma = 1/6; `S_tissue` and `S_vessel` replace `S0`. `vessels` is a mask to use in place of random
-    vessels. An integer `dtype` rounds and clips as a camera does.
+    vessels. `noise_blur` is the standard deviation, in pixels, of a Gaussian that smooths the noise and leaves
+    its σ. An integer `dtype` rounds and clips as a camera does.
     """
     vessel_seed, spot_seed, noise_seed = np.random.SeedSequence(seed).spawn(3)
     drawn = (
@@ -90,7 +97,9 @@ def artificial_image(
     spots = spots if isinstance(spots, Spots) else Spots(spots)
     excess, covered = _draw_spots(spots, clean.shape, np.random.default_rng(spot_seed))
     spotted = clean + excess * (clean if spots.kind == "multiplicative" else np.median(clean))
-    values = spotted * np.random.default_rng(noise_seed).lognormal(0, truth["sigma"], clean.shape)
+    values = spotted * np.exp(
+        truth["sigma"] * _standard_noise(clean.shape, noise_blur, np.random.default_rng(noise_seed))
+    )
     if np.issubdtype(dtype, np.integer):
         values = np.clip(np.round(values), 0, np.iinfo(dtype).max)  # type: ignore[type-var]
     return ArtificialImage(Image(values.astype(dtype), pixel_size), inputs["labels"], covered, clean, truth)
@@ -163,6 +172,7 @@ def _draw_spots(
     excess, covered = np.zeros(shape), np.zeros(shape, bool)
     for _ in range(spots.count):
         centre, axes = random.uniform(0, shape), random.uniform(*spots.semi_axes, size=2)
+        axes = random.choice(spots.shapes) if spots.shapes else axes
         angle = random.uniform(0, np.pi)
         window, (rows, columns) = _window(centre, axes.max(), shape)
         along = (columns + 1j * rows) * np.exp(-1j * angle)
@@ -174,6 +184,19 @@ def _draw_spots(
 
         excess = ndimage.gaussian_filter(excess, spots.blur)
     return excess, covered
+
+
+def _standard_noise(shape: tuple[int, ...], blur: float, random: np.random.Generator) -> np.ndarray:
+    from scipy import ndimage
+
+    if not blur >= 0:
+        raise InputError(f"noise_blur must not be negative; got {blur}.")
+    # Beyond a margin, so that the edges neither wrap nor mirror.
+    margin = int(np.ceil(4 * blur))
+    white = random.standard_normal([cells + 2 * margin for cells in shape])
+    impulse = np.pad(np.ones((1,) * len(shape)), margin)
+    smooth = ndimage.gaussian_filter(white, blur)[tuple(slice(margin, margin + cells) for cells in shape)]
+    return smooth / np.linalg.norm(ndimage.gaussian_filter(impulse, blur, mode="constant"))
 
 
 def _window(

@@ -22,7 +22,8 @@ from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.steady import steady_state
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.image import Image
-from jaxpde.problem.noise import Noise, OutlierMixture
+from jaxpde.problem.noise import Noise
+from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.parameter import Parameter
 from jaxpde.problem.problem import Problem
 
@@ -92,6 +93,11 @@ def ccl21_problem(
             experiments.append(
                 Experiment(predict, image, inputs=inputs, noise=noise or OutlierMixture(), mask=used, name=name)
             )
+    return steady_problem(experiments, heparan)
+
+
+def steady_problem(experiments: list[Experiment], heparan: Heparan) -> Problem:
+    """Experiments on the steady state, with its parameters."""
     shared = {"D_over_gamma": length_parameter(experiments, power=2), "kappa": around(1.0, 0.1, 30)}
     return Problem(shared | intensity_parameters(experiments, heparan), experiments)
 

@@ -7,9 +7,9 @@ from jaxtyping import Array
 from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError, located
-from jaxpde.models.ccl21 import Heparan, binding_sites, intensity_parameters, vessel_inputs
+from jaxpde.models.ccl21 import Heparan, binding_sites, intensity_parameters, steady_problem, vessel_inputs
 from jaxpde.models.gradient import line_experiment, open_end, table_of
-from jaxpde.models.ranges import around, length_parameter, levels_of
+from jaxpde.models.ranges import around, levels_of
 from jaxpde.models.regions import frame_times, per_image, require_image, used_pixels
 from jaxpde.numerics.boundary import Flux
 from jaxpde.numerics.equation import ReactionDiffusion
@@ -19,7 +19,8 @@ from jaxpde.numerics.steady import steady_state
 from jaxpde.numerics.time_course import time_course
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.image import Image
-from jaxpde.problem.noise import LogNormal, Noise, OutlierMixture
+from jaxpde.problem.noise import LogNormal, Noise
+from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.problem import Problem
 
 
@@ -99,9 +100,7 @@ def ccl21_profile_problem(
     distance, intensity = table_of(distance, intensity)
     if distance.min() < 0:
         raise InputError(f"a distance from the vessel cannot be negative; got {distance.min():g}.")
-    ends = 0.0, distance.max()
-    experiments = [
-        line_experiment(predict_profile, distance, intensity, ends, noise=noise or LogNormal(), weights=weights)
-    ]
-    shared = {"D_over_gamma": length_parameter(experiments, power=2), "kappa": around(1.0, 0.1, 30)}
-    return Problem(shared | intensity_parameters(experiments, "uniform"), experiments)
+    ends, noise = (0.0, distance.max()), noise or LogNormal()
+    return steady_problem(
+        [line_experiment(predict_profile, distance, intensity, ends, noise=noise, weights=weights)], "uniform"
+    )

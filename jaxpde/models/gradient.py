@@ -27,7 +27,8 @@ from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.steady import steady_state
 from jaxpde.problem.experiment import Experiment, Predict
 from jaxpde.problem.image import Image
-from jaxpde.problem.noise import Noise, OutlierMixture
+from jaxpde.problem.noise import Noise
+from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.problem import Problem
 
 _LINE_CELLS = 400
@@ -142,7 +143,7 @@ def line_experiment(
     """Points on a line between two ends. Positions are a column, so that no grid takes them for a field."""
     grid = Grid([_LINE_CELLS], (ends[1] - ends[0]) / _LINE_CELLS)
     inputs = {"position": position[:, None], "origin": float(ends[0]), **inputs}
-    return Experiment(predict, values, inputs=inputs, grid=grid, **options)
+    return Experiment(predict, values, inputs=inputs, positions=position, grid=grid, **options)
 
 
 def _from_points(data: GradientData, noise: Noise, name: str) -> Experiment:

@@ -57,14 +57,14 @@ class Descent:
     def run(
         self,
         states: Sequence[State],
-        box: Box,
+        boxes: Sequence[Box],
         tolerance: float,
         report: Report,
         level: int,
         *,
         limit: int = 2**30,
     ) -> list[State]:
-        """Step each state until it stops or has made `limit` iterations, on one of `levels`."""
+        """Step each state within its box until it stops or has made `limit` iterations, on one of `levels`."""
         iterate = self._programs[level]
         values, running = np.full(len(states), np.inf), np.ones(len(states), bool)
 
@@ -73,7 +73,10 @@ class Descent:
             while running[places].any() and not self.lanes.cancelled.is_set():
                 began = time.perf_counter()
                 batch = iterate(
-                    [_Leg(state, box, tolerance, min(steps, limit - int(state.iterations))) for state in batch]
+                    [
+                        _Leg(state, boxes[place], tolerance, min(steps, limit - int(state.iterations)))
+                        for place, state in zip(places, batch, strict=True)
+                    ]
                 )
                 steps = int(np.clip(steps * _SECONDS_BETWEEN_REPORTS / (time.perf_counter() - began), 1, 1000))
                 values[places] = [state.value for state in batch]

@@ -10,14 +10,23 @@ import numpy as np
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.multistart import Multistart, Progress, Run
 from jaxpde.problem.layout import Box
-from jaxpde.problem.noise import LogNormal, OutlierMixture
+from jaxpde.problem.neighbours import find_blocks
+from jaxpde.problem.noise import LogNormal
+from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.parameter import Parameter
 from jaxpde.problem.problem import Problem
 
 # On the search scale: outliers so rare and so remote that the mixture is the plain model to the last bit.
 # So the plain fit runs in the mixture's compiled programs.
-_NO_OUTLIERS = {"outlier_weight": -70.0, "outlier_shift": 1e6, "outlier_sigma": 0.0}
-_AS_REPORTED = {"outlier_weight": 0.0, "outlier_shift": 0.0, "outlier_sigma": 1.0}
+_NO_OUTLIERS = {
+    "outlier_weight": -70.0,
+    "outlier_shift": 1e6,
+    "outlier_sigma": 0.0,
+    "outlier_additivity": 0.0,
+    "outlier_halo": 0.5,
+}
+_AS_REPORTED = dict.fromkeys(_NO_OUTLIERS, 0.0) | {"outlier_sigma": 1.0}
+_INFLATION_IN_SAMPLE = 10.0  # allowed for without measuring it, as a sample's pixels lie far apart
 _DECISIVE = 10.0  # the difference in BIC that Hross et al. call substantial
 
 
@@ -40,21 +49,36 @@ def search_with_fallback(
             lambda stage, *counts: progress(f"{stage}, no outliers", *counts),
         )
 
-    def margin(with_outliers: float, plain: float, count: int) -> float:
-        """By how much the mixture wins by BIC."""
-        return 2 * (plain - with_outliers) - len(_NO_OUTLIERS) * math.log(count)
+    def margin(with_outliers: float, plain: float, count: int, inflation: float = 1.0) -> float:
+        """By how much the mixture wins by BIC, if `inflation` values are worth one independent value."""
+        return 2 * (plain - with_outliers) / inflation - pinned.sum() * math.log(max(count / inflation, 2))
 
     if problem.stand_ins:
         # Outliers that pay for their parameters on a sample of the pixels do so on all of them.
         best = search.best_explored
         rival = plain_search(np.asarray(best.x)[None]).best_explored
-        if margin(best.value, rival.value, search.explored_count) > _DECISIVE:
+        if margin(best.value, rival.value, search.explored_count, _INFLATION_IN_SAMPLE) > _DECISIVE:
             return problem, search.finish(everyone)
     plain_runs = plain_search(points).finish(everyone)
     (best_mixture,) = search.finish([search.best_start])
-    if margin(best_mixture.objective, min(run.objective for run in plain_runs), problem.full.count) > 0:
+    rivals = best_mixture.objective, min(run.objective for run in plain_runs), problem.full.count
+    if margin(*rivals) > 0 and margin(*rivals, _ordinary_inflation(problem, best_mixture.x)) > 0:
         return problem, search.finish(everyone)
-    return _plain_rival(problem), [run._replace(x=run.x[~pinned]) for run in plain_runs]
+    return plain_rival(problem), [run._replace(x=run.x[~pinned]) for run in plain_runs]
+
+
+def _ordinary_inflation(problem: Problem, x: np.ndarray) -> float:
+    """That of the noise apart from the outliers. Blurred noise has chance shapes that a mixture would fit."""
+    inflations = []
+    fields = problem.predict(x), problem.outlier_probability(x)
+    for experiment, prediction, outlying in zip(problem.experiments, *fields, strict=True):
+        with np.errstate(all="ignore"):
+            values, prediction = experiment.values(), np.asarray(prediction)
+            residuals = np.log(values / prediction) if experiment.noise.log else values - prediction
+            residuals = np.nan_to_num(residuals * (1 - np.asarray(outlying)), posinf=0, neginf=0)
+        blocks = find_blocks(experiment, residuals)
+        inflations.append(blocks.inflation(residuals) if blocks else 1.0)
+    return float(np.average(inflations, weights=[each.used.sum() for each in problem.experiments]))
 
 
 def _may_fall_back(problem: Problem) -> bool:
@@ -73,11 +97,13 @@ def _pin_outliers(problem: Problem) -> tuple[np.ndarray, Box]:
     return pinned, Box(np.where(pinned, values, lower), np.where(pinned, values, upper), unit)
 
 
-def _plain_rival(problem: Problem) -> Problem:
+def plain_rival(problem: Problem) -> Problem:
     """The outliers' names stay, fixed, so that a result has the same keys whichever model wins."""
     experiments = [
         each.copy(noise=LogNormal()) if isinstance(each.noise, OutlierMixture) else each
         for each in problem.experiments
     ]
-    absent = {name: Parameter(value=value) for name, value in _AS_REPORTED.items()}
+    absent = {
+        name: Parameter(value=value) for name, value in _AS_REPORTED.items() if name in problem.parameters
+    }
     return problem.replace(parameters=problem.parameters | absent, experiments=experiments)

@@ -92,7 +92,9 @@ class Multistart:
             states = [self.descent.method.init(state.x, near_optimum=True) for state in states]
         report = partial(self.progress, "narrowing" if level else "exploring")
         for start, state in zip(
-            going, self.descent.run(states, self.box, self.tolerance, report, level), strict=True
+            going,
+            self.descent.run(states, [self.box] * len(states), self.tolerance, report, level),
+            strict=True,
         ):
             self._states[start] = state
             self._iterations[self._leaders == start] += int(state.iterations)
@@ -123,7 +125,7 @@ class Multistart:
         if tolerance or len(descent.levels) > 1:
             resumed = [descent.method.init(state.x, near_optimum=True) for state in states]
             report = partial(self.progress, "tightening" if tolerance else "polishing")
-            states = descent.run(resumed, self.box, tolerance or self.tolerance, report, -1)
+            states = descent.run(resumed, [self.box] * len(resumed), tolerance or self.tolerance, report, -1)
             iterations = [int(state.iterations) for state in states]
         runs = scored(descent, states)
         if (used := tolerance or self.tolerance) > TIGHT_TOLERANCE:

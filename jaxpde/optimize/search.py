@@ -105,7 +105,9 @@ class Search(NamedTuple):
             return np.concatenate(entrants)
         states = [descent.method.init(x) for own in entrants for x in own]
         box, tolerance = descent.problem.layout.box, self.tolerance or LOCAL_TOLERANCE
-        states = descent.run(states, box, tolerance, partial(progress, "racing"), 0, limit=_RACE_ITERATIONS)
+        states = descent.run(
+            states, [box] * len(states), tolerance, partial(progress, "racing"), 0, limit=_RACE_ITERATIONS
+        )
         values = np.nan_to_num([state.value for state in states], nan=np.inf).reshape(len(entrants), -1)
         return np.array([states[run * values.shape[1] + own.argmin()].x for run, own in enumerate(values)])
 
@@ -143,12 +145,14 @@ def unpolished(descent: Descent, lineages: list[Any]) -> list[Evolved]:
     ]
 
 
+def affords_jacobian(problem: Problem) -> bool:
+    return max(problem.parameters_seen()) <= _MOST_FOR_NEWTON
+
+
 def local_method(problem: Problem, given: Any, iterations: int | None) -> LocalMethod:
     """The method given, or the one that suits the problem, with any other limit on its iterations."""
     if given is None:
-        is_free = problem.layout.is_free
-        widest = max(sum(is_free[slots].sum() for slots in term.slots.values()) for term in problem.terms)
-        given = "newton" if widest <= _MOST_FOR_NEWTON else "lbfgs"
+        given = "newton" if affords_jacobian(problem) else "lbfgs"
     method = as_local_method(given)
     if iterations is None:
         return method

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import equinox as eqx
@@ -49,9 +50,9 @@ def full_term(experiment: Experiment, slots: dict[str, np.ndarray]) -> Term:
 
 def stand_in_terms(experiment: Experiment, term: Term) -> list[Term]:
     """The term on samples of its pixels, from the smallest up, if it is large and its model can follow."""
-    terms = []
+    terms, whole = [], cache(experiment.bounds)
     for pixels in _sample_grids(experiment):
-        bounds = Bounds(*(sample_cells(edges, pixels.shape) for edges in experiment.bounds()))
+        bounds = Bounds(*(sample_cells(edges, pixels.shape) for edges in whole()))
         weights = None if experiment.weights is None else sample_cells(experiment.weights, pixels.shape)
         if np.count_nonzero(~np.isnan(bounds.low)) >= _FEWEST_COARSE_CELLS / 4:
             sampled = dataclasses.replace(term, observations=Observations(bounds, weights, term.noise))
@@ -98,11 +99,16 @@ def check_prediction(experiment: Experiment, term: Term) -> None:
 
 
 def assemble(terms: Sequence[Term], layout: Layout, penalties: Sequence[Penalty]) -> Objective:
-    groups: dict[Any, list[Term]] = {}
-    for term in terms:
-        groups.setdefault(_structure(term), []).append(term)
-    stacks = tuple(_stack(group, layout) for group in groups.values())
+    stacks = tuple(_stack([terms[index] for index in group], layout) for group in alike(terms))
     return Objective(layout.coordinates, stacks, tuple(penalties), _priors(layout))
+
+
+def alike(terms: Sequence[Term]) -> list[list[int]]:
+    """The indices of the terms in each stack of their objective."""
+    groups: dict[Any, list[int]] = {}
+    for index, term in enumerate(terms):
+        groups.setdefault(_structure(term), []).append(index)
+    return list(groups.values())
 
 
 def label_of(experiment: Experiment, index: int) -> str:

@@ -28,6 +28,8 @@ class Experiment:
     - `noise`: by default `Normal()`.
     - `mask`: true where the data are to be used.
     - `weights`: a weight of w divides a value's noise by w. A weight of zero leaves the value out.
+    - `positions`: where each row of an array was measured, as one coordinate or several. It tells which
+      values are neighbours, and may share their noise. By default those next to each other in the array are.
     - `parameters`: those that belong to this experiment alone.
     - `grid`: the cells to solve on. By default the image's pixels. It may be finer or coarser than those,
       and a prediction on it is averaged or interpolated to the pixels.
@@ -44,6 +46,7 @@ class Experiment:
         noise: Noise | None = None,
         mask: ArrayLike | None = None,
         weights: ArrayLike | None = None,
+        positions: ArrayLike | None = None,
         parameters: Mapping[str, Parameter] | None = None,
         grid: Grid | None = None,
         pointwise: bool = False,
@@ -68,6 +71,7 @@ class Experiment:
         stored = np.asarray(self.data)
         if stored.dtype.kind not in "uif":
             raise InputError(f"the data must be real numbers; got the type {stored.dtype}.")
+        self.positions = None if positions is None else self._by_row(positions)
         self.present = ~np.isnan(stored)
         if mask is not None:
             self.present &= self._like_data("mask", mask).astype(bool)
@@ -119,6 +123,15 @@ class Experiment:
         values = self.values()[self.used]
         weights = 1.0 if self.weights is None else self.weights[self.used]
         return float(np.sqrt(np.mean((weights * (values - values.mean())) ** 2)) or abs(values[0]) or 1.0)
+
+    def _by_row(self, positions: ArrayLike) -> np.ndarray:
+        given = np.asarray(positions, float)
+        if given.shape[:1] != self.data.shape[:1] or given.ndim > 2 or not np.isfinite(given).all():
+            raise InputError(
+                f"positions must be finite, with a number or a row of them for each of the "
+                f"{self.data.shape[0]} rows of the data; got the shape {given.shape}."
+            )
+        return given.reshape(len(given), -1)
 
     def _like_data(self, role: str, array: ArrayLike) -> np.ndarray:
         try:

@@ -16,6 +16,8 @@ from jaxpde.problem.parameter import Parameter
 # Name to array. A local parameter has a list, with an entry for each experiment that declares it.
 Values = dict[str, Any]
 
+_NEAR_BOUND = 1e-6  # in natural units
+
 
 class Coordinates(eqx.Module):
     """The map from the search vector x to the natural values of all entries, fixed ones too."""
@@ -33,6 +35,10 @@ class Coordinates(eqx.Module):
         entries = natural[self.free]
         return jnp.where(self.is_log, jnp.log(jnp.where(self.is_log, entries, 1)), entries)
 
+    def log_entries(self) -> Array:
+        """Whether each entry, fixed ones too, is searched on the log scale."""
+        return jnp.zeros(self.fixed.size, bool).at[self.free].set(self.is_log)
+
     def named(self, natural: AnyArray) -> Values:
         return jax.tree.map(lambda slots: natural[slots], self.slots)
 
@@ -43,6 +49,11 @@ class Box(NamedTuple):
     lower: AnyArray
     upper: AnyArray
     unit: AnyArray
+
+    def touched(self, x: np.ndarray) -> np.ndarray:
+        """For each entry, −1 if it lies at its lower bound, 1 at its upper one, and else 0."""
+        margin = _NEAR_BOUND * self.unit
+        return np.select([x - self.lower <= margin, self.upper - x <= margin], [-1, 1], 0)
 
 
 class Block(NamedTuple):
@@ -101,12 +112,19 @@ class Layout:
 
     def labels(self) -> list[str]:
         """A label such as `W[0, 1]` for each entry, fixed ones too. It indexes the named values."""
-        labels = []
-        for block in self.blocks:
-            owners = [other.owner for other in self.blocks if other.name == block.name]
-            stem = block.name if block.owner is None else f"{block.name}[{owners.index(block.owner)}]"
-            labels += [stem + (str(list(index)) if index else "") for index in np.ndindex(block.slots.shape)]
-        return labels
+        return [
+            stem + (str(list(index)) if index else "")
+            for block, stem in zip(self.blocks, map(self.label_of, self.blocks), strict=True)
+            for index in np.ndindex(block.slots.shape)
+        ]
+
+    def label_of(self, block: Block) -> str:
+        owners = [other.owner for other in self.blocks if other.name == block.name]
+        return block.name if block.owner is None else f"{block.name}[{owners.index(block.owner)}]"
+
+    def free_labels(self) -> list[str]:
+        """The label of each entry of the search vector."""
+        return [label for label, is_free in zip(self.labels(), self.is_free, strict=True) if is_free]
 
     def quantile(self, probability: np.ndarray) -> np.ndarray:
         """The starts at the given probabilities, whose last axis runs over the search vector."""

@@ -6,6 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxpde.problem.distributions import StandardNormal, StandardT
@@ -19,12 +20,19 @@ class Residuals(NamedTuple):
 
     A value that stands for an interval runs from `low` to `high`; for an exact one `high` is `None`.
     A weight of w divides the noise by w. `measured` is the value itself, lifted if any is below zero.
+    `level` is the prediction minus the data's typical value.
     """
 
     low: Array
     high: Array | None
     weight: Array
     measured: Array
+    level: Array
+
+    def moved(self, move: Array) -> "Residuals":
+        """The residuals of a prediction that is higher by `move`."""
+        high = None if self.high is None else self.high - move
+        return self._replace(low=self.low - move, high=high, level=self.level + move)
 
     def log_probability(
         self, family: StandardNormal | StandardT, sigma: Array, shift: ArrayLike = 0.0
@@ -34,6 +42,14 @@ class Residuals(NamedTuple):
         if self.high is None:
             return family.log_density((self.low - shift) * precision) - jnp.log(sigma)
         return family.log_interval((self.low - shift) * precision, (self.high - shift) * precision)
+
+
+class Expected(NamedTuple):
+    """A prediction on the noise's scale, with the `weight` and `level` that `Residuals` has."""
+
+    location: np.ndarray
+    weight: np.ndarray
+    level: np.ndarray
 
 
 class Noise(eqx.Module):
@@ -52,6 +68,10 @@ class Noise(eqx.Module):
     def loss(self, residuals: Residuals, p: Mapping[str, Array]) -> Array:
         """Each value's share of the objective."""
 
+    @abc.abstractmethod
+    def draw(self, expected: Expected, p: Mapping[str, Array], random: np.random.Generator) -> np.ndarray:
+        """New measurements on the noise's scale, before any rounding or clipping."""
+
     def link(self, prediction: Array) -> Array:
         """The prediction on the scale where the noise is additive."""
         return jnp.log(jnp.maximum(prediction, _TINY)) if self.log else prediction
@@ -69,6 +89,10 @@ class LeastSquares(Noise):
     def loss(self, residuals: Residuals, p: Mapping[str, Array]) -> Array:
         return (residuals.weight * residuals.low) ** 2
 
+    def draw(self, expected: Expected, p: Mapping[str, Array], random: np.random.Generator) -> np.ndarray:
+        """`p` must hold the estimated `sigma`."""
+        return Normal().draw(expected, p, random)
+
 
 class _Gaussian(Noise):
     def parameters(self, spread: float) -> dict[str, Parameter]:
@@ -76,6 +100,9 @@ class _Gaussian(Noise):
 
     def loss(self, residuals: Residuals, p: Mapping[str, Array]) -> Array:
         return -residuals.log_probability(StandardNormal(), p["sigma"])
+
+    def draw(self, expected: Expected, p: Mapping[str, Array], random: np.random.Generator) -> np.ndarray:
+        return random.normal(expected.location, float(p["sigma"]) / expected.weight)
 
 
 class Normal(_Gaussian):
@@ -97,6 +124,10 @@ class _Student(Noise):
     def loss(self, residuals: Residuals, p: Mapping[str, Array]) -> Array:
         return -residuals.log_probability(StandardT(p["degrees_of_freedom"]), p["sigma"])
 
+    def draw(self, expected: Expected, p: Mapping[str, Array], random: np.random.Generator) -> np.ndarray:
+        standard = random.standard_t(float(p["degrees_of_freedom"]), expected.location.shape)
+        return expected.location + float(p["sigma"]) / expected.weight * standard
+
 
 class StudentT(_Student):
     """Additive heavy-tailed noise with the scale `sigma` and `degrees_of_freedom`."""
@@ -108,41 +139,6 @@ class LogStudentT(_Student):
     """Multiplicative noise whose logarithm follows Student's t."""
 
     log: ClassVar[bool] = True
-
-
-class OutlierMixture(Noise):
-    """Log-normal noise with log-normal outliers (Hross et al., equations 2.6 and 2.7).
-
-    A share `outlier_weight` of the values has its logarithm moved by `outlier_shift`, with the standard
-    deviation `outlier_sigma` in place of `sigma`.
-
-    On clean data the outliers can split off part of the ordinary noise and bias the fit. So `fit` reports
-    the plain log-normal fit if the mixture does not beat it by BIC, unless `fall_back` is false.
-    """
-
-    fall_back: bool = eqx.field(static=True, default=True, kw_only=True)
-    log: ClassVar[bool] = True
-
-    def parameters(self, spread: float) -> dict[str, Parameter]:
-        return {
-            "sigma": _sigma(self.log, spread),
-            "outlier_weight": Parameter(1e-6, 0.5, start=(0.02, 0.2)),
-            "outlier_shift": Parameter(-10, 10, start=(-1, 1), unit=1),
-            "outlier_sigma": Parameter(0.01, 10, start=(1, 2)),
-        }
-
-    def loss(self, residuals: Residuals, p: Mapping[str, Array]) -> Array:
-        return -jnp.logaddexp(*self._components(residuals, p))
-
-    def outlier_probability(self, residuals: Residuals, p: Mapping[str, Array]) -> Array:
-        """The posterior probability that each value is an outlier."""
-        ordinary, outlier = self._components(residuals, p)
-        return 1 / (1 + jnp.exp(ordinary - outlier))
-
-    def _components(self, residuals: Residuals, p: Mapping[str, Array]) -> tuple[Array, Array]:
-        ordinary = residuals.log_probability(StandardNormal(), p["sigma"])
-        outlier = residuals.log_probability(StandardNormal(), p["outlier_sigma"], p["outlier_shift"])
-        return jnp.log1p(-p["outlier_weight"]) + ordinary, jnp.log(p["outlier_weight"]) + outlier
 
 
 class Poisson(Noise):
@@ -169,6 +165,10 @@ class Poisson(Noise):
             return -StandardNormal().log_interval(-z, jnp.full_like(z, 1e30))
         misfit = expected - count + count * jnp.log(jnp.where(count > 0, count, 1) / expected)
         return misfit + 0.5 * jnp.log(2 * jnp.pi * p["gain"] * photon * (count + 1 / 6))
+
+    def draw(self, expected: Expected, p: Mapping[str, Array], random: np.random.Generator) -> np.ndarray:
+        photon = float(p["gain"]) / expected.weight**2
+        return photon * random.poisson(np.fmax(expected.location, 0) / photon)
 
 
 def _sigma(log: bool, spread: float) -> Parameter:

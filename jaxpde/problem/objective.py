@@ -66,7 +66,7 @@ class Objective(eqx.Module):
         """
         coordinates = self.coordinates
         natural = coordinates.natural(x)
-        is_log = jnp.zeros(natural.size, bool).at[coordinates.free].set(coordinates.is_log)
+        is_log = coordinates.log_entries()
         # Fixed entries point past the end of the search vector, where their derivatives are dropped.
         place = jnp.full(natural.size, x.size).at[coordinates.free].set(jnp.arange(x.size))
 
@@ -77,7 +77,7 @@ class Objective(eqx.Module):
                 location = term.location(term.parameters(natural), tolerance)
             return term.expand(natural, is_log, location, jacobian), place[term.varied_slots()], jacobian
 
-        total, used = self._regularisation_quadratic(x), []
+        total, used = self.regularisation_quadratic(x), []
         for stack, given in zip(self.stacks, jacobians or [None for _ in self.stacks], strict=True):
             own, index, jacobian = _map(expand, stack, given)
             used.append(jacobian)
@@ -111,13 +111,21 @@ class Objective(eqx.Module):
             return np.ones(())
         return 2 * abs(value) / self.count
 
+    def deviance_between(self, best: AnyArray, value: AnyArray) -> AnyArray:
+        """Twice the log-likelihood by which `value` is worse than `best`. Least squares estimates σ at each."""
+        if self.is_likelihood:
+            return 2 * (value - best)
+        module, tiny = jnp if isinstance(value, jax.Array) else np, np.finfo(float).tiny
+        return self.count * (module.log(value + tiny) - module.log(best + tiny))
+
     def _regularisation(self, natural: Array) -> Array:
         values = self.coordinates.named(natural)
         z = (self.coordinates.search(natural)[self.priors.place] - self.priors.mean) / self.priors.sd
         prior = jnp.sum(0.5 * z**2 + jnp.log(np.sqrt(2 * np.pi) * self.priors.sd))
         return sum((penalty(values) for penalty in self.penalties), prior)
 
-    def _regularisation_quadratic(self, x: Array) -> Quadratic:
+    def regularisation_quadratic(self, x: Array) -> Quadratic:
+        """The share of penalties and priors in `quadratic`."""
         if not self.penalties and not self.priors.place.size:
             return Quadratic(jnp.zeros(()), jnp.zeros(x.size), jnp.zeros((x.size, x.size)))
 

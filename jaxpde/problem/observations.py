@@ -90,6 +90,7 @@ class Observations(eqx.Module):
 
     The number of chunks depends on the data's shape alone, so another mask compiles nothing.
     `constant` is the part of the objective that no parameter changes, and `lift` takes the lowest value to 0.
+    `typical` is the values' mean on the noise's scale.
     """
 
     chunks: Points
@@ -97,6 +98,7 @@ class Observations(eqx.Module):
     constant: np.ndarray
     count: np.ndarray
     lift: np.ndarray
+    typical: np.ndarray
     interval_kinds: tuple[bool, ...] = eqx.field(static=True)
 
     def __init__(self, bounds: Bounds, weights: np.ndarray | None, noise: Noise):
@@ -122,6 +124,8 @@ class Observations(eqx.Module):
         weight = np.ones((shape[0], 1)) if weights is None else weights.ravel()[index]
         self.chunks = Points(index.astype(np.int32), linked(low[index]), linked(high[index]), weight, counted)
         self.count = np.asarray(counted.sum())
+        edges = np.where(self.chunks.high < _OPEN, self.chunks.high, self.chunks.low)
+        self.typical = np.asarray(edges.mean(where=counted))
         exact = members[False]
         self.lift = np.asarray(-low[exact].min(initial=0.0))
         stretch = np.log(low[exact]).sum() if noise.log else 0.0
@@ -142,7 +146,8 @@ class Observations(eqx.Module):
         def evaluator(is_interval: bool) -> Callable[..., PyTree]:
             def evaluate(points: Points, location: Array, extra: PyTree) -> PyTree:
                 high = points.high - location if is_interval else None
-                residuals = Residuals(points.low - location, high, points.weight, points.low + self.lift)
+                measured, level = points.low + self.lift, location - self.typical
+                residuals = Residuals(points.low - location, high, points.weight, measured, level)
                 return function(residuals, points.counted, extra)
 
             return jax.jit(evaluate)

@@ -18,8 +18,8 @@ from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.problem.assembly import assemble, check_prediction, full_term, label_of, stand_in_terms
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.layout import Layout, Values
-from jaxpde.problem.noise import OutlierMixture
 from jaxpde.problem.objective import Objective, Penalty
+from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.parameter import Parameter
 from jaxpde.problem.term import Term
 
@@ -110,6 +110,23 @@ class Problem:
     def n_parameters(self) -> int:
         return self.layout.size
 
+    @property
+    def n_estimated(self) -> int:
+        """The parameters that an information criterion counts. Least squares adds σ."""
+        return self.n_parameters + (not self.is_likelihood)
+
+    @property
+    def is_noise(self) -> np.ndarray:
+        """Whether each entry of the search vector belongs to a noise model."""
+        marked = np.zeros(self.layout.is_free.size, bool)
+        marked[[int(term.slots[name]) for term in self.terms for name in term.noise_names]] = True
+        return marked[self.layout.is_free]
+
+    def parameters_seen(self) -> list[int]:
+        """How many free entries each experiment depends on: the shared ones, and its own."""
+        is_free = self.layout.is_free
+        return [sum(int(is_free[slots].sum()) for slots in term.slots.values()) for term in self.terms]
+
     def objective(self, point: Point, *, tolerance: ArrayLike = TIGHT_TOLERANCE) -> Float[Array, ""]:
         """The objective. It is pure, and composes with `jit`, `vmap`, `grad`, `jacfwd` and `hessian`."""
         loss, regularisation = self.parts(point, tolerance=tolerance)
@@ -146,16 +163,26 @@ class Problem:
         """A search vector as named values, fixed ones too."""
         return self.layout.named(self._natural(x))
 
-    def bic(self, loss: float) -> float:
-        """BIC (Hross et al., equation 2.9) for the data's `loss`. Least squares adds σ to the parameters."""
-        count = int(self.full.count)
+    def losses(self, point: Point) -> np.ndarray:
+        """Each experiment's share of the data's loss."""
+        natural, tolerance = self._natural(point), jnp.asarray(TIGHT_TOLERANCE)
+        return np.array([_loss(term, natural, tolerance) for term in self.terms])
+
+    def deviances(self, losses: np.ndarray) -> np.ndarray:
+        """−2 log-likelihood of each experiment, for their `losses`. Least squares estimates one σ for all."""
         if self.is_likelihood:
-            return 2 * loss + self.n_parameters * math.log(count)
-        variance = max(loss / count, np.finfo(float).tiny)
-        deviance = count * (math.log(2 * math.pi * variance) + 1) + 2 * sum(
-            term.observations.constant for term in self.terms
-        )
-        return float(deviance) + (self.n_parameters + 1) * math.log(count)
+            return 2 * losses
+        counts, constants = np.array(
+            [(term.observations.count, term.observations.constant) for term in self.terms]
+        ).T
+        variance = max(losses.sum() / counts.sum(), np.finfo(float).tiny)
+        return counts * math.log(2 * math.pi * variance) + losses / variance + 2 * constants
+
+    def bic(self, loss: float) -> float:
+        """BIC (Hross et al., equation 2.9) for the data's `loss`."""
+        # The total does not depend on how the loss is shared among the experiments.
+        deviance = self.deviances(np.full(len(self.terms), loss / len(self.terms))).sum()
+        return float(deviance) + self.n_estimated * math.log(self.full.count)
 
     def with_parameters(self, **changes: Mapping[str, Any]) -> "Problem":
         """A copy with some arguments of some parameters changed: `with_parameters(kappa={"value": 3})`.
@@ -196,6 +223,11 @@ class Problem:
 @eqx.filter_jit
 def _parts(objective: Objective, natural: Array, tolerance: Array) -> tuple[Array, Array]:
     return objective.parts(natural, tolerance)
+
+
+@eqx.filter_jit
+def _loss(term: Term, natural: Array, tolerance: Array) -> Array:
+    return term.value(natural, tolerance)
 
 
 @eqx.filter_jit

@@ -11,8 +11,9 @@ from jaxtyping import Array, Float
 
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.experiment import Predict
-from jaxpde.problem.noise import Noise, OutlierMixture, Residuals
+from jaxpde.problem.noise import Noise, Residuals
 from jaxpde.problem.observations import Observations
+from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.sensitivity import Passes, differentiate
 
 
@@ -95,22 +96,11 @@ class Term(eqx.Module):
         The prediction is linearised, and each value's loss is expanded to second order, in the prediction
         and in the noise's own parameters. For least squares this is plain Gauss–Newton.
         """
-        p = self.parameters(natural)
         n_model, n_noise = jacobian.shape[1], len(self.noise_names)
-
-        def moved_noise(shift: Array) -> dict[str, Array]:
-            return {
-                name: jnp.where(
-                    is_log[self.slots[name]], p[name] * jnp.exp(shift[place]), p[name] + shift[place]
-                )
-                for place, name in enumerate(self.noise_names)
-            }
 
         def expand(residuals: Residuals, counted: Array, jacobian: Array) -> Quadratic:
             def total(move: Array, shift: Array) -> Array:
-                high = None if residuals.high is None else residuals.high - move
-                moved = residuals._replace(low=residuals.low - move, high=high)
-                return jnp.sum(self.noise.loss(moved, moved_noise(shift)), where=counted)
+                return jnp.sum(self._moved_loss(natural, is_log, residuals, move, shift), where=counted)
 
             def along(direction: Array) -> tuple:
                 # Each loss depends on its own location alone, so moving all at once gives the diagonal.
@@ -130,9 +120,34 @@ class Term(eqx.Module):
         )
         return Quadratic(value + self._constant(), gradient, curvature)
 
+    def slopes(self, natural: Array, is_log: Array, location: Array) -> Array:
+        """Each value's loss, differentiated by its location and then by the noise's parameters.
+
+        It is shaped chunks × derivatives × values, and is 0 for padding.
+        """
+
+        def slopes(residuals: Residuals, counted: Array, _: None) -> Array:
+            def losses(moves: Array) -> Array:
+                return self._moved_loss(natural, is_log, residuals, moves[0], moves[1:])
+
+            return jnp.where(counted, jax.jacfwd(losses)(jnp.zeros(1 + len(self.noise_names))).T, 0)
+
+        return self.observations.each_chunk(slopes, location)
+
     def location(self, p: dict[str, Array], tolerance: Array) -> Array:
         """The prediction on the noise's scale, at each chunk's values."""
         return self.noise.link(self.observations.select(self.prediction(p, tolerance)))
+
+    def _moved_loss(
+        self, natural: Array, is_log: Array, residuals: Residuals, move: Array, shift: Array
+    ) -> Array:
+        """Each value's loss once its location has moved, and the noise's parameters on the search scale."""
+        p = self.parameters(natural)
+        moved = {
+            name: jnp.where(is_log[self.slots[name]], p[name] * jnp.exp(shift[place]), p[name] + shift[place])
+            for place, name in enumerate(self.noise_names)
+        }
+        return self.noise.loss(residuals.moved(move), moved)
 
     def _constant(self) -> np.ndarray | float:
         return self.observations.constant if self.noise.is_likelihood else 0.0

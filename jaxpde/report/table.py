@@ -1,12 +1,14 @@
 """A fit as plain text."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from jaxpde.inference.identifiability import Identifiability
 from jaxpde.problem.layout import Layout
+from jaxpde.report.text import aligned
 
 _MOST_ROWS = 12  # of one array; summary.json has them all
 _MOST_COLUMNS = 12
@@ -19,7 +21,14 @@ def format_fit(summary: Mapping[str, Any], layout: Layout) -> str:
 
 def _parameter_table(summary: Mapping[str, Any], layout: Layout) -> list[str]:
     values, labels = np.asarray(layout.flatten(summary["parameters"])), layout.labels()
-    rows = [["parameter", "value"]]
+    errors = summary["standard_errors"] and np.asarray(layout.flatten(summary["standard_errors"]))
+    rows = [
+        [
+            "parameter",
+            "value",
+            *["standard error"] * (errors is not None and any(not block.slots.ndim for block in layout.blocks)),
+        ]
+    ]
     for name, _, _, slots in layout.blocks:
         if summary["mixture_fell_back"] and name.startswith("outlier_"):
             continue
@@ -33,24 +42,20 @@ def _parameter_table(summary: Mapping[str, Any], layout: Layout) -> list[str]:
             label = labels[line[0]]
             label = label.removesuffix("[0]") if slots.ndim == 1 else label.replace(", 0]", ", :]")
             rows.append([label, *cells, *["…"] * (len(line) > _MOST_COLUMNS)])
+            if errors is not None and layout.is_free[line].any():
+                spreads = [_error(errors[slot], layout.is_free[slot]) for slot in line[:_MOST_COLUMNS]]
+                rows[-1:] = [rows[-1], ["", *spreads]] if slots.ndim else [rows[-1] + spreads]
         if len(lines) > _MOST_ROWS:
             rows.append([f"… {len(lines) - _MOST_ROWS} more rows of {name}"])
     marks = {"*": "* fixed", "!": "! at a bound"}
     used = [
         text for mark, text in marks.items() if any(cell.endswith(mark) for row in rows for cell in row[1:])
     ]
-    return [*_aligned(rows), *(["   ".join(used)] if used else [])]
+    return [*aligned(rows), *(["   ".join(used)] if used else [])]
 
 
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    full = [row for row in rows if len(row) > 1]
-    widths = [
-        max(len(row[column]) for row in full if column < len(row)) for column in range(max(map(len, full)))
-    ]
-    lines = [
-        "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=False)).rstrip() for row in rows
-    ]
-    return [lines[0], "-" * max(map(len, lines)), *lines[1:]]
+def _error(error: float, is_free: bool) -> str:
+    return "" if not is_free else f"± {float(f'{error:.2g}'):g}" if np.isfinite(error) else "± ∞"
 
 
 def _verdict(summary: Mapping[str, Any]) -> list[str]:
@@ -75,6 +80,12 @@ def _verdict(summary: Mapping[str, Any]) -> list[str]:
         lines.append(
             "The outlier mixture does not beat plain log-normal noise by BIC, so this is the plain fit."
         )
+    if summary["dependence"] and any(summary["dependence"]["blocks"]):
+        lines.append(
+            f"Neighbouring values share noise: about {summary['dependence']['inflation']:.3g} count as one. "
+            "The standard errors allow for that."
+        )
+    lines += Identifiability(**summary["identifiability"]).sentences() if summary["identifiability"] else []
     lines += summary["notes"]
     lines.append(
         f"{summary['evaluations']:,} evaluations in {seconds['total']:.1f} s, "

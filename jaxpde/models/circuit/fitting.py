@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxpde.errors import InputError, SolveError, located
-from jaxpde.models.circuit.description import Circuit, Table
+from jaxpde.models.circuit.description import Circuit, Table, cycle_of
 from jaxpde.models.circuit.dynamics import GeneCircuit
 from jaxpde.models.circuit.embryo import lay_out
 from jaxpde.numerics.setting import Setting
@@ -45,6 +45,7 @@ def circuit_problem(circuit: Circuit, *, noise: Noise | None = None, source: obj
                     inputs=lay_out(circuit, genotype),
                     noise=noise or LeastSquares(),
                     weights=genotype.weights,
+                    positions=_times_and_places(genotype.facts),
                     name=genotype.name,
                 )
             )
@@ -78,6 +79,11 @@ def simulate_circuit(circuit: Circuit, parameters: Mapping[str, Any]) -> list[Ta
 @eqx.filter_jit
 def _simulate(model: GeneCircuit, p: Mapping[str, Any], setting: Setting) -> Array:
     return model(p, setting)
+
+
+def _times_and_places(facts: Table) -> np.ndarray:
+    """A nucleus has the same place as its first daughter."""
+    return np.column_stack([facts.time, facts.lineage / 2.0 ** cycle_of(facts.lineage)])
 
 
 def _parameter(circuit: Circuit, name: str, level: np.ndarray | None) -> Parameter:

@@ -17,7 +17,8 @@ from jaxpde.errors import InputError, located, unknown
 from jaxpde.models.frap.series import FrapSeries, Recovery, prepare
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.experiment import Experiment
-from jaxpde.problem.noise import Noise, OutlierMixture, Poisson
+from jaxpde.problem.noise import Noise, Poisson
+from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.parameter import Parameter
 from jaxpde.problem.problem import Problem
 

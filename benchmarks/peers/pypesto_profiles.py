@@ -1,0 +1,45 @@
+"""95% profile intervals by pyPESTO, with a process on each core."""
+
+import os
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+
+def pypesto_intervals(
+    value_and_gradient: Callable, best: np.ndarray, lower: np.ndarray, upper: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """Each parameter's two ends, and the seconds that the profiles took."""
+    import pypesto
+    from pypesto import engine, optimize, profile
+
+    os.environ.update(OPENBLAS_NUM_THREADS="1", MALLOC_TOP_PAD_=str(2**28))
+    problem = pypesto.Problem(
+        pypesto.Objective(fun=value_and_gradient, grad=True), lower, upper, x_guesses=best[None]
+    )
+    # The default tolerance is relative to an objective of nearly a million.
+    optimizer = optimize.ScipyOptimizer("L-BFGS-B", options={"ftol": 1e-10})
+    result = optimize.minimize(problem, optimizer, n_starts=1, progress_bar=False)
+    # The default smallest step is as wide as some of these intervals.
+    options = profile.ProfileOptions(
+        ratio_min=0.14,
+        min_step_size_absolute=1e-4,
+        default_step_size_absolute=2e-3,
+        min_step_size_relative=1e-6,
+        default_step_size_relative=2e-6,
+    )
+    began = time.perf_counter()
+    profile.parameter_profile(
+        problem,
+        result,
+        optimizer,
+        engine.MultiProcessEngine(method="spawn"),
+        profile_options=options,
+        progress_bar=False,
+    )
+    seconds, ratio = time.perf_counter() - began, profile.chi2_quantile_to_ratio(0.95)
+    paths = enumerate(result.profile_result.list[0])
+    return np.array(
+        [profile.calculate_approximate_ci(path.x_path[index], path.ratio_path, ratio) for index, path in paths]
+    ), seconds

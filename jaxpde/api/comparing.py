@@ -1,0 +1,57 @@
+"""The verb `compare`, and its result."""
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from os import PathLike, fspath
+from typing import TYPE_CHECKING, Any
+
+from jaxpde.errors import InputError
+from jaxpde.inference.comparison import rank
+from jaxpde.io.summary import read_run
+from jaxpde.report.analyses import format_comparison
+
+if TYPE_CHECKING:
+    from jaxpde.api.loading import Fit
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Comparison:
+    """Fits of the same data, best first. It prints as a table.
+
+    Each of `rows` has `run`, `n_parameters`, the textbook `bic` and `aic`, `adjusted_bic` and `adjusted_aic`,
+    and the difference of each from the first row's, as `delta_bic` and so on. `per_experiment` has such rows
+    for each experiment. The adjusted criteria count `inflation` values as one independent value.
+    """
+
+    rows: list[dict[str, Any]]
+    per_experiment: dict[str, list[dict[str, Any]]]
+    inflation: float
+    adjust: bool
+
+    @property
+    def best(self) -> str:
+        return self.rows[0]["run"]
+
+    def __repr__(self) -> str:
+        return format_comparison(self.rows, self.per_experiment, self.inflation, self.adjust)
+
+
+def compare(fits: "Mapping[str, Fit] | Iterable[Fit]", *, adjust: bool = True) -> Comparison:
+    """Rank fits or run folders by BIC. A dict names them. Of a folder, only the stored numbers are read.
+
+    With `adjust` the order allows for noise that neighbours share. Fits to different data are refused.
+    """
+    if isinstance(fits, Mapping):
+        named = dict(fits)
+    else:
+        listed = list(fits) if isinstance(fits, Iterable) and not isinstance(fits, str) else [fits]
+        named = {
+            fspath(fit) if isinstance(fit, str | PathLike) else f"fit {number}": fit
+            for number, fit in enumerate(listed, start=1)
+        }
+    if len(named) < 2:
+        raise InputError("a comparison needs at least two different fits.")
+    summaries = {
+        run: read_run(fit) if isinstance(fit, str | PathLike) else fit.summary() for run, fit in named.items()
+    }
+    return Comparison(*rank(summaries, adjust), adjust)

@@ -1,0 +1,201 @@
+"""The verb `profile`, and its result."""
+
+import dataclasses
+import math
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxpde.api.fitting import check_level, check_options
+from jaxpde.api.loading import Fit, add_to_run, as_result
+from jaxpde.api.result import FitResult
+from jaxpde.errors import InputError
+from jaxpde.inference.profiles import Profile, Profiler, Side, crossing
+from jaxpde.inference.quantities import Wanted, quantities_of
+from jaxpde.inference.uncertainty import Uncertainty
+from jaxpde.optimize.lanes import Lanes
+from jaxpde.optimize.local import Status
+from jaxpde.optimize.search import local_method
+from jaxpde.report.analyses import format_profiles
+from jaxpde.report.profile_plot import plot_profiles
+from jaxpde.report.progress import progress_bar
+
+_MOST_RESTARTS = 3
+
+
+class Interval(NamedTuple):
+    """An end that is never reached is `None`."""
+
+    lower: float | None
+    upper: float | None
+    level: float
+
+
+class Curve(NamedTuple):
+    """A quantity's values in order, the rise in deviance at each, and the rise that ends its interval."""
+
+    estimate: float
+    values: np.ndarray
+    rise: np.ndarray
+    threshold: float
+    is_log: bool
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Profiles:
+    """Profile likelihoods, followed as far as `level` needs. It prints as a table.
+
+    `fit` is the fit that they surround. It is a new one if they found a better optimum, by `gain`.
+    """
+
+    fit: FitResult
+    level: float
+    adjust: bool
+    gain: float
+    _profiles: list[Profile]
+    _uncertainty: Uncertainty
+    _least: float
+
+    def intervals(self, level: float | None = None, *, adjust: bool | None = None) -> dict[str, Interval]:
+        """Each quantity's interval, at a level up to the one profiled. `adjust=False` gives the textbook's."""
+        level, adjust = self.level if level is None else level, self.adjust if adjust is None else adjust
+        check_level(level)
+        if level > self.level or adjust > self.adjust:
+            raise InputError("the profiles do not reach that far. Give this level and adjustment to profile.")
+        end = partial(self._end, level=level, adjust=adjust)
+        return {
+            each.quantity.label: Interval(end(each, each.sides[0]), end(each, each.sides[1]), level)
+            for each in self._profiles
+        }
+
+    @property
+    def open_ends(self) -> dict[str, dict[str, str]]:
+        """For each interval with an open end, why its `"lower"` or `"upper"` one is."""
+        reasons = {
+            each.quantity.label: {
+                name: f"it ends only because of the bounds of {side.bounds}" if side.bounds else side.end
+                for name, side in zip(("lower", "upper"), each.sides, strict=True)
+                if self._end(each, side, self.level, self.adjust) is None
+            }
+            for each in self._profiles
+        }
+        return {label: own for label, own in reasons.items() if own}
+
+    @property
+    def curves(self) -> dict[str, Curve]:
+        curves = {}
+        for quantity, direction, (below, above) in self._profiles:
+            points = [*below.points[:0:-1], *above.points]
+            curves[quantity.label] = Curve(
+                float(quantity.value(quantity.locate(self.fit.problem.layout.coordinates, self.fit.x)[0])),
+                quantity.value(np.array([point.position for point in points])),
+                self._rise([point.objective for point in points]),
+                self._uncertainty.threshold(direction, self.level, self.adjust),
+                quantity.is_log,
+            )
+        return curves
+
+    def plot(self) -> Any:
+        """A Matplotlib figure with a panel for each quantity."""
+        return plot_profiles(self.curves, self.intervals())
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Add `intervals` and `profiles` to the fit's summary.json."""
+        textbook, reasons = self.intervals(adjust=False), self.open_ends
+        profiles = {
+            label: {
+                "values": curve.values,
+                "rise": curve.rise,
+                "threshold": curve.threshold,
+                "adjusted": self.adjust,
+            }
+            | {"textbook": textbook[label]._asdict(), "open": reasons.get(label, {})}
+            for label, curve in self.curves.items()
+        }
+        add_to_run(Path(folder), self.fit, {"intervals": self._by_name(), "profiles": profiles})
+
+    def __repr__(self) -> str:
+        return format_profiles(
+            self.curves, self.intervals(), self.intervals(adjust=False), self.open_ends, self.gain
+        )
+
+    def _by_name(self) -> dict[str, dict[str, Any]]:
+        """An array whose free entries are all profiled has its ends in its own shape, under its name."""
+        layout, intervals = self.fit.problem.layout, self.intervals()
+        labels, natural, whole = layout.labels(), layout.natural(self.fit.x), {}
+        for name, slots in layout.coordinates.slots.items():
+            free = [slot for block in jax.tree.leaves(slots) for slot in block.flat if layout.is_free[slot]]
+            if free and all(labels[slot] in intervals for slot in free):
+                lower, upper = natural.copy(), natural.copy()
+                lower[free], upper[free], _ = np.array([intervals.pop(labels[slot]) for slot in free], float).T
+                whole[name] = Interval(layout.named(lower)[name], layout.named(upper)[name], self.level)
+        ordered = {name: whole[name] for name in layout.names if name in whole} | intervals
+        return {name: interval._asdict() for name, interval in ordered.items()}
+
+    def _rise(self, objectives: Any) -> np.ndarray:
+        return np.maximum(self.fit.problem.full.deviance_between(self._least, np.asarray(objectives)), 0)
+
+    def _end(self, profile: Profile, side: Side, level: float, adjust: bool) -> float | None:
+        threshold = self._uncertainty.threshold(profile.direction, level, adjust)
+        if side.bounds and self._rise(side.unbounded_peak) < threshold:
+            return None
+        roots = np.sqrt(self._rise([point.objective for point in side.points]))
+        position = crossing(side, roots, math.sqrt(threshold))
+        return None if position is None else float(profile.quantity.value(position))
+
+
+def profile(
+    fit: Fit,
+    quantities: Wanted = None,
+    *,
+    level: float = 0.95,
+    adjust: bool = True,
+    local: Any = None,
+    width: int | None = None,
+    progress: bool = True,
+    out: str | PathLike[str] | None = None,
+) -> Profiles:
+    """Profile likelihoods of a fit, or of the one in a run folder, which then gets the intervals.
+
+    - `quantities`: by default every free parameter. Each is a name, an entry such as `"W[0, 1]"`, or an
+      expression such as `"kappa*S0"`. A dict names expressions, or JAX functions of the named values.
+    - `level`: of the intervals.
+    - `adjust`: whether to allow for noise that neighbours share, and for having few values.
+    - `local`, `width`: as in `fit`.
+    - `out`: a folder to save the result in.
+    """
+    check_level(level)
+    check_options(1, 0, None, width)
+    first, folder = as_result(fit, out)
+    problem, result = first.problem, first
+    wanted = quantities_of(problem, first.x, quantities)
+    with progress_bar(progress) as show:
+        show("profiling", 0, 2 * len(wanted), math.nan)
+        profiler = Profiler(problem, wanted, local_method(problem, local, None), Lanes(width))
+
+        def refitted(result: FitResult, x: np.ndarray) -> FitResult:
+            run = profiler.refit(x)
+            is_better = run.objective < result.objective - 0.01 * problem.full.nat(result.objective)
+            return dataclasses.replace(result, runs=[*result.runs, run]) if is_better else result
+
+        if result.best.status != Status.CONVERGED:
+            result = refitted(result, result.x)
+        for restart in range(_MOST_RESTARTS + 1):
+            threshold = partial(result.uncertainty.threshold, level=level, adjust=adjust)
+            profiles, better = profiler.run(
+                result.runs, result.uncertainty, threshold, show, stops_at_better=restart < _MOST_RESTARTS
+            )
+            if profiles or better is None:
+                break
+            result = refitted(result, better)
+        uncertainty = result.uncertainty
+        result = result if better is None else refitted(result, better)
+    least = min(result.objective, profiler.lowest.objective)
+    found = Profiles(result, level, adjust, first.objective - result.objective, profiles, uncertainty, least)
+    if folder is not None:
+        found.save(folder)
+    return found

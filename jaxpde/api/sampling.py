@@ -1,0 +1,171 @@
+"""The verb `sample`, and its result."""
+
+import dataclasses
+import math
+from functools import cached_property, partial
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxpde.api.fitting import check_level, check_options
+from jaxpde.api.loading import Fit, add_to_run, as_result
+from jaxpde.api.result import FitResult
+from jaxpde.errors import InputError, optional
+from jaxpde.inference.bands import Band, band_of
+from jaxpde.inference.chains import Draws, diagnostics_of, run_chains
+from jaxpde.io.atomic import spare_inputs
+from jaxpde.io.run_folder import SAMPLES, band_paths, write_fields
+from jaxpde.io.samples_file import write_samples
+from jaxpde.optimize.lanes import Lanes
+from jaxpde.problem.layout import Values
+from jaxpde.report.analyses import format_samples
+from jaxpde.report.progress import progress_bar
+
+_MOST_NUMBERS = 10**8
+_BAND_DRAWS = 400
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Samples:
+    """Draws from the posterior around `fit`, after the warm-up. It prints as a table."""
+
+    fit: FitResult
+    adjust: bool
+    seed: int
+    _draws: Draws
+
+    @property
+    def draws(self) -> Values:
+        """The values by name, in natural units, each with the chain and the draw as its first two axes."""
+        layout = self.fit.problem.layout
+        return {
+            name: jax.tree.map(lambda slots: self._natural[..., slots], layout.coordinates.slots[name])
+            for name in layout.names
+        }
+
+    @property
+    def divergences(self) -> int:
+        """How many transitions met a curvature that their step could not follow."""
+        return int(self._draws.diverging.sum())
+
+    def statistics(self, level: float = 0.95) -> dict[str, dict[str, float]]:
+        """For each free entry: `mean`, `sd`, `median`, the central interval, `r_hat` and `ess`."""
+        check_level(level)
+        layout = self.fit.problem.layout
+        free = self._natural[..., layout.is_free]
+        lower, median, upper = np.quantile(free, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=(0, 1))
+        columns = {"mean": free.mean(axis=(0, 1)), "sd": free.std(axis=(0, 1), ddof=1), "median": median}
+        columns |= {"lower": lower, "upper": upper, **self._diagnostics}
+        return {
+            label: {key: float(column[index]) for key, column in columns.items()}
+            for index, label in enumerate(layout.free_labels())
+        }
+
+    def bands(self, level: float = 0.95, *, noise: bool = False) -> list[Band]:
+        """For each experiment, where its prediction lies, or with `noise` where a new measurement would."""
+        check_level(level)
+        problem, points = self.fit.problem, self._draws.x.reshape(-1, self.fit.problem.n_parameters)
+        points = points[np.linspace(0, len(points) - 1, min(len(points), _BAND_DRAWS)).astype(int)]
+        estimated = (
+            {} if problem.is_likelihood else {"sigma": math.sqrt(self.fit.best.loss / problem.full.count)}
+        )
+        return [
+            band_of(problem, index, points, level, estimated if noise else None)
+            for index in range(len(problem.terms))
+        ]
+
+    def to_arviz(self) -> Any:
+        """The draws as ArviZ's data. It needs the extra `arviz`."""
+        arviz, groups = optional("arviz", extra="arviz"), self._groups()
+        return arviz.from_dict(**groups) if arviz.__version__.startswith("0.") else arviz.from_dict(groups)
+
+    def summary(self) -> dict[str, Any]:
+        """The table `posterior` of summary.json."""
+        chains, draws = self._draws.diverging.shape
+        counts = {"chains": chains, "draws": draws, "seed": self.seed, "divergences": self.divergences}
+        return counts | {"adjusted": self.adjust, "level": 0.95, "parameters": self.statistics()}
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Add samples.nc and each experiment's band to the fit's folder, and `posterior` to its summary."""
+        folder, problem = Path(folder), self.fit.problem
+        add_to_run(folder, self.fit, {"posterior": self.summary()})
+        write_samples(spare_inputs(folder / SAMPLES, problem.files), self._groups())
+        for index, (experiment, band) in enumerate(zip(problem.experiments, self.bands(), strict=True)):
+            paths = [spare_inputs(path, problem.files) for path in band_paths(folder, experiment, index)]
+            write_fields(paths, experiment, band._asdict())
+
+    def __repr__(self) -> str:
+        return format_samples(self.summary())
+
+    @cached_property
+    def _natural(self) -> np.ndarray:
+        coordinates, x = self.fit.problem.layout.coordinates, self._draws.x
+        natural = np.tile(coordinates.fixed, (*x.shape[:2], 1))
+        natural[..., coordinates.free] = np.exp(x, out=x.copy(), where=coordinates.is_log)
+        return natural
+
+    @cached_property
+    def _diagnostics(self) -> dict[str, np.ndarray]:
+        return diagnostics_of(self._draws)
+
+    def _groups(self) -> dict[str, dict[str, np.ndarray]]:
+        """A parameter that each experiment has for itself gets a variable for each."""
+        layout, draws = self.fit.problem.layout, self._draws
+        posterior = {
+            layout.label_of(block): self._natural[..., block.slots]
+            for block in layout.blocks
+            if block.parameter.free.any()
+        }
+        statistics = {"lp": draws.log_density, "diverging": draws.diverging, "n_steps": draws.steps}
+        return {"posterior": posterior, "sample_stats": statistics}
+
+
+def sample(
+    fit: Fit,
+    *,
+    chains: int = 4,
+    draws: int = 500,
+    warmup: int = 160,
+    seed: int = 0,
+    adjust: bool = True,
+    tolerance: float = 1e-7,
+    width: int | None = None,
+    progress: bool = True,
+    out: str | PathLike[str] | None = None,
+) -> Samples:
+    """Sample the posterior of a fit by NUTS, or that of the fit in a run folder, which then gets the draws.
+
+    The prior is flat within the bounds, on each parameter's own scale, times any priors and penalties.
+
+    - `chains`: each starts at the fit, is tuned for `warmup` transitions, and then makes `draws`.
+    - `adjust`: whether to allow for noise that neighbours share.
+    - `seed`, `tolerance`, `width`, `out`: as in `fit`.
+    """
+    check_options(1, seed, tolerance, width)
+    if chains < 1 or draws < 8 or warmup < 20:
+        raise InputError("sampling needs at least 1 chain, 8 draws and a warm-up of 20.")
+    result, folder = as_result(fit, out)
+    if chains * (draws + warmup) * result.problem.n_parameters > _MOST_NUMBERS:
+        raise InputError(f"chains × transitions × parameters may be at most {_MOST_NUMBERS:,}.")
+    with progress_bar(progress) as show:
+        show("sampling", 0, chains * (warmup + draws), math.nan)
+        found = run_chains(
+            result.problem,
+            result.best,
+            result.uncertainty,
+            Lanes(width),
+            partial(show, "sampling"),
+            chains=chains,
+            draws=draws,
+            warmup=warmup,
+            seed=seed,
+            adjust=adjust,
+            tolerance=tolerance,
+        )
+    samples = Samples(result, adjust, seed, found)
+    if folder is not None:
+        samples.save(folder)
+    return samples

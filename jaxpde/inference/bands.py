@@ -1,0 +1,62 @@
+"""Prediction bands: pointwise quantiles of the predictions at many parameter draws."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxpde.problem.noise import Expected
+from jaxpde.problem.problem import Problem
+
+_TOLERANCE = 1e-6
+
+
+class Band(NamedTuple):
+    """Arrays shaped like an experiment's data."""
+
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+def band_of(
+    problem: Problem, index: int, points: np.ndarray, level: float, noise: dict[str, float] | None
+) -> Band:
+    """One experiment's band. With `noise`, which adds to its parameters, it is that of new measurements."""
+    experiment, term = problem.experiments[index], problem.terms[index]
+    weight = (
+        np.ones(()) if experiment.weights is None else np.where(experiment.used, experiment.weights, np.nan)
+    )
+
+    def fields() -> Iterator[np.ndarray]:
+        random = np.random.default_rng(index)
+        for x in points:
+            field = np.asarray(problem.predict_term(term, x, _TOLERANCE))
+            if noise is not None:
+                location, natural = np.asarray(term.noise.link(field)), problem.layout.natural(x)
+                p = {name: natural[term.slots[name]] for name in term.noise_names} | noise
+                expected = Expected(
+                    location, np.nan_to_num(weight, nan=1.0), location - term.observations.typical
+                )
+                field = term.noise.draw(expected, p, random) + 0 * weight  # type: ignore[arg-type]
+                field = np.exp(field) if term.noise.log else field
+            yield field
+
+    return Band(*map(experiment.placed, _tails(fields(), len(points), (1 - level) / 2)))
+
+
+def _tails(fields: Iterable[np.ndarray], count: int, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """The quantiles `share` and 1 − `share`. Only the extreme fields so far are kept in memory."""
+    # The k-th of n draws has the share k / (n + 1) of the distribution below it.
+    rank = max(share * (count + 1) - 1, 0)
+    kept, pool = math.floor(rank) + 2, list[np.ndarray]()
+    for field in fields:
+        pool.append(field)
+        if len(pool) == 4 * kept:
+            ordered = np.sort(np.stack(pool, axis=-1))
+            pool = [*np.moveaxis(ordered[..., :kept], -1, 0), *np.moveaxis(ordered[..., -kept:], -1, 0)]
+    ordered, part = np.sort(np.stack(pool, axis=-1)), rank % 1
+    lower, upper = (
+        (1 - part) * each[..., kept - 2] + part * each[..., kept - 1] for each in (ordered, ordered[..., ::-1])
+    )
+    return lower, upper

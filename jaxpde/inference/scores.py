@@ -1,0 +1,94 @@
+"""What each experiment says about the parameters near a fit: its curvature, and its gradient block by block."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxpde.errors import SolveError
+from jaxpde.optimize.lanes import Job, Lanes
+from jaxpde.problem.assembly import alike
+from jaxpde.problem.experiment import Experiment
+from jaxpde.problem.layout import Coordinates
+from jaxpde.problem.neighbours import Blocks, find_blocks
+from jaxpde.problem.objective import Objective
+from jaxpde.problem.problem import Problem
+from jaxpde.problem.term import Quadratic, Term
+
+# A symmetry of the model then shows in the curvature as 1e-14 or less.
+_TOLERANCE = 1e-7
+
+
+class BlockSums(NamedTuple):
+    """For each block, the sum of its values' gradients, and the sum of their outer products."""
+
+    gradients: np.ndarray
+    products: np.ndarray
+    lengths: tuple[int, ...]
+    edge_factor: float
+
+
+class Evidence(NamedTuple):
+    """An experiment's share, in the entries `place` of the search vector. `blocks` needs correlation."""
+
+    place: np.ndarray
+    quadratic: Quadratic
+    blocks: BlockSums | None
+
+
+def gather_evidence(problem: Problem, x: np.ndarray) -> tuple[list[Evidence], Quadratic]:
+    """Each experiment's evidence at `x`, and that of the penalties and priors."""
+    layout, lanes, found = problem.layout, Lanes(1), {}
+    places = np.where(layout.is_free, np.cumsum(layout.is_free) - 1, -1)
+    for stack, members in zip(problem.full.stacks, alike(problem.terms), strict=True):
+        for index in members:
+            term = dataclasses.replace(problem.terms[index], passes=stack.passes)
+            try:
+                (expand,) = lanes.compile(Job(_expand, (term, layout.coordinates), x))
+            except (TypeError, ValueError, NotImplementedError) as error:
+                raise SolveError("JAX cannot differentiate the model in forward mode.") from error
+            ((slots, quadratic, slopes, gradients),) = expand([x])
+            kept = places[slots] >= 0
+            blocks = _blocks_of(problem.experiments[index], term, slopes)
+            found[index] = Evidence(
+                places[slots][kept],
+                Quadratic(quadratic.value, quadratic.gradient[kept], quadratic.curvature[np.ix_(kept, kept)]),
+                blocks and _block_sums(term, blocks, gradients.reshape(len(kept), slopes.size), kept),
+            )
+    objective = dataclasses.replace(problem.full, stacks=())
+    if objective.penalties or objective.priors.place.size:
+        (regularisation,) = lanes.compile(Job(Objective.regularisation_quadratic, objective, x))[0]([x])
+    else:
+        regularisation = Quadratic(*(np.zeros(x.shape * axes) for axes in range(3)))  # type: ignore[arg-type]
+    return [found[index] for index in sorted(found)], regularisation
+
+
+def _expand(shared: tuple[Term, Coordinates], x: Array) -> tuple[Array, Quadratic, Array, Array]:
+    term, coordinates = shared
+    natural, is_log = coordinates.natural(x), coordinates.log_entries()
+    location, jacobian = term.linearise(natural, is_log, jnp.asarray(_TOLERANCE))
+    slopes = term.slopes(natural, is_log, location)
+    gradients = jnp.concatenate([jacobian * slopes[:, :1], slopes[:, 1:]], axis=1).swapaxes(0, 1)
+    return term.varied_slots(), term.expand(natural, is_log, location, jacobian), slopes[:, 0], gradients
+
+
+def _blocks_of(experiment: Experiment, term: Term, slopes: np.ndarray) -> Blocks | None:
+    chunks, field = term.observations.chunks, np.zeros(experiment.data.shape)
+    # Without its weight, a slope is a residual in units of the noise.
+    field.flat[chunks.position[chunks.counted]] = np.nan_to_num(slopes / chunks.weight)[chunks.counted]
+    return find_blocks(experiment, field)
+
+
+def _block_sums(term: Term, blocks: Blocks, gradients: np.ndarray, kept: np.ndarray) -> BlockSums:
+    chunks = term.observations.chunks
+    counted = np.flatnonzero(chunks.counted)
+    block = blocks.index.ravel()[chunks.position.ravel()[counted]]
+    order, counts = counted[np.argsort(block, kind="stable")], np.bincount(block)
+    counts = counts[counts > 0]
+    parts = (gradients.take(members, axis=1)[kept] for members in np.split(order, np.cumsum(counts)[:-1]))
+    sums, products = map(np.array, zip(*((part.sum(axis=1), part @ part.T) for part in parts), strict=True))
+    # A bound or a penalty keeps the total off zero, and that is no noise.
+    centred = sums - np.outer(counts / counts.sum(), sums.sum(axis=0))
+    return BlockSums(centred, products, blocks.lengths, blocks.edge_factor)
