@@ -24,7 +24,12 @@ def main() -> None:
     made = jp.artificial_image(seed=seed)
 
     def fit() -> jp.FitResult:
-        return jp.fit(jp.ccl21_problem(made.image, made.vessels), starts=STARTS, seed=seed, progress=False)
+        return jp.fit(
+            jp.ccl21_problem(made.image, made.vessels, noise=jp.OutlierMixture()),
+            starts=STARTS,
+            seed=seed,
+            progress=False,
+        )
 
     _, cold = timed(fit)
     result, warm = timed(fit, repeats=3)

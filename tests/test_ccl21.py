@@ -17,7 +17,9 @@ OUTLIERS = {"outlier_weight": 0.1, "outlier_shift": 1.1, "outlier_sigma": 0.4}
 
 def test_objective_and_gradient_match_an_independent_computation():
     made = jp.artificial_image((53, 70), pixel_size=2.0, spots=6, seed=1)
-    problem = jp.ccl21_problem(made.image, made.vessels, heparan="per-vessel", border=10)
+    problem = jp.ccl21_problem(
+        made.image, made.vessels, heparan="per-vessel", border=10, noise=jp.OutlierMixture()
+    )
     levels = np.array([150.0, 220, 180, 260])
     values = {
         "D_over_gamma": 300,
@@ -71,7 +73,7 @@ def test_the_standard_image_is_recovered_within_three_percent(cli, tmp_path, spo
     summary, errors = fit_file(cli, tmp_path, made)
     assert np.abs(errors).max() < 0.03
     assert summary["mixture_fell_back"] == (spots == 0)
-    assert summary["n_parameters"] == (8 if spots else 5)
+    assert summary["n_parameters"] == (10 if spots else 5)
     assert summary["bic"] == pytest.approx(2 * summary["objective"] + summary["n_parameters"] * np.log(432**2))
     assert summary["objective"] == min(start["objective"] for start in summary["starts"])
     assert censored is None or summary["censored"][censored] > 1000

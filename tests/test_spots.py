@@ -46,7 +46,7 @@ def test_the_spot_mixture_holds_the_papers():
     )
     values = made.parameters | {"outlier_weight": 0.1, "outlier_shift": 1.1, "outlier_sigma": 0.4}
     assert spots.objective(values | {"outlier_additivity": 0, "outlier_halo": 0}) == pytest.approx(
-        paper.objective(values), rel=1e-12
+        float(paper.objective(values)), rel=1e-12
     )
     x = np.asarray(spots.pack(values | {"outlier_additivity": 0.6, "outlier_halo": 0.3}))
     gradient = jax.jit(lambda x: spots.full.quadratic(x, 1e-10)[0].gradient)(x)
@@ -66,7 +66,7 @@ def test_the_distance_summary_is_the_mean_of_each_ring():
     steps = np.round(ndimage.distance_transform_edt(made.vessels == 0))
     np.testing.assert_allclose(summary.intensity, ndimage.mean(made.image.values, steps, np.unique(steps)))
     assert summary.distance[0] == 0 and summary.distance[5] == pytest.approx(13.5, abs=0.5)
-    slopes = jax.grad(lambda field: jp.mean_by_ring(field, summary.rings, len(summary.count))[2])(made.clean)
+    slopes = jax.grad(lambda field: jp.mean_by_ring(field, summary.rings, len(summary.pixels))[2])(made.clean)
     np.testing.assert_allclose(slopes, (steps == 2) / np.sum(steps == 2))
 
 

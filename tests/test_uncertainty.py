@@ -51,10 +51,7 @@ def test_blurred_noise_gets_its_true_errors():
 
     influence = np.linalg.pinv(design.reshape(-1, 3)).reshape(3, *rows.shape)
     true = np.array([np.linalg.norm(blurred(np.pad(each, 10))) for each in influence])
-    fits = [
-        fitted(linear_problem(noise(seed), design))
-        for seed in range(25)
-    ]
+    fits = [fitted(linear_problem(noise(seed), design)) for seed in range(80)]
     variances = np.array([fit.standard_errors()["beta"] ** 2 for fit in fits])
     np.testing.assert_allclose(np.sqrt(variances.mean(axis=0)), true, rtol=0.08)
     assert np.all(fits[0].standard_errors(adjust=False)["beta"] < true / 5)

@@ -175,7 +175,8 @@ def profile(
     wanted = quantities_of(problem, first.x, quantities)
     with progress_bar(progress) as show:
         show("profiling", 0, 2 * len(wanted), math.nan)
-        profiler = Profiler(problem, wanted, local_method(problem, local, None), Lanes(width))
+        inflation = first.uncertainty.inflation if adjust else 1.0
+        profiler = Profiler(problem, wanted, local_method(problem, local, None), Lanes(width), inflation)
 
         def refitted(result: FitResult, x: np.ndarray) -> FitResult:
             run = profiler.refit(x)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxpde.numerics.arrays import AnyArray
 from jaxpde.problem.noise import Expected
 from jaxpde.problem.problem import Problem
 
@@ -31,7 +32,7 @@ def band_of(
     def fields() -> Iterator[np.ndarray]:
         random = np.random.default_rng(index)
         for x in points:
-            field = np.asarray(problem.predict_term(term, x, _TOLERANCE))
+            field: AnyArray = problem.predict_term(term, x, _TOLERANCE)
             if noise is not None:
                 location, natural = np.asarray(term.noise.link(field)), problem.layout.natural(x)
                 p = {name: natural[term.slots[name]] for name in term.noise_names} | noise
@@ -40,7 +41,7 @@ def band_of(
                 )
                 field = term.noise.draw(expected, p, random) + 0 * weight  # type: ignore[arg-type]
                 field = np.exp(field) if term.noise.log else field
-            yield field
+            yield np.asarray(field)
 
     return Band(*map(experiment.placed, _tails(fields(), len(points), (1 - level) / 2)))
 

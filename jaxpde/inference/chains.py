@@ -167,7 +167,7 @@ def _posterior(
     gap = np.where(has_lower | has_upper, np.minimum(x - lower, upper - x), unit) / unit
     beyond = np.where(has_lower, 1, -1) * (gap + np.log(-np.expm1(-gap)))
     kinds = [has_lower & has_upper, has_lower | has_upper]
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", divide="ignore"):
         centre = np.select(kinds, [np.log((x - lower) / (upper - x)), beyond], x / unit)
         rate = np.select(kinds, [(x - lower) * (upper - x) / (upper - lower), -unit * np.expm1(-gap)], unit)
     # The map's own Jacobian confines a bounded entry, even if the data do not.

@@ -21,7 +21,7 @@ def rank(summaries: Mapping[str, Summary], adjust: bool) -> tuple[Rows, dict[str
     by_data = {
         run: sorted(each["experiments"], key=lambda own: own["data_sha256"]) for run, each in summaries.items()
     }
-    first, per_experiment = next(iter(summaries)), {}
+    first, per_experiment = next(iter(summaries)), dict[str, Rows]()
     for own in summaries[first]["experiments"]:
         place = next(index for index, each in enumerate(by_data[first]) if each is own)
         name = own["name"] + f" ({len(per_experiment) + 1})" * (own["name"] in per_experiment)

@@ -50,14 +50,16 @@ class Profile(NamedTuple):
 class Profiler:
     """The local method, compiled for the profiles of these quantities. `lowest` is the best point of a run."""
 
-    def __init__(self, problem: Problem, quantities: list[Quantity], method: LocalMethod, lanes: Lanes):
+    def __init__(
+        self, problem: Problem, quantities: list[Quantity], method: LocalMethod, lanes: Lanes, inflation: float
+    ):
         self.problem, self.quantities = problem, quantities
-        self._derived = [quantity for quantity in quantities if quantity.index is None]
+        self._derived = [quantity for quantity in quantities if quantity.entry is None]
         self._extra = 3 * bool(self._derived)
         self._iterations = 2**30
         if isinstance(method, BoundedNewton):
             # The step that promises so little is still taken, and leaves a far smaller error.
-            method = eqx.tree_at(lambda method: method.converged_below, method, np.asarray(0.02))
+            method = eqx.tree_at(lambda method: method.converged_below, method, np.asarray(0.04 * inflation))
             self._iterations = _NEWTON_ITERATIONS
         fitted = tethered(problem, self._derived) if self._derived else problem
         self.descent, self._tolerance = Descent(fitted, method, lanes, stand_ins=False), _FIRST_TOLERANCE
@@ -122,7 +124,7 @@ class Profiler:
         unit = float(np.linalg.norm(direction * layout.box.unit)) or 1.0
         reach = _FARTHEST_LOG if quantity.is_log else _FARTHEST * max(unit, abs(position))
         limit = position + side * reach
-        if quantity.index is not None and np.isfinite(bound := layout.box[side > 0][quantity.index]):
+        if quantity.entry is not None and np.isfinite(bound := layout.box[side > 0][quantity.entry]):
             limit = float(bound)
         null = uncertainty.spectrum.null
         spread = uncertainty.covariance(adjust=False) if uncertainty.determines(direction) else null @ null.T
@@ -181,8 +183,8 @@ class Profiler:
         """The start and the box of a walk's trial."""
         position, x = walk.trial()
         spring, box = np.zeros(self._extra), Box(*map(np.array, walk.box))
-        if quantity.index is not None:
-            x[quantity.index] = box.lower[quantity.index] = box.upper[quantity.index] = position
+        if quantity.entry is not None:
+            x[quantity.entry] = box.lower[quantity.entry] = box.upper[quantity.entry] = position
         else:
             # Stiff enough to land within a percent of the step, however steep the profile is at its threshold.
             nat = self.problem.full.nat(self.lowest.objective)
@@ -212,7 +214,7 @@ class Profiler:
         again: dict[int, tuple[Quantity, Walk]] = {}
         names: dict[int, str] = {}
         for place, (quantity, walk) in enumerate(walks):
-            lifted = ~self.problem.is_noise & ~is_pressed & (np.arange(layout.size) != quantity.index)
+            lifted = ~self.problem.is_noise & ~is_pressed & (np.arange(layout.size) != quantity.entry)
             held = [lifted & (box.touched(point.x) != 0) for point in walk.points]
             if walk.crossed and held[-1].any():
                 names[place] = ", ".join(labels[held[-1]][:3])

@@ -13,6 +13,7 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxpde.errors import InputError, located, unknown
+from jaxpde.numerics.arrays import AnyArray
 from jaxpde.problem.layout import Coordinates, Values
 from jaxpde.problem.parameter import Parameter
 from jaxpde.problem.problem import Problem
@@ -35,20 +36,20 @@ _TETHER = " tether"
 
 
 class Quantity(NamedTuple):
-    """The entry `index` of the search vector, or else a `function` of the named values.
+    """An `entry` of the search vector, or else a `function` of the named values.
 
     Its *position* is its value on the scale that it is profiled on: the logarithm if `is_log`.
     """
 
     label: str
     is_log: bool
-    index: int | None = None
+    entry: int | None = None
     function: Derived | None = None
 
     def locate(self, coordinates: Coordinates, x: np.ndarray) -> tuple[float, np.ndarray]:
         """The position at `x`, and its gradient."""
-        if self.index is not None:
-            return float(x[self.index]), 1.0 * (np.arange(x.size) == self.index)
+        if self.entry is not None:
+            return float(x[self.entry]), 1.0 * (np.arange(x.size) == self.entry)
         position, gradient = _located(self, coordinates, x)
         return float(position), np.asarray(gradient)
 
@@ -62,7 +63,7 @@ class Quantity(NamedTuple):
 
 
 @eqx.filter_jit
-def _located(quantity: Quantity, coordinates: Coordinates, x: Array) -> tuple[Array, Array]:
+def _located(quantity: Quantity, coordinates: Coordinates, x: AnyArray) -> tuple[Array, Array]:
     return jax.value_and_grad(lambda x: quantity.position(coordinates.named(coordinates.natural(x))))(x)
 
 

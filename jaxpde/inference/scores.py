@@ -84,7 +84,7 @@ def _blocks_of(experiment: Experiment, term: Term, slopes: np.ndarray) -> Blocks
 def _block_sums(term: Term, blocks: Blocks, gradients: np.ndarray, kept: np.ndarray) -> BlockSums:
     chunks = term.observations.chunks
     counted = np.flatnonzero(chunks.counted)
-    block = blocks.index.ravel()[chunks.position.ravel()[counted]]
+    block = blocks.labels.ravel()[chunks.position.ravel()[counted]]
     order, counts = counted[np.argsort(block, kind="stable")], np.bincount(block)
     counts = counts[counts > 0]
     parts = (gradients.take(members, axis=1)[kept] for members in np.split(order, np.cumsum(counts)[:-1]))

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxpde.errors import SolveError
-from jaxpde.inference.scores import Evidence, gather_evidence
+from jaxpde.inference.scores import BlockSums, gather_evidence
 from jaxpde.problem.problem import Problem
+from jaxpde.problem.term import Quadratic
 
 _NULL = 1e-12  # an eigenvalue of the curvature, once its diagonal is 1
 _LOADED = 1e-4  # the part of a direction that may lie in the null space by rounding
@@ -130,8 +131,8 @@ class Uncertainty:
         return min(max(1 / max(shares, 1e-9) - 1, _FEWEST_DEGREES), self._spare)
 
     @property
-    def _correlated(self) -> list[Evidence]:
-        return [each for each in self._evidence if each.blocks]
+    def _correlated(self) -> list[tuple[np.ndarray, Quadratic, BlockSums]]:
+        return [(place, quadratic, blocks) for place, quadratic, blocks in self._evidence if blocks]
 
     def _sandwich(self, curvature: np.ndarray) -> np.ndarray:
         """J from the blocks' gradients, with what the fit itself took out of them put back."""

@@ -23,7 +23,7 @@ from jaxpde.numerics.steady import steady_state
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.image import Image
 from jaxpde.problem.noise import Noise
-from jaxpde.problem.outliers import OutlierMixture
+from jaxpde.problem.outliers import SpotMixture
 from jaxpde.problem.parameter import Parameter
 from jaxpde.problem.problem import Problem
 
@@ -82,7 +82,7 @@ def ccl21_problem(
     - `heparan`: `"uniform"` fits `S0`. `"vessel-tissue"` fits `S_tissue` and `S_vessel`. `"per-vessel"`
       gives `S_vessel` an entry for each vessel of each image.
     - `border`: pixels within this many µm of the edge are left out, as the edge is not really closed.
-    - `noise`: by default `OutlierMixture()`.
+    - `noise`: by default `SpotMixture()`.
     - `exclude`: masks of further pixels to leave out.
     """
     experiments = []
@@ -91,7 +91,7 @@ def ccl21_problem(
             require_image(image, frames=False)
             inputs, used = vessel_inputs(image, drawn), used_pixels(image, border, excluded)
             experiments.append(
-                Experiment(predict, image, inputs=inputs, noise=noise or OutlierMixture(), mask=used, name=name)
+                Experiment(predict, image, inputs=inputs, noise=noise or SpotMixture(), mask=used, name=name)
             )
     return steady_problem(experiments, heparan)
 

@@ -20,7 +20,7 @@ from jaxpde.numerics.time_course import time_course
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.image import Image
 from jaxpde.problem.noise import LogNormal, Noise
-from jaxpde.problem.outliers import OutlierMixture
+from jaxpde.problem.outliers import SpotMixture
 from jaxpde.problem.problem import Problem
 
 
@@ -78,7 +78,7 @@ def ccl21_time_problem(
             )
             experiments.append(
                 Experiment(
-                    predict_frames, image, inputs=inputs, noise=noise or OutlierMixture(), mask=used, name=name
+                    predict_frames, image, inputs=inputs, noise=noise or SpotMixture(), mask=used, name=name
                 )
             )
     rate, bright = 1 / experiments[0].setting.inputs["times"].max(), levels_of(experiments[0])[2]

@@ -22,14 +22,14 @@ from jaxpde.problem.problem import Problem
 
 
 class DistanceSummary(NamedTuple):
-    """For each ring around the vessels: its pixels' mean `distance` and `intensity`, and their `count`.
+    """For each ring around the vessels: the mean `distance` and `intensity`, and the number of `pixels`.
 
     `rings` has each pixel's ring, or −1 where it is left out. The first ring is the inside of the vessels.
     """
 
     distance: np.ndarray
     intensity: np.ndarray
-    count: np.ndarray
+    pixels: np.ndarray
     rings: np.ndarray
 
 

@@ -73,8 +73,8 @@ def _ordinary_inflation(problem: Problem, x: np.ndarray) -> float:
     fields = problem.predict(x), problem.outlier_probability(x)
     for experiment, prediction, outlying in zip(problem.experiments, *fields, strict=True):
         with np.errstate(all="ignore"):
-            values, prediction = experiment.values(), np.asarray(prediction)
-            residuals = np.log(values / prediction) if experiment.noise.log else values - prediction
+            values, model = experiment.values(), np.asarray(prediction)
+            residuals = np.log(values / model) if experiment.noise.log else values - model
             residuals = np.nan_to_num(residuals * (1 - np.asarray(outlying)), posinf=0, neginf=0)
         blocks = find_blocks(experiment, residuals)
         inflations.append(blocks.inflation(residuals) if blocks else 1.0)

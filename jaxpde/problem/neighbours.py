@@ -16,18 +16,18 @@ _STRIP_VALUES, _FEWEST_STRIPS = 4096, 8
 
 
 class Blocks(NamedTuple):
-    """`index` is each value's block, and `lengths` are a block's sides, in values.
+    """`labels` has each value's block, and `lengths` are a block's sides, in values.
 
     The blocks' edges cut some correlation off. Multiplying a sum over blocks by `edge_factor` restores it.
     """
 
-    index: np.ndarray
+    labels: np.ndarray
     lengths: tuple[int, ...]
     edge_factor: float
 
     def inflation(self, residuals: np.ndarray) -> float:
         """How many values it takes to know their mean as well as from one independent value."""
-        sums = np.bincount(self.index.ravel(), residuals.ravel())
+        sums = np.bincount(self.labels.ravel(), residuals.ravel())
         return max(1.0, self.edge_factor * float(sums @ sums / np.sum(residuals**2)))
 
 
@@ -49,10 +49,10 @@ def find_blocks(experiment: Experiment, residuals: np.ndarray) -> Blocks | None:
         np.clip((np.arange(size) - cells[0]) * count // extent, 0, count - 1)
         for size, cells, count, extent in zip(field.shape, occupied, pieces, core.shape, strict=True)
     ]
-    index = np.ravel_multi_index(np.ix_(*along_axes), pieces.tolist()).astype(np.int16)
+    labels = np.asarray(np.ravel_multi_index(np.ix_(*along_axes), pieces.tolist()), np.int16)
     lengths = core.shape / pieces
     factor = math.prod(map(_edge_factor, correlations, core.shape, lengths))
-    return Blocks(in_data_order(index), tuple(np.round(lengths).astype(int).tolist()), factor)
+    return Blocks(in_data_order(labels), tuple(np.round(lengths).astype(int).tolist()), factor)
 
 
 def _on_lattice(

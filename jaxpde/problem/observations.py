@@ -124,7 +124,7 @@ class Observations(eqx.Module):
         weight = np.ones((shape[0], 1)) if weights is None else weights.ravel()[index]
         self.chunks = Points(index.astype(np.int32), linked(low[index]), linked(high[index]), weight, counted)
         self.count = np.asarray(counted.sum())
-        edges = np.where(self.chunks.high < _OPEN, self.chunks.high, self.chunks.low)
+        edges: AnyArray = np.where(self.chunks.high < _OPEN, self.chunks.high, self.chunks.low)
         self.typical = np.asarray(edges.mean(where=counted))
         exact = members[False]
         self.lift = np.asarray(-low[exact].min(initial=0.0))
