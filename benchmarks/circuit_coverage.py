@@ -52,8 +52,8 @@ def study(genes: int, known: dict, seed: int, profiled: bool) -> list[list[float
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--genes", type=int, choices=(3, 6), default=3)
-    parser.add_argument("--sets", type=int, default=60)
-    parser.add_argument("--profiled", type=int, default=60, help="how many of the data sets get profiles")
+    parser.add_argument("--sets", type=int, default=100)
+    parser.add_argument("--profiled", type=int, default=100, help="how many of the data sets get profiles")
     options = parser.parse_args()
     known = (
         THREE_GENES if options.genes == 3 else jp.fit(six_genes(), starts=2, seed=7, progress=False).parameters

@@ -70,7 +70,7 @@ def plot(found: np.ndarray, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=7)
+    parser.add_argument("--images", type=int, default=10)
     parser.add_argument("--plot", type=Path)
     options = parser.parse_args()
     cases = [(setup, kappa, seed) for setup in SETUPS for kappa in KAPPAS for seed in range(options.images)]

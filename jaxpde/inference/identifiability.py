@@ -13,7 +13,7 @@ from jaxpde.problem.problem import Problem
 
 _ROUNDING = 1e-3
 _MOST_BASES = 3000
-_MOST_WEAK = 5
+_MOST_WEAK = 3
 _WEAK = 0.5  # a standard error, in natural units: on the log scale, a 95% interval of a factor 2.7 either way
 
 
@@ -108,7 +108,9 @@ def _sparsest(rows: np.ndarray) -> np.ndarray:
 def _weak(problem: Problem, uncertainty: Uncertainty, labels: np.ndarray, is_model: np.ndarray) -> list[str]:
     layout = problem.layout
     kept = is_model & np.array([uncertainty.determines(axis) for axis in np.eye(layout.size)])
-    unit, is_log = layout.box.unit[kept], layout.coordinates.is_log[kept]
+    (lower, upper, unit), is_log = (each[kept] for each in layout.box), layout.coordinates.is_log[kept]
+    # Between linear bounds, loose also means a good part of the range.
+    unit = np.where(is_log | np.isinf(upper - lower), unit, np.maximum(unit, (upper - lower) / 3))
     variances, vectors = np.linalg.eigh(uncertainty.covariance()[np.ix_(kept, kept)] / np.outer(unit, unit))
     weak = []
     for vector in vectors.T[variances > _WEAK**2][::-1][:_MOST_WEAK]:
