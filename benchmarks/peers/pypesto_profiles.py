@@ -24,6 +24,7 @@ def pypesto_intervals(
     # The default smallest step is as wide as some of these intervals.
     options = profile.ProfileOptions(
         ratio_min=0.14,
+        step_size_precheck_mode="off",
         min_step_size_absolute=1e-4,
         default_step_size_absolute=2e-3,
         min_step_size_relative=1e-6,

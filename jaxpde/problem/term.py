@@ -51,11 +51,8 @@ class Term(eqx.Module):
 
     def value(self, natural: Array, tolerance: Array) -> Array:
         p = self.parameters(natural)
-
-        def total(residuals: Residuals, counted: Array, _: None) -> Array:
-            return jnp.sum(self.noise.loss(residuals, p), where=counted)
-
-        return self.observations.each_chunk(total, self.location(p, tolerance)).sum() + self._constant()
+        moving = self.location(p, tolerance), {name: p[name] for name in self.noise_names}
+        return _total_loss(moving, noise=self.noise, observations=self.observations) + self._constant()
 
     def outlier_probability(self, p: dict[str, Array], prediction: Array) -> Array:
         """Each value's probability of being an outlier, and NaN where it is not used."""
@@ -151,6 +148,37 @@ class Term(eqx.Module):
 
     def _constant(self) -> np.ndarray | float:
         return self.observations.constant if self.noise.is_likelihood else 0.0
+
+
+@eqx.filter_custom_jvp
+def _total_loss(moving: tuple[Array, dict[str, Array]], *, noise: Noise, observations: Observations) -> Array:
+    """The loss at a location, and at the noise's parameters."""
+    location, p = moving
+
+    def total(residuals: Residuals, counted: Array, _: None) -> Array:
+        return jnp.sum(noise.loss(residuals, p), where=counted)
+
+    return observations.each_chunk(total, location).sum()
+
+
+# Each chunk is differentiated while it is in the cache. Plain reverse mode would store all its intermediates.
+@_total_loss.def_jvp
+def _total_loss_jvp(
+    primals: Any, tangents: Any, *, noise: Noise, observations: Observations
+) -> tuple[Array, Array]:
+    ((location, p),), ((d_location, d_p),) = primals, tangents
+
+    def with_slopes(residuals: Residuals, counted: Array, _: None) -> Any:
+        def total(move: Array, p: dict[str, Array]) -> Array:
+            return jnp.sum(noise.loss(residuals.moved(move), p), where=counted)
+
+        return jax.value_and_grad(total, (0, 1))(jnp.zeros_like(residuals.low), p)
+
+    values, (by_location, by_noise) = observations.each_chunk(with_slopes, location)
+    pairs = [(by_location, d_location), *((by_noise[name], d_p[name]) for name in p)]
+    return values.sum(), sum(
+        (jnp.sum(slope * move) for slope, move in pairs if move is not None), jnp.zeros(())
+    )
 
 
 def _split(predict: Predict, setting: Setting) -> tuple[Any, Any]:
