@@ -33,7 +33,9 @@ def intervals(setup: str, kappa: float, seed: int) -> np.ndarray:
         jp.fit(problem, starts=3, refine=False, progress=False), list(QUANTITIES), progress=False
     )
     rows = [[found.curves[label].estimate, *found.intervals()[label][:2]] for label in QUANTITIES]
-    return np.array(rows, float) / np.array([600, kappa, 200, 200 * kappa])[:, None]
+    # The model gives a pixel's median, and the mean of log-normal noise lies above that.
+    sites = 200 * (np.exp(made.parameters["sigma"] ** 2 / 2) if SETUPS[setup] else 1)
+    return np.array(rows, float) / np.array([600, kappa, sites, sites * kappa])[:, None]
 
 
 def cell(rows: np.ndarray) -> str:

@@ -85,6 +85,24 @@ def test_shared_noise_widens_the_posterior_as_it_does_the_errors():
         np.testing.assert_allclose(spread, result.standard_errors(adjust=adjust)["beta"], rtol=0.1)
 
 
+def test_a_wrong_guide_leaves_a_large_images_posterior_exact():
+    rows, columns = np.mgrid[0:1:160j, 0:1:160j]
+    data = 5 + rows + np.random.default_rng(0).normal(0, SIGMA, rows.shape)
+
+    def plane(p, setting):
+        return p["beta"][0] + p["beta"][1] * setting.inputs["rows"] + p["beta"][2] * setting.inputs["columns"]
+
+    experiment = jp.Experiment(plane, jp.Image(data), inputs={"rows": rows, "columns": columns}, pointwise=True)
+    result = fitted(known_noise().replace(experiments=[experiment]), refine=False)
+    root = result.uncertainty.precision_root(adjust=False)
+    result.uncertainty.gradient += root @ [0.3, 0, 0]  # moves the guide by 0.3 standard errors
+    beta = sampled(result, draws=1000, adjust=False).draws["beta"]
+    whitened = (beta.reshape(-1, 3) - result.parameters["beta"]) @ root
+    assert 0.05 < np.mean(np.diff(beta[..., 0]) == 0) < 0.3
+    np.testing.assert_allclose(whitened.mean(axis=0), 0, atol=0.1)
+    np.testing.assert_allclose(whitened.std(axis=0), 1, atol=0.08)
+
+
 @pytest.mark.parametrize("share", [0.0005, 0.025, 0.4])
 def test_running_tails_are_numpys_quantiles(share):
     fields = np.random.default_rng(0).normal(size=(203, 4, 5))

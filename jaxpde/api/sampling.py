@@ -128,7 +128,7 @@ def sample(
     *,
     chains: int = 4,
     draws: int = 500,
-    warmup: int = 160,
+    warmup: int = 100,
     seed: int = 0,
     adjust: bool = True,
     tolerance: float = 1e-7,

@@ -194,7 +194,7 @@ def sample(
     folder: Run,
     chains: Annotated[int, typer.Option(help="Independent chains.", metavar="N")] = 4,
     draws: Annotated[int, typer.Option(help="Of each chain, after its warm-up.", metavar="N")] = 500,
-    warmup: Annotated[int, typer.Option(help="Transitions that tune each chain.", metavar="N")] = 160,
+    warmup: Annotated[int, typer.Option(help="Transitions that tune each chain.", metavar="N")] = 100,
     seed: Seed = 0,
     adjust: Adjust = True,
     quiet: Quiet = False,

@@ -1,9 +1,13 @@
-"""NUTS chains on a fit's posterior, with a prior that is flat on the search scale within the bounds."""
+"""NUTS chains on a fit's posterior.
+
+On large images a trajectory follows a cheap guide, and its end is then accepted or not on all the data. That is
+Liu's surrogate transition, and leaves the posterior exact.
+"""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,13 +18,12 @@ from jax import lax
 from jaxtyping import Array, PyTree
 
 from jaxpde.errors import SolveError
+from jaxpde.inference.posterior import Posterior, guided, posterior_of
 from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.numerics.arrays import AnyArray
 from jaxpde.optimize.descent import Report
 from jaxpde.optimize.lanes import Job, Lanes
 from jaxpde.optimize.multistart import Run
-from jaxpde.problem.layout import Box
-from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
 
 _LEG = 10
@@ -38,48 +41,10 @@ class Draws(NamedTuple):
     steps: AnyArray
 
 
-class _Posterior(eqx.Module):
-    """The log-density of u, where the search vector is the image of centre + whitener·u in the box.
-
-    Shared noise flattens the likelihood by the vertical scaling of Chandler and Bate (2007). That keeps the
-    course of a curved ridge, and makes the curvature at the fit the sandwich's.
-    """
-
-    objective: Objective
-    box: Box
-    best: np.ndarray
-    least: np.ndarray
-    textbook_root: np.ndarray
-    adjusted_root: np.ndarray
-    inflation: np.ndarray
-    centre: np.ndarray
-    whitener: np.ndarray
-    tolerance: np.ndarray
-
-    def point(self, u: Array) -> tuple[Array, Array]:
-        """The search vector, and the logarithm of the map's Jacobian up to a constant."""
-        z, (lower, upper, unit) = self.centre + self.whitener @ u, self.box
-        has_lower, has_upper = jnp.isfinite(lower), jnp.isfinite(upper)
-        lower, upper = jnp.where(has_lower, lower, 0), jnp.where(has_upper, upper, 0)
-        between = lower + (upper - lower) * jax.nn.sigmoid(z)
-        above, below = lower + unit * jax.nn.softplus(z), upper - unit * jax.nn.softplus(-z)
-        x = jnp.select([has_lower & has_upper, has_lower, has_upper], [between, above, below], unit * z)
-        return x, jnp.sum(has_lower * jax.nn.log_sigmoid(z) + has_upper * jax.nn.log_sigmoid(-z))
-
-    def __call__(self, u: Array) -> Array:
-        x, log_jacobian = self.point(u)
-        rise = self.objective.deviance_between(self.least, self.objective(x, jnp.asarray(self.tolerance)))
-        textbook, adjusted = (
-            jnp.sum(((x - self.best) @ root) ** 2) for root in (self.textbook_root, self.adjusted_root)
-        )
-        # The constant keeps the ratio smooth at the fit, and along directions that the data leave flat.
-        flattening = (adjusted + 0.1 / self.inflation) / (textbook + 0.1)
-        return log_jacobian - flattening * rise / 2
-
-
 class _Chain(NamedTuple):
     key: AnyArray
     state: PyTree
+    guide_error: AnyArray
     tuning: PyTree
     mass: AnyArray
     done: AnyArray
@@ -101,17 +66,20 @@ def run_chains(
     tolerance: float,
 ) -> Draws:
     """The draws after the warm-up, as chains × draws. Chain i depends on the seed and i alone."""
-    posterior = _posterior(problem, best, uncertainty, adjust and uncertainty.is_correlated, tolerance)
+    posterior = posterior_of(problem, best, uncertainty, adjust and uncertainty.is_correlated, tolerance)
+    posterior = guided(posterior, problem, uncertainty, lanes)
     origin, warmup = np.zeros(problem.n_parameters), -(-warmup // _LEG) * _LEG
-    blank = hmc.HMCState(origin, np.zeros(()), origin)
+    blank = hmc.HMCState(origin, np.zeros(()), origin), np.zeros(())
 
-    def chain(index: int, state: PyTree) -> _Chain:
+    def chain(index: int, start: tuple[PyTree, AnyArray]) -> _Chain:
         key = np.random.default_rng([seed, index]).integers(2**32, size=2, dtype=np.uint32)
-        return _Chain(key, state, _tuning(0.7), np.ones_like(origin), np.asarray(0), np.asarray(warmup))
+        return _Chain(
+            key, start[0], start[1], _tuning(0.7), np.ones_like(origin), np.asarray(0), np.asarray(warmup)
+        )
 
     begin, advance = lanes.compile(Job(_begin, posterior, origin), Job(_advance, posterior, chain(0, blank)))
     (first,) = begin([origin])
-    if not np.isfinite(first.logdensity + first.logdensity_grad.sum()):
+    if not np.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(first))):
         raise SolveError("the objective or its gradient is not finite at the fit, so no chain can start.")
     total, done = warmup + draws, np.zeros(chains, int)
 
@@ -150,43 +118,6 @@ def _diagnostics(x: Array) -> dict[str, Array]:
     return {"r_hat": rhat(x), "ess": ess_bulk(x)}
 
 
-def _posterior(
-    problem: Problem, best: Run, uncertainty: Uncertainty, adjust: bool, tolerance: float
-) -> _Posterior:
-    """In coordinates where the normal approximation at the fit is the standard one."""
-    (lower, upper, unit), root = problem.layout.box, uncertainty.precision_root(adjust)
-    inflation = uncertainty.inflation if adjust else 1.0
-    # A chain cannot start on a bound, which lies at infinity.
-    margin = 0.5 / (
-        np.linalg.norm(root, axis=1)
-        + np.abs(uncertainty.gradient) / inflation
-        + 2 / np.minimum(upper - lower, unit)
-    )
-    x = np.clip(best.x, lower + margin, upper - margin)
-    has_lower, has_upper = np.isfinite(lower), np.isfinite(upper)
-    gap = np.where(has_lower | has_upper, np.minimum(x - lower, upper - x), unit) / unit
-    beyond = np.where(has_lower, 1, -1) * (gap + np.log(-np.expm1(-gap)))
-    kinds = [has_lower & has_upper, has_lower | has_upper]
-    with np.errstate(invalid="ignore", divide="ignore"):
-        centre = np.select(kinds, [np.log((x - lower) / (upper - x)), beyond], x / unit)
-        rate = np.select(kinds, [(x - lower) * (upper - x) / (upper - lower), -unit * np.expm1(-gap)], unit)
-    # The map's own Jacobian confines a bounded entry, even if the data do not.
-    confined = np.select(kinds, [0.3, 0.3 * np.exp(-gap) + 1e-6], 1e-6)
-    triangle = np.linalg.qr(np.vstack([(root * rate[:, None]).T, np.diag(np.sqrt(confined))]), mode="r")
-    return _Posterior(
-        problem.full,
-        problem.layout.box,
-        best.x,
-        np.asarray(best.objective),
-        uncertainty.precision_root(adjust=False),
-        root,
-        np.asarray(inflation),
-        centre,
-        np.linalg.inv(triangle),
-        np.asarray(tolerance),
-    )
-
-
 def _tuning(step_size: float) -> PyTree:
     state = dual_averaging_adaptation(_ACCEPTANCE)[0](step_size)
     return jax.tree.map(np.asarray, state._replace(log_step_size_avg=state.log_step_size))
@@ -198,24 +129,35 @@ def _remassed(chain: _Chain, visited: np.ndarray) -> _Chain:
     return chain._replace(mass=mass, tuning=_tuning(float(np.exp(chain.tuning.log_step_size_avg))))
 
 
-def _begin(posterior: _Posterior, u: Array) -> PyTree:
-    return nuts.init(u, posterior.__call__)
+def _begin(posterior: Posterior, u: Array) -> PyTree:
+    return nuts.init(u, posterior.steering), posterior.guide_error(u)
 
 
-def _advance(posterior: _Posterior, chain: _Chain) -> tuple[_Chain, Draws, Array]:
+def _advance(posterior: Posterior, chain: _Chain) -> tuple[_Chain, Draws, Array]:
     kernel, (_, tune, _) = nuts.build_kernel(), dual_averaging_adaptation(_ACCEPTANCE)
 
     def transition(chain: _Chain, _: None) -> tuple[_Chain, tuple[Draws, Array]]:
         is_warming, tuning = chain.done < chain.warmup, chain.tuning
         step_size = jnp.exp(jnp.where(is_warming, tuning.log_step_size, tuning.log_step_size_avg))
-        key = jax.random.fold_in(chain.key, chain.done)
-        state, info = kernel(key, chain.state, posterior.__call__, step_size, chain.mass, _MOST_DOUBLINGS)
+        key, for_accepting = jax.random.split(jax.random.fold_in(chain.key, chain.done))
+        state, info = kernel(key, chain.state, posterior.steering, step_size, chain.mass, _MOST_DOUBLINGS)
+        error = posterior.guide_error(state.position)
+        is_accepted = jnp.log(jax.random.uniform(for_accepting)) < error - chain.guide_error
+        state, error = jax.tree.map(
+            partial(jnp.where, is_accepted), (state, error), (chain.state, chain.guide_error)
+        )
         tuned = tune(tuning, jnp.nan_to_num(info.acceptance_rate))
         tuning = jax.tree.map(lambda new, old: jnp.where(is_warming, new, old).astype(old.dtype), tuned, tuning)
         draw = Draws(
-            posterior.point(state.position)[0], state.logdensity, info.is_divergent, info.num_integration_steps
+            posterior.point(state.position)[0],
+            state.logdensity + error,
+            info.is_divergent,
+            info.num_integration_steps,
         )
-        return chain._replace(state=state, tuning=tuning, done=chain.done + 1), (draw, state.position)
+        return chain._replace(state=state, guide_error=error, tuning=tuning, done=chain.done + 1), (
+            draw,
+            state.position,
+        )
 
     chain, (draws, visited) = lax.scan(transition, chain, length=_LEG)
     return chain, draws, visited

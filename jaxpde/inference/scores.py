@@ -61,7 +61,7 @@ def gather_evidence(problem: Problem, x: np.ndarray) -> tuple[list[Evidence], Qu
     if objective.penalties or objective.priors.place.size:
         (regularisation,) = lanes.compile(Job(Objective.regularisation_quadratic, objective, x))[0]([x])
     else:
-        regularisation = Quadratic(*(np.zeros(x.shape * axes) for axes in range(3)))  # type: ignore[arg-type]
+        regularisation = Quadratic.zero(x.size)
     return [found[index] for index in sorted(found)], regularisation
 
 

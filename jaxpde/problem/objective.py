@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PyTree
 
 from jaxpde.numerics.arrays import AnyArray
 from jaxpde.problem.layout import Coordinates, Values
-from jaxpde.problem.term import Quadratic, Term
+from jaxpde.problem.term import Quadratic, Term, expansion
 
 Penalty = Callable[[Values], Array]
 Jacobians = list[Array | None]
@@ -127,14 +127,8 @@ class Objective(eqx.Module):
     def regularisation_quadratic(self, x: Array) -> Quadratic:
         """The share of penalties and priors in `quadratic`."""
         if not self.penalties and not self.priors.place.size:
-            return Quadratic(jnp.zeros(()), jnp.zeros(x.size), jnp.zeros((x.size, x.size)))
-
-        def gradient(x: Array) -> tuple[Array, tuple[Array, Array]]:
-            value, slope = jax.value_and_grad(lambda x: self._regularisation(self.coordinates.natural(x)))(x)
-            return slope, (value, slope)
-
-        curvature, (value, slope) = jax.jacfwd(gradient, has_aux=True)(x)
-        return Quadratic(value, slope, curvature)
+            return jax.tree.map(jnp.asarray, Quadratic.zero(x.size))
+        return expansion(lambda x: self._regularisation(self.coordinates.natural(x)), x)
 
 
 def _map(function: Callable[..., PyTree], stack: Term, *more: PyTree) -> PyTree:

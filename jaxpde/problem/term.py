@@ -1,5 +1,6 @@
 """One experiment's share of the objective, with its gradient and curvature."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -23,6 +24,22 @@ class Quadratic(NamedTuple):
     value: Float[Array, ""]
     gradient: Float[Array, " n"]
     curvature: Float[Array, "n n"]
+
+    @staticmethod
+    def zero(size: int) -> "Quadratic":
+        parts: Any = (np.zeros((size,) * axes) for axes in range(3))
+        return Quadratic(*parts)
+
+
+def expansion(function: Callable[[Array], Array], x: Array) -> Quadratic:
+    """The exact second-order model."""
+
+    def gradient(x: Array) -> tuple[Array, tuple[Array, Array]]:
+        value, slope = jax.value_and_grad(function)(x)
+        return slope, (value, slope)
+
+    curvature, (value, slope) = jax.jacfwd(gradient, has_aux=True)(x)
+    return Quadratic(value, slope, curvature)
 
 
 class Term(eqx.Module):

@@ -22,7 +22,13 @@ def format_profiles(
     def span(interval: Any) -> str:
         return " to ".join("open" if end is None else f"{end:.5g}" for end in interval[:2])
 
-    level, differs = next(iter(intervals.values())).level, intervals != textbook
+    def is_wider(own: Any, plain: Any) -> bool:
+        if None in own or None in plain:
+            return (own.lower is None, own.upper is None) != (plain.lower is None, plain.upper is None)
+        return bool(own.upper - own.lower > 1.01 * (plain.upper - plain.lower))
+
+    level = next(iter(intervals.values())).level
+    differs = any(is_wider(own, textbook[label]) for label, own in intervals.items())
     rows = [["quantity", "estimate", f"{100 * level:g}% interval", *["textbook interval"] * differs]]
     rows += [
         [label, f"{curve.estimate:.5g}", span(intervals[label]), *[span(textbook[label])] * differs]
