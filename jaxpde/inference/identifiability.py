@@ -81,7 +81,7 @@ def _named(
     exact = [each for each in found if all(_fraction(entry) is not None for entry in each[1].flat)]
     is_product, gradients, moves = (exact or found)[0]
     combination = _product if is_product else _sum
-    change = (lambda label, size: f"{label}*{_power('t', size)}") if is_product else _shifted
+    change = _scaled if is_product else _shifted
     changes = [
         ", ".join(change(label, size) for label, size in zip(labels, move, strict=True) if size)
         for move in moves
@@ -142,6 +142,10 @@ def _sum(labels: Sequence[str], weights: np.ndarray) -> str:
         _shifted("", weight, label) for label, weight in zip(labels, weights, strict=True) if weight
     )
     return terms.removeprefix(" + ").strip()
+
+
+def _scaled(label: str, power: float) -> str:
+    return f"{label}{'*' if power > 0 else '/'}{_power('t', abs(power))}"
 
 
 def _shifted(label: str, size: float, by: str = "t") -> str:

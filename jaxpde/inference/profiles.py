@@ -14,7 +14,7 @@ from jaxpde.inference.walk import Point, Walk
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.lanes import Lanes
-from jaxpde.optimize.local import LocalMethod, Status
+from jaxpde.optimize.local import LocalMethod, State, Status
 from jaxpde.optimize.multistart import Progress, Run
 from jaxpde.optimize.newton import BoundedNewton
 from jaxpde.problem.layout import Box
@@ -69,7 +69,7 @@ class Profiler:
         start = np.append(np.zeros(self._extra), x)
         box = self._extended(self.problem.layout.box, start)
         state = self.descent.method.init(start, near_optimum=True)
-        (state,) = self.descent.run([state], [box], self._tolerance, lambda *_: None, -1)
+        (state,) = self._descend([state], [box])
         ((loss, penalty),) = self.descent.score([state.x])
         return Run(
             state.x[self._extra :], float(loss), float(penalty), Status(state.status), int(state.iterations)
@@ -110,6 +110,9 @@ class Profiler:
         sides = self._without_bounds(walks, uncertainty, partial(progress, "checking bounds"))
         pairs = zip(sides[::2], sides[1::2], strict=True)
         return list(map(Profile, self.quantities, directions, pairs)), better()
+
+    def _descend(self, states: list[State], boxes: list[Box], **limit: int) -> list[State]:
+        return self.descent.run(states, boxes, self._tolerance, lambda *_: None, -1, **limit)
 
     def _root(self, objective: float) -> float:
         if not np.isfinite(objective):
@@ -163,7 +166,18 @@ class Profiler:
         while pending:
             states = [descent.method.init(starts[place], near_optimum=True) for place in pending]
             own = [boxes[place] for place in pending]
-            states = descent.run(states, own, self._tolerance, lambda *_: None, -1, limit=self._iterations)
+            states = self._descend(states, own, limit=self._iterations)
+            # An unfinished fit must not end an interval.
+            unfinished = [
+                order
+                for order, (place, state) in enumerate(zip(pending, states, strict=True))
+                if state.status == Status.RUNNING and 1 <= self._root(state.value) / walks[place][1].goal < 1.2
+            ]
+            resumed = self._descend(
+                [states[order] for order in unfinished], [own[order] for order in unfinished]
+            )
+            for order, state in zip(unfinished, resumed, strict=True):
+                states[order] = state
             slack = [np.append(np.zeros(self._extra), state.x[self._extra :]) for state in states]
             misled = []
             for place, state, scores in zip(pending, states, descent.score(slack), strict=True):
