@@ -14,6 +14,7 @@ from jaxpde.api.fitting import check_level, check_options
 from jaxpde.api.loading import Fit, add_to_run, as_result
 from jaxpde.api.result import FitResult
 from jaxpde.errors import InputError
+from jaxpde.inference.pinning import PinnedFits
 from jaxpde.inference.profiles import Profile, Profiler, Side, crossing
 from jaxpde.inference.quantities import Wanted, quantities_of
 from jaxpde.inference.uncertainty import Uncertainty
@@ -176,10 +177,11 @@ def profile(
     with progress_bar(progress) as show:
         show("profiling", 0, 2 * len(wanted), math.nan)
         inflation = first.uncertainty.inflation if adjust else 1.0
-        profiler = Profiler(problem, wanted, local_method(problem, local, None), Lanes(width), inflation)
+        fits = PinnedFits(problem, wanted, local_method(problem, local, None), Lanes(width), inflation)
+        profiler = Profiler(fits, wanted)
 
         def refitted(result: FitResult, x: np.ndarray) -> FitResult:
-            run = profiler.refit(x)
+            run = fits.refit(x)
             is_better = run.objective < result.objective - 0.01 * problem.full.nat(result.objective)
             return dataclasses.replace(result, runs=[*result.runs, run]) if is_better else result
 

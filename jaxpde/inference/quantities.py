@@ -9,13 +9,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jaxtyping import Array
 
 from jaxpde.errors import InputError, located, unknown
 from jaxpde.numerics.arrays import AnyArray
 from jaxpde.problem.layout import Coordinates, Values
-from jaxpde.problem.parameter import Parameter
 from jaxpde.problem.problem import Problem
 
 Derived = Callable[[Values], Any]
@@ -32,7 +30,6 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 }
 _FUNCTIONS: dict[str, Callable[[Any], Any]] = {"sqrt": jnp.sqrt, "log": jnp.log, "exp": jnp.exp}
 _LONGEST_EXPRESSION = 500
-_TETHER = " tether"
 
 
 class Quantity(NamedTuple):
@@ -147,26 +144,3 @@ def _parsed(text: str, names: list[str]) -> Derived:
         raise
     except (SyntaxError, ValueError):
         raise wrong from None
-
-
-class _Tether(eqx.Module):
-    """A spring that holds one quantity near a target. Which, where and how stiffly are three pinned entries."""
-
-    quantities: tuple[Quantity, ...] = eqx.field(static=True)
-
-    def __call__(self, p: Values) -> Array:
-        which, target, stiffness = p[_TETHER]
-        branches = [lambda _: jnp.zeros(()), *(quantity.position for quantity in self.quantities)]
-        return 0.5 * stiffness * (lax.switch(jnp.round(which).astype(int), branches, p) - target) ** 2
-
-
-def tethered(problem: Problem, derived: list[Quantity]) -> Problem:
-    """The problem with three more entries at the front of its search vector, which set a `_Tether`.
-
-    The first is 1 for the first of `derived`, or 0 for none. Wherever the spring lets a fit settle, that fit
-    is the best for the value that the quantity then has.
-    """
-    spring = {_TETHER: Parameter(shape=3, start=(0, 1))}
-    return problem.replace(
-        parameters=spring | problem.parameters, penalties=[*problem.penalties, _Tether(tuple(derived))]
-    )

@@ -14,7 +14,7 @@ import numpy as np
 from jaxpde.problem.layout import Box
 
 # Shares of the goal.
-_STRIDE, _LONGEST_STRIDE = 0.34, 0.7
+STRIDE, _LONGEST_STRIDE = 0.34, 0.7
 _AIM, _OVERSHOOT = 1.03, 1.15
 
 _GROWTH = 3.0
@@ -101,7 +101,7 @@ class Walk:
 
     def _wanted(self, root: float) -> float:
         left = _AIM * self.goal - root
-        return left if left < 1.5 * _STRIDE * self.goal else _STRIDE * self.goal
+        return left if left < 1.5 * STRIDE * self.goal else STRIDE * self.goal
 
     @property
     def _room(self) -> float:
