@@ -32,13 +32,16 @@ def three_genes() -> jp.Problem:
     return jp.circuit_problem(jp.circuit_from_table(table, maternal="maternal"))
 
 
-def study(genes: int, known: dict, seed: int, profiled: bool) -> list[list[float]]:
+def study(genes: int, known: dict, seed: int, profiled: bool, penalised: bool) -> list[list[float]]:
     """Whether each weight is within two standard errors, within its profile's interval, and that is closed."""
     template = three_genes() if genes == 3 else six_genes()
     (genotype,), (clean,) = template.source.genotypes, jp.simulate(template, known)
     noisy = clean + np.random.default_rng(seed).normal(0, NOISE, clean.shape) + 0 * genotype.facts.values
     artificial = dataclasses.replace(genotype, facts=genotype.facts._replace(values=noisy))
     problem = jp.circuit_problem(dataclasses.replace(template.source, genotypes=(artificial,)))
+    if genes == 6 and not penalised:
+        # The known circuit was fitted to real data, and lies where the labs' penalty already pulls.
+        problem = problem.replace(penalties=[])
     # Six genes take long to find from random starts, and it is the intervals that are on trial.
     result = jp.fit(problem, progress=False, **{"starts": 4} if genes == 3 else {"starts": 1, "initial": known})
     truth = {f"W{list(index)}": weight for index, weight in np.ndenumerate(known["W"])}
@@ -54,19 +57,26 @@ def main() -> None:
     parser.add_argument("--genes", type=int, choices=(3, 6), default=3)
     parser.add_argument("--sets", type=int, default=100)
     parser.add_argument("--profiled", type=int, default=100, help="how many of the data sets get profiles")
+    parser.add_argument("--penalty", action="store_true", help="keep the six genes' penalty")
     options = parser.parse_args()
     known = (
         THREE_GENES if options.genes == 3 else jp.fit(six_genes(), starts=2, seed=7, progress=False).parameters
     )
     found = np.array(
         on_every_core(
-            study, [(options.genes, known, seed, seed < options.profiled) for seed in range(options.sets)]
+            study,
+            [
+                (options.genes, known, seed, seed < options.profiled, options.penalty)
+                for seed in range(options.sets)
+            ],
         ),
         float,
     )
     for name, own in zip(
         ("± 2 standard errors hold", "profiles hold", "profiles are closed"), found.swapaxes(0, 1), strict=True
     ):
+        if np.isnan(own).all():
+            continue
         print(
             f"{name}: {np.nansum(own):.0f} of {np.sum(~np.isnan(own))}, {np.nanmean(own):.1%}; "
             f"the least for one weight {np.nanmean(own, axis=0).min():.0%}"

@@ -50,6 +50,9 @@ def main() -> None:
     print(f"{'jaxpde':8}{warm:9.2f}{result.objective:14.3f}{result.starts_at_best:16}")
     print(f"{'NumPy':8}{peer_seconds:9.2f}{values.min():14.3f}{np.sum(values < result.objective + 0.5):16}")
     print(f"Ratio {peer_seconds / warm:.1f}. The first fit took {cold:.1f} s with compiling.")
+    default = jp.ccl21_problem(made.image, made.vessels)
+    _, seconds = timed(lambda: jp.fit(default, starts=STARTS, seed=seed, progress=False), repeats=3)
+    print(f"With the default noise model, SpotMixture: {seconds:.2f} s.")
     print(f"NumPy took {np.mean([end.nfev for end in ends]):.0f} evaluations a start.")
 
 

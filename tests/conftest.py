@@ -57,3 +57,11 @@ def quick_compiling(request):
     if getattr(request.module, "COMPILE_BOUND", False):
         jax.config.update("jax_disable_most_optimizations", False)
         jax.clear_caches()
+
+
+@pytest.fixture
+def optimised():
+    """For a test in a COMPILE_BOUND module that spends its time running."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)

@@ -64,9 +64,16 @@ def fit_file(cli, folder, made, noise=""):
     return summary, np.array([found[name] / truth[name] - 1 for name in ("D_over_gamma", "kappa", "S0")])
 
 
-@pytest.mark.parametrize("spots", [320, 0])
+CAMERAS = [(np.uint16, 20, None), (np.uint8, 1 / 28, "below"), (np.uint8, 2, "above")]
+
+
 @pytest.mark.parametrize(
-    ("dtype", "scale", "censored"), [(np.uint16, 20, None), (np.uint8, 1 / 28, "below"), (np.uint8, 2, "above")]
+    ("spots", "dtype", "scale", "censored"),
+    [
+        *((320, *camera) for camera in CAMERAS),
+        (0, *CAMERAS[0]),
+        *(pytest.param(0, *camera, marks=pytest.mark.slow) for camera in CAMERAS[1:]),
+    ],
 )
 def test_the_standard_image_is_recovered_within_three_percent(cli, tmp_path, spots, dtype, scale, censored):
     made = jp.artificial_image(spots=spots, dtype=dtype, parameters={"scale": scale}, seed=2)
@@ -93,6 +100,7 @@ def test_the_direct_fit_of_a_spotted_image_is_biased(cli, tmp_path):
     assert summary["parameters"]["sigma"] > 2 / 6
 
 
+@pytest.mark.slow
 def test_several_images_share_parameters_and_keep_their_own():
     truths = [{"S_vessel": [260, 320, 180], "scale": 1}, {"S_vessel": [150, 240, 300], "scale": 2.5}]
     made = [

@@ -79,7 +79,14 @@ def test_gradients_by_name():
 
 
 @pytest.mark.parametrize(
-    "noise", [jp.LeastSquares(), jp.Normal(), jp.StudentT(), jp.LogNormal(), jp.OutlierMixture()]
+    "noise",
+    [
+        jp.LeastSquares(),
+        jp.Normal(),
+        pytest.param(jp.StudentT(), marks=pytest.mark.slow),
+        jp.LogNormal(),
+        jp.OutlierMixture(),
+    ],
 )
 def test_curvature_is_the_hessian_where_the_model_is_linear_on_the_noises_scale(noise):
     def predict(p, setting):

@@ -85,7 +85,7 @@ def test_shared_noise_widens_the_posterior_as_it_does_the_errors():
         np.testing.assert_allclose(spread, result.standard_errors(adjust=adjust)["beta"], rtol=0.1)
 
 
-def test_a_wrong_guide_leaves_a_large_images_posterior_exact():
+def test_a_wrong_guide_leaves_a_large_images_posterior_exact(optimised):
     rows, columns = np.mgrid[0:1:160j, 0:1:160j]
     data = 5 + rows + np.random.default_rng(0).normal(0, SIGMA, rows.shape)
 

@@ -39,7 +39,7 @@ def test_as_many_parameters_as_values_promise_nothing():
     ).all()
 
 
-def test_blurred_noise_gets_its_true_errors():
+def test_blurred_noise_gets_its_true_errors(optimised):
     rows, columns = np.mgrid[-1:1:120j, -1:1:150j]
     design = np.stack([np.ones_like(rows), columns, np.exp(-4 * (rows**2 + columns**2))], axis=-1)
 
