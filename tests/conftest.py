@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from typer.testing import CliRunner
 import jaxpde  # noqa: F401  (turns float64 on before any test module makes an array)
 from jaxpde.cli.main import app
 
+gc.set_threshold(50_000)  # tracing makes many objects, and the default spends much of the run scanning them
 os.environ["MPLBACKEND"] = "agg"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

@@ -121,6 +121,7 @@ def test_a_wrong_series_gets_a_message(options, message):
         jp.frap_problem(jp.FrapSeries(jp.Image(np.ones((6, 20, 20))), **options))
 
 
+@pytest.mark.slow
 def test_the_real_bilayer(cli, data, tmp_path):
     keys = f"image = '{data}/frap_bilayer/popc-b1.tif'\npixel_size = 0.556\ntimes = [0, 35, 90, 173, 291]"
     found = fitted(cli, tmp_path, keys)["parameters"]

@@ -91,6 +91,7 @@ def test_the_map_into_the_box_stays_inside_and_can_be_undone(z):
     np.testing.assert_allclose(again, x, atol=3e-5)
 
 
+@pytest.mark.slow
 def test_a_field_of_a_thousand_diffusion_coefficients_is_recovered():
     example = runpy.run_path(f"{Path(__file__).parents[1]}/docs/examples/diffusion_field.py")
     assert example["problem"].n_parameters == 1024

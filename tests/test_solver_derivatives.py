@@ -88,6 +88,7 @@ def test_steady_derivatives_are_right_and_a_nan_start_harms_no_other(solver):
     check(solver)
 
 
+@pytest.mark.slow
 def test_so_are_those_of_exponential_and_of_implicit_steps(optimised):
     check(in_time, (3.0,), (1e7,))
 

@@ -122,6 +122,7 @@ def test_times_that_fall_are_refused():
         course(jp.ReactionDiffusion(1.0), 0.0, [2.0, 1.0])
 
 
+@pytest.mark.slow
 def test_a_turing_system_agrees_with_py_pde():
     pde = pytest.importorskip("pde")
     initial = np.array([1.0, 0.9])[:, None, None] + 0.05 * np.random.default_rng(0).normal(size=(2, 24, 32))

@@ -86,7 +86,7 @@ def read_run(path: str | PathLike[str]) -> dict[str, Any]:
     with located(path):
         if summary.get("format_version") != FORMAT_VERSION:
             raise InputError(
-                f"the result has the format version {summary.get('format_version')}, and this jaxpde reads "
+                f"the result has the format version {summary.get('format_version')!r}, and this jaxpde reads "
                 f"version {FORMAT_VERSION}. Update jaxpde."
             )
         try:
