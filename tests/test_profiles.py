@@ -3,7 +3,19 @@ import dataclasses
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from linear_model import COUNT, DATA, ESTIMATE, SIGMA, SSE, UNSCALED, T, fitted, known_noise, linear_problem
+from linear_model import (
+    COUNT,
+    DATA,
+    DESIGN,
+    ESTIMATE,
+    SIGMA,
+    SSE,
+    UNSCALED,
+    T,
+    fitted,
+    known_noise,
+    linear_problem,
+)
 from scipy import optimize, stats
 
 import jaxpde as jp
@@ -51,6 +63,13 @@ def test_estimated_noise_gives_students_interval(noise):
             (ends(found.intervals(adjust=False), labels) - around(rows @ ESTIMATE, half)) / half[:, None]
         ).max()
         < 2e-3
+    )
+
+
+def test_data_without_noise_give_intervals_without_width():
+    exact = fitted(linear_problem(DESIGN @ [1.0, -2.0, 3.0], noise=jp.LeastSquares()))
+    np.testing.assert_allclose(
+        ends(profiled(exact).intervals()).astype(float), [[1, 1], [-2, -2], [3, 3]], atol=1e-6
     )
 
 

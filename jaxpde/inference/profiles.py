@@ -98,7 +98,8 @@ class Profiler:
         null = uncertainty.spectrum.null
         spread = uncertainty.covariance(adjust=False) if uncertainty.determines(direction) else null @ null.T
         heading = spread @ direction / (direction @ spread @ direction or 1.0)
-        step = min(STRIDE * goal * uncertainty.standard_error(direction, adjust=False), unit / 2) or unit / 100
+        step = min(STRIDE * goal * uncertainty.standard_error(direction, adjust=False), unit / 2)
+        step = max(step, 1e-9 * (unit + abs(position)))  # data without noise have no standard error to go by
         points = [best._replace(position=position)]
         # Another optimum below the threshold belongs in the interval, even beyond a ridge.
         rivals = [

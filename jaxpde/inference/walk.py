@@ -67,7 +67,8 @@ class Walk:
         last, aimed = self.points[-1], self.trial()[0]
         before, root = root_of(last.objective), root_of(point.objective)
         planned, moved = abs(aimed - last.position), self.side * (point.position - last.position)
-        is_forced = planned <= _NARROWEST * abs(last.position - self.points[0].position) or planned < 1e-12
+        rounding = 1e-12 * (1 + abs(last.position))
+        is_forced = planned <= max(_NARROWEST * abs(last.position - self.points[0].position), rounding)
         self._trials += 1
         if root > min(before + _LONGEST_STRIDE * self.goal, _OVERSHOOT * self.goal) and not is_forced:
             self._wall = aimed, root
