@@ -33,7 +33,7 @@ def read_result(folder: str | PathLike[str], problem: Source | None = None) -> F
     A problem that was built or changed in Python is not stored, and must be given.
     """
     summary, faults = read_run(folder), []
-    folder = Path(folder) if Path(folder).is_dir() else Path(folder).parent
+    folder = _folder_of(folder)
     with located(folder):
         if problem is not None:
             return _restored(summary, as_problem(problem))
@@ -53,7 +53,7 @@ def as_result(fit: Fit, out: str | PathLike[str] | None) -> tuple[FitResult, Pat
     """A fit, and the folder for what is learnt of it: by default the one that it came from."""
     if isinstance(fit, FitResult):
         return fit, None if out is None else Path(out)
-    return read_result(fit), Path(out or (Path(fit).parent if Path(fit).is_file() else fit))
+    return read_result(fit), Path(out or _folder_of(fit))
 
 
 def add_to_run(folder: Path, fit: FitResult, additions: Mapping[str, Mapping[str, Any]]) -> None:
@@ -65,6 +65,11 @@ def add_to_run(folder: Path, fit: FitResult, additions: Mapping[str, Mapping[str
         summary = read_run(folder)
     tables = {key: {**summary.get(key, {}), **table} for key, table in additions.items()}
     write_text(folder / SUMMARY, to_json(summary | tables) + "\n")
+
+
+def _folder_of(run: str | PathLike[str]) -> Path:
+    """A run is named by its folder, or by the summary in it."""
+    return Path(run) if Path(run).is_dir() else Path(run).parent
 
 
 def _restored(summary: Mapping[str, Any], requested: Problem) -> FitResult:

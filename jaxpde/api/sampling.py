@@ -102,10 +102,7 @@ class Samples:
 
     @cached_property
     def _natural(self) -> np.ndarray:
-        coordinates, x = self.fit.problem.layout.coordinates, self._draws.x
-        natural = np.tile(coordinates.fixed, (*x.shape[:2], 1))
-        natural[..., coordinates.free] = np.exp(x, out=x.copy(), where=coordinates.is_log)
-        return natural
+        return self.fit.problem.layout.natural(self._draws.x)
 
     @cached_property
     def _diagnostics(self) -> dict[str, np.ndarray]:

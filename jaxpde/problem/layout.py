@@ -140,11 +140,11 @@ class Layout:
         return self._join(lower), self._join(upper)
 
     def natural(self, x: np.ndarray) -> np.ndarray:
-        """`Coordinates.natural` on the host. An entry at its bound is exactly that bound."""
+        """`Coordinates.natural` on the host, along the last axis. An entry at its bound is exactly that."""
         lower = self._join(parameter.lower[parameter.free] for parameter in self.parameters)
         upper = self._join(parameter.upper[parameter.free] for parameter in self.parameters)
-        natural = self.coordinates.fixed.copy()
-        natural[self.is_free] = np.select(
+        natural = np.tile(self.coordinates.fixed, (*np.shape(x)[:-1], 1))
+        natural[..., self.is_free] = np.select(
             [x == self.box.lower, x == self.box.upper],
             [lower, upper],
             np.exp(x, out=np.array(x, dtype=float), where=self.coordinates.is_log),
