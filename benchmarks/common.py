@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jaxpde as jp
 from jaxpde.io.cache import keep_compiled_programs
@@ -28,12 +28,29 @@ def timed(job: Callable[[], Any], repeats: int = 1) -> tuple[Any, float]:
     return result, min(times)
 
 
-def run_fit(*arguments: object, out: Path, cache: Path | None = None) -> tuple[dict[str, Any], float]:
-    """The summary of a fit from the command line, and the seconds that the whole process took."""
-    command = [sys.executable, "-m", "jaxpde", *map(str, arguments), "--out", str(out), "--quiet"]
+class Process(NamedTuple):
+    seconds: float
+    gigabytes: float  # at the peak
+    printed: str
+
+
+def run_command(*arguments: object, cache: Path | None = None) -> Process:
+    """A command of jaxpde in a new process, with the compiled programs in `cache`."""
+    # The system's own count for a child would include its parent's memory.
+    peak = "print(*(line for line in open('/proc/self/status') if 'VmHWM' in line), file=sys.stderr)"
+    code = f"import atexit, sys; atexit.register(lambda: {peak}); from jaxpde.cli.main import app; app()"
     environment = os.environ | ({"JAXPDE_CACHE": str(cache)} if cache else {})
-    _, seconds = timed(lambda: subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env=environment))
-    return json.loads((out / "summary.json").read_text()), seconds
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    ended, seconds = timed(lambda: subprocess.run(command, capture_output=True, text=True, env=environment))
+    if ended.returncode:
+        raise RuntimeError(ended.stderr)
+    return Process(seconds, int(ended.stderr.split()[-2]) * 1024 / 1e9, ended.stdout)
+
+
+def run_fit(*arguments: object, out: Path, cache: Path | None = None) -> tuple[dict[str, Any], Process]:
+    """The summary of a fit from the command line."""
+    process = run_command(*arguments, "--out", out, "--quiet", cache=cache)
+    return json.loads((out / "summary.json").read_text()), process
 
 
 def on_every_core(study: Callable[..., Any], cases: Sequence[tuple]) -> list[Any]:

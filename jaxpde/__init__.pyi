@@ -4,11 +4,12 @@ from . import datasets as datasets
 from .api.comparing import Comparison as Comparison
 from .api.comparing import compare as compare
 from .api.ensemble import Ensemble as Ensemble
+from .api.fit_result import FitResult as FitResult
 from .api.fitting import fit as fit
-from .api.loading import read_result as read_result
 from .api.profiling import Profiles as Profiles
 from .api.profiling import profile as profile
-from .api.result import FitResult as FitResult
+from .api.result import StoredResult as StoredResult
+from .api.result import read_result as read_result
 from .api.sampling import Samples as Samples
 from .api.sampling import sample as sample
 from .api.scoring import identifiability as identifiability
@@ -18,6 +19,8 @@ from .api.sweeping import sweep as sweep
 from .errors import InputError as InputError
 from .errors import JaxpdeError as JaxpdeError
 from .errors import SolveError as SolveError
+from .errors import StorageError as StorageError
+from .errors import WorkerError as WorkerError
 from .inference.fragility import fragility as fragility
 from .io.circuit.file import CircuitFile as CircuitFile
 from .io.circuit.file import read_circuit as read_circuit

@@ -1,6 +1,7 @@
 """The package's own errors, and helpers that word them."""
 
 import difflib
+import errno
 import importlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -17,6 +18,14 @@ class InputError(JaxpdeError, ValueError):
 
 class SolveError(JaxpdeError, RuntimeError):
     """The input is well formed, but no finite result could be computed from it."""
+
+
+class StorageError(JaxpdeError):
+    """A result could not be written, for want of space."""
+
+
+class WorkerError(JaxpdeError, RuntimeError):
+    """The workers of an executor keep failing."""
 
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
@@ -40,6 +49,8 @@ def located(place: object) -> Iterator[None]:
             raise
         raise type(error)(f"{place}: {error}") from error.__cause__
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise StorageError(f"{place}: {error.strerror}. Make room, and run the same again.") from error
         raise InputError(f"{place}: {error.strerror or error}. Check the path.") from error
 
 

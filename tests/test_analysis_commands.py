@@ -86,9 +86,9 @@ def test_compare_ranks_by_the_adjusted_bic_and_shows_the_plain_one(cli, runs, mo
 
 
 def test_each_image_has_its_own_likelihood(runs):
-    result = jp.read_result(runs / "uniform")
+    result = jp.read_result(runs / "uniform").rebuild()
     for own, experiment, prediction in zip(
-        result.stored["experiments"], result.problem.experiments, result.predictions, strict=True
+        summary_of(runs / "uniform")["experiments"], result.problem.experiments, result.predictions, strict=True
     ):
         density = stats.lognorm(result.parameters["sigma"], scale=prediction).logpdf(experiment.values())
         assert own["deviance"] == pytest.approx(-2 * density.sum())

@@ -105,3 +105,12 @@ def test_outlines_enclose_the_right_pixels(tmp_path):
     np.testing.assert_array_equal(jp.read_labels(tmp_path / "rois.zip", y.shape), np.select(shapes, [1, 2, 3]))
     with pytest.raises(jp.InputError, match=r"rois\.zip: .*Did you mean 'wedge'"):
         jp.read_mask(f"{tmp_path}/rois.zip:wegde", y.shape)
+
+
+def test_each_frame_has_its_own_time_in_an_ome_stack(tmp_path):
+    planes = {"DeltaT": [1, 1.5, 4, 9], "DeltaTUnit": ["min"] * 4}
+    metadata = {"axes": "TYX", "TimeIncrement": 1, "Plane": planes}
+    tifffile.imwrite(tmp_path / "a.ome.tif", FRAMES[:4], photometric="minisblack", metadata=metadata)
+    frames = jp.read_frames(tmp_path / "a.ome.tif", pixel_size=1)
+    assert frames.times.tolist() == [0, 30, 180, 480] and frames.interval is None
+    assert jp.read_frames(tmp_path / "a.ome.tif", pixel_size=1, interval=2).times.tolist() == [0, 2, 4, 6]

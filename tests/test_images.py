@@ -54,7 +54,14 @@ def test_the_pixel_size_comes_from_the_calibration(tmp_path, options):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"imagej": True}, {"resolution": (300, 300), "resolutionunit": "inch"}]
+    "options",
+    [
+        {},
+        {"imagej": True},
+        {"resolution": (300, 300), "resolutionunit": "inch"},
+        {"imagej": True, "resolution": (72, 72), "metadata": {"unit": "inch"}},
+        {"imagej": True, "metadata": {"unit": "pixel"}},
+    ],
 )
 def test_an_uncalibrated_image_is_not_guessed_at(tmp_path, options):
     tifffile.imwrite(tmp_path / "a.tif", PIXELS, **options)
@@ -90,3 +97,90 @@ def test_damaged_and_huge_files_are_refused(tmp_path):
     tifffile.imwrite(tmp_path / "huge.tif", shape=(20_000, 20_000), dtype=np.uint8)
     with pytest.raises(jp.InputError, match="the limit is"):
         jp.read_image(tmp_path / "huge.tif")
+    PIL.Image.new("1", (20_000, 20_000)).save(tmp_path / "huge.png")
+    with pytest.raises(jp.InputError, match="the limit is"):
+        jp.read_image(tmp_path / "huge.png")
+    tifffile.imwrite(tmp_path / "long.tif", shape=(100_001, 2, 2), dtype=np.uint8, imagej=True, truncate=True)
+    with pytest.raises(jp.InputError, match="100,001 frames"):
+        jp.read_frames(tmp_path / "long.tif")
+    with pytest.raises(jp.InputError, match="parameters, and the limit"):
+        jp.Parameter(0, 1, shape=(10**6, 10**6))
+
+
+def test_a_jpeg_gives_its_grey_levels_and_twelve_bits_saturate(tmp_path):
+    smooth = np.add.outer(np.arange(40), np.arange(50)).astype(np.uint8)
+    for mode in ("L", "RGB"):
+        PIL.Image.fromarray(smooth).convert(mode).save(tmp_path / "a.JPEG", quality=100)
+        np.testing.assert_allclose(jp.read_image(tmp_path / "a.JPEG", pixel_size=1), smooth, atol=1)
+    tifffile.imwrite(tmp_path / "a.tif", np.minimum(smooth.astype(np.uint16) * 60, 4095), bitspersample=12)
+    assert jp.read_image(tmp_path / "a.tif", pixel_size=1).saturation == 4095
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+@pytest.mark.parametrize("hue", [(1, 1, 1), (0, 1, 0)])
+def test_a_palette_that_only_saves_space_gives_its_colours(tmp_path, name, hue):
+    levels, indices = np.unique(PIXELS, return_inverse=True)
+    picture = PIL.Image.fromarray((len(levels) - 1 - indices).astype(np.uint8).reshape(PIXELS.shape))
+    picture.putpalette(np.outer(levels[::-1], hue).ravel().tolist())
+    picture.save(tmp_path / name)
+    np.testing.assert_array_equal(jp.read_image(tmp_path / name, pixel_size=1), PIXELS)
+
+
+@pytest.mark.parametrize(
+    ("inside", "outside", "palette"),
+    [(0, 1, [255] * 3 + [0] * 3), (255, 0, np.arange(256)[::-1].repeat(3)), (1, 0, [255, 255, 255, 200, 0, 0])],
+    ids=["white first", "inverted table", "colours"],
+)
+def test_masks_with_a_palette(tmp_path, inside, outside, palette):
+    picture = PIL.Image.fromarray(np.where(PIXELS > 100, inside, outside).astype(np.uint8))
+    picture.putpalette(list(palette))
+    picture.save(tmp_path / "mask.png")
+    np.testing.assert_array_equal(jp.read_mask(tmp_path / "mask.png"), PIXELS > 100)
+
+
+@pytest.mark.parametrize("labels", [PIXELS > 100, PIXELS // 50, (PIXELS // 50) * 1000.0])
+def test_zero_and_one_or_labels_keep_their_numbers(tmp_path, labels):
+    tifffile.imwrite(tmp_path / "mask.tif", labels)
+    np.testing.assert_array_equal(jp.read_labels(tmp_path / "mask.tif"), labels)
+
+
+@pytest.mark.parametrize(
+    ("unit", "micrometres"),
+    [
+        ("Microns", 1),
+        ("\\u00B5m", 1),
+        ("micrometer", 1),
+        ("nanometres", 1e-3),
+        ("mm", 1e3),
+        ("\\u00C5", 1e-4),
+        ("cm", 1e4),
+        ("inches", 25_400),
+        ("m", 1e6),
+        ("pm", 1e-6),
+    ],
+)
+def test_any_unit_of_length(tmp_path, unit, micrometres):
+    resolution = (2 * micrometres,) * 2
+    tifffile.imwrite(tmp_path / "a.tif", PIXELS, imagej=True, resolution=resolution, metadata={"unit": unit})
+    np.testing.assert_allclose(jp.read_image(tmp_path / "a.tif").grid.spacing, 0.5, rtol=1e-6)
+
+
+def test_further_axes_and_series_are_chosen_and_never_guessed(tmp_path):
+    stack = PIXELS + np.arange(6, dtype=np.uint8).reshape(3, 2, 1, 1)
+    tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, metadata={"axes": "TZYX"})
+    with pytest.raises(jp.InputError, match=r"select = \{ z = 0 \}"):
+        jp.read_frames(tmp_path / "a.tif", pixel_size=1)
+    with pytest.raises(jp.InputError, match=r"select = \{ t = 0 \}"):
+        jp.read_image(tmp_path / "a.tif", pixel_size=1, select={"z": 1})
+    with pytest.raises(jp.InputError, match="Choose 0 to 2"):
+        jp.read_image(tmp_path / "a.tif", pixel_size=1, select={"z": 1, "t": 3})
+    np.testing.assert_array_equal(
+        jp.read_frames(tmp_path / "a.tif", pixel_size=1, select={"Z": 1}), stack[:, 1]
+    )
+    with tifffile.TiffWriter(tmp_path / "b.ome.tif") as file:
+        for size, pixels in ((0.5, PIXELS), (2.0, DEEP)):
+            file.write(pixels, metadata={"PhysicalSizeX": size, "PhysicalSizeY": size})
+    with pytest.raises(jp.InputError, match="2 series"):
+        jp.read_image(tmp_path / "b.ome.tif")
+    second = jp.read_image(tmp_path / "b.ome.tif", select={"series": 1})
+    assert np.array_equal(second, DEEP) and second.grid.spacing.tolist() == [2, 2]

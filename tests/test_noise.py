@@ -123,7 +123,7 @@ def test_saturation_is_the_types_maximum_or_a_pile_up():
 def test_outlier_probability_follows_bayes_rule():
     data, y = np.array([[1.1, 0.2, 0.5], [np.nan, 3.0, 0.9]]), np.ones((2, 3))
     parts = Frozen(jp.OutlierMixture(), y).density(data)
-    (probability,) = problem_of(jp.OutlierMixture(), data, y).outlier_probability({})
+    probability = problem_of(jp.OutlierMixture(), data, y).outlier_probability(0, {}, y)
     np.testing.assert_allclose(probability, parts[1] / parts.sum(0), rtol=1e-12)
 
 

@@ -1,4 +1,7 @@
+import datetime
+
 import numpy as np
+import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -77,3 +80,40 @@ def test_a_damaged_table_gives_only_the_packages_error(tmp_path_factory, place, 
 def test_a_whole_table_leaves_out_columns_of_text(tmp_path):
     (tmp_path / "a.csv").write_text(CLEAN)
     assert list(read_table(tmp_path / "a.csv", "LEVEL")) == ["LEVEL", "x"]
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return path
+
+
+def test_a_workbook_reads_as_the_clean_table(tmp_path):
+    rows = [
+        ["id", "X ", "level"],
+        ["a", 0.5, 1200.25],
+        [],
+        ['"b', "1.5", "#N/A"],
+        ["c\td", -2, 30],
+        ["Mean", 0, 1],
+    ]
+    shifted = [["Embryo 3"], [], *([None, *row] for row in rows)]
+    file = workbook(tmp_path / "a.XLSX", notes=[["x marks the spot"]], data=shifted)
+    np.testing.assert_array_equal(jp.read_columns(file, "x", "level"), read(tmp_path, CLEAN))
+    workbook(file, first=rows, second=rows[:2])
+    with pytest.raises(jp.InputError, match="'first', 'second' all have these columns"):
+        jp.read_columns(file, "x", "level")
+    assert [column.tolist() for column in jp.read_columns(f"{file}:Second", "x", "level")] == [[0.5], [1200.25]]
+    with pytest.raises(jp.InputError, match="Did you mean 'first'"):
+        jp.read_columns(f"{file}:frist", "x")
+    with pytest.raises(jp.InputError, match="Did you mean 'level'"):
+        jp.read_columns(file, "x", "levl")
+    with pytest.raises(jp.InputError, match=r"line 2: '2027-03-01.*' under 'x'"):
+        jp.read_columns(workbook(file, dates=[["x", "y"], [datetime.date(2027, 3, 1), 2]]), "x", "y")
+    file.write_bytes(file.read_bytes()[:200])
+    with pytest.raises(jp.InputError, match="not a readable workbook"):
+        jp.read_columns(file, "x")

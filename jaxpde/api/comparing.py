@@ -11,7 +11,7 @@ from jaxpde.io.summary import read_run
 from jaxpde.report.analyses import format_comparison
 
 if TYPE_CHECKING:
-    from jaxpde.api.loading import Fit
+    from jaxpde.api.rebuilding import Fit
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

@@ -8,11 +8,10 @@ import numpy as np
 
 from jaxpde import datasets
 from jaxpde.errors import InputError, located, unknown
-from jaxpde.io.atomic import replacing
+from jaxpde.io.atomic import replacing, write_text
 from jaxpde.io.circuit.file import CircuitFile, read_circuit
 from jaxpde.io.images import write_image
-from jaxpde.io.run_folder import write_text
-from jaxpde.io.summary import to_json
+from jaxpde.io.summary import SUMMARY, to_json
 from jaxpde.models.artificial import artificial_image
 from jaxpde.models.circuit.gap_genes import six_gene_circuit
 
@@ -39,6 +38,8 @@ def write_demo(name: str, folder: Path) -> Path:
         main = _DEMOS[name](Path(scratch))
         contents = {folder / path.name: path.read_bytes() for path in sorted(Path(scratch).iterdir())}
     with located(folder):
+        if (folder / SUMMARY).exists() and not (folder / main).exists():
+            raise InputError("the folder holds the run of another problem. Choose a new folder.")
         if taken := [
             path.name for path, content in contents.items() if path.exists() and path.read_bytes() != content
         ]:

@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas
 
-from jaxpde.api.result import FitResult
+from jaxpde.api.fields import circuit_of
+from jaxpde.api.fit_result import FitResult
+from jaxpde.api.result import Result, StoredResult
 from jaxpde.errors import InputError
 from jaxpde.inference.fragility import fragility
 from jaxpde.io.circuit.file import read_circuit
-from jaxpde.io.run_folder import BEST_CIRCUIT, circuit_file_of
-from jaxpde.io.summary import read_summary
+from jaxpde.io.run_folder import BEST_CIRCUIT
 from jaxpde.models.circuit.fitting import circuit_problem, simulate_circuit
 from jaxpde.models.circuit.mutants import mutant, positions_of
 
@@ -25,18 +25,16 @@ class Ensemble:
     parameters, and tables name each by its place there, in the column `circuit`.
     """
 
-    def __init__(self, fit: FitResult | str | PathLike[str], *, max_rms: float | None = None):
-        summary = fit.summary(uncertainty=False) if isinstance(fit, FitResult) else read_summary(Path(fit))
-        if not all(name in summary["parameters"] for name in ("W", "half_life")) or "rms" not in summary:
+    def __init__(self, fit: Result | str | PathLike[str], *, max_rms: float | None = None):
+        if isinstance(fit, FitResult):
+            summary, circuit = fit.summary(uncertainty=False), circuit_of(fit.problem)
+        else:
+            stored = fit if isinstance(fit, StoredResult) else StoredResult(fit)  # type: ignore[arg-type]
+            summary = stored.summary()
+            circuit = summary["circuit"] and read_circuit(stored.folder / BEST_CIRCUIT).circuit
+        if circuit is None:
             raise InputError("an ensemble is made from the fit of a gene circuit.")
-        file = (
-            circuit_file_of(fit.problem)
-            if isinstance(fit, FitResult)
-            else read_circuit(Path(fit) / BEST_CIRCUIT)
-        )
-        if file is None:
-            raise InputError("the problem was not built from a circuit. Use circuit_problem.")
-        self.circuit = file.circuit
+        self.circuit = circuit
         starts = sorted(
             (each for each in summary["starts"] if each["objective"] is not None),
             key=lambda each: each["objective"],

@@ -2,19 +2,25 @@
 
 import dataclasses
 import time
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from jaxpde.api.result import FitResult, Seconds
+from jaxpde.api.fit_result import FitResult, Seconds
+from jaxpde.api.saving import identity_of, writing_to
 from jaxpde.api.scoring import Given, Source, as_problem, naming, values_of
 from jaxpde.errors import InputError, SolveError
+from jaxpde.io.checkpoints import CheckpointFolder
 from jaxpde.io.kept_inputs import keep_inputs
-from jaxpde.io.run_folder import claim, fingerprint
+from jaxpde.io.provenance import problem_hash
+from jaxpde.io.run_folder import claim
+from jaxpde.io.summary import SUMMARY
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.optimize.evolution.strategy import Strategy
 from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.local import Status
+from jaxpde.optimize.remote import connected
 from jaxpde.optimize.search import Search, local_method
 from jaxpde.problem.problem import Problem
 from jaxpde.report.progress import progress_bar
@@ -36,6 +42,7 @@ def fit(
     iterations: int | None = None,
     refine: bool = True,
     width: int | None = None,
+    executor: Any = None,
     progress: bool = True,
     out: str | PathLike[str] | None = None,
 ) -> FitResult:
@@ -56,7 +63,9 @@ def fit(
     - `iterations`: the most that one local search may take, if not the method's own limit.
     - `refine`: whether to check the solver's grid at the best fit, and go on on a finer one if need be.
     - `width`: how many runs are vmapped together.
-    - `out`: a folder to save the result in.
+    - `executor`: where they run, if not on this machine's cores or GPUs: any `concurrent.futures.Executor`,
+      a Dask client, or a Dask scheduler's address.
+    - `out`: a run folder. Work is saved there as it comes, so the same call resumes or extends it.
     """
     strategy = as_strategy(method, generations)
     if strategy is None and (generations is not None or not polish):
@@ -72,24 +81,38 @@ def fit(
             problem.layout.nearest(first, otherwise=0.0)
     if polish:
         local = local_method(problem, strategy.local if strategy and local is None else local, iterations)
-    if out is not None:
-        claim(Path(out), problem, fingerprint(problem))
-        # Now, as they may be edited during a long fit.
-        inputs = keep_inputs(Path(out), problem.files)
-    began, lanes = time.perf_counter(), Lanes(width)
-    with progress_bar(progress) as show:
-        outcome = Search(strategy, local if polish else None, starts, seed, tolerance, refine).run(
-            problem, first, lanes, show
+    search = Search(strategy, local if polish else None, starts, seed, tolerance, refine)
+    began, folder = time.perf_counter(), None if out is None else Path(out)
+    with ExitStack() as stack:
+        checkpoints = CheckpointFolder(folder, "fit") if folder else None
+        lanes = Lanes(
+            width,
+            footprint=problem.full.footprint,
+            executor=stack.enter_context(connected(executor)),
+            checkpoints=checkpoints,
         )
-    if all(run.status == Status.FAILED for run in outcome.runs):
-        raise SolveError(
-            f"all {starts} starts failed: the objective or its gradient was not finite. "
-            "Check the model at a start, or narrow the parameters' ranges."
+        settings, origin = search.settings() | {"initial": first, "width": lanes.width}, None
+        if folder is not None:
+            stack.enter_context(writing_to(folder, problem, {"problem_sha256": problem_hash(problem)}))
+            origin = identity_of(problem, lanes)
+            claim(folder, origin | {"settings": settings})
+            # Now, as they may be edited during a long fit.
+            origin["inputs"] = keep_inputs(folder, problem.files)
+        with progress_bar(progress) as show:
+            outcome = search.run(problem, first, lanes, show)
+        if all(run.status == Status.FAILED for run in outcome.runs):
+            if folder and checkpoints and not (folder / SUMMARY).exists():
+                checkpoints.clear()  # so that the mended problem can have the folder
+            raise SolveError(
+                f"all {starts} starts failed: the objective or its gradient was not finite. "
+                "Check the model at a start, or narrow the parameters' ranges."
+            )
+        seconds = Seconds(time.perf_counter() - began, lanes.compile_seconds)
+        result = FitResult(
+            requested=problem, settings=settings, seconds=seconds, _origin=origin, **outcome._asdict()
         )
-    seconds = Seconds(time.perf_counter() - began, lanes.compile_seconds)
-    result = FitResult(requested=problem, seed=seed, seconds=seconds, **outcome._asdict())
-    if out is not None:
-        result.write(Path(out), inputs)
+        if folder is not None:
+            result.save(folder)
     return result
 
 

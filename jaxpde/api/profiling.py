@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxpde.api.fit_result import FitResult
 from jaxpde.api.fitting import check_level, check_options
-from jaxpde.api.loading import Fit, add_to_run, as_result
-from jaxpde.api.result import FitResult
+from jaxpde.api.rebuilding import Fit, analysing
+from jaxpde.api.saving import save
 from jaxpde.errors import InputError
 from jaxpde.inference.pinning import PinnedFits
 from jaxpde.inference.profiles import Profile, Profiler, Side, crossing
@@ -117,7 +118,7 @@ class Profiles:
             | {"textbook": textbook[label]._asdict(), "open": reasons.get(label, {})}
             for label, curve in self.curves.items()
         }
-        add_to_run(Path(folder), self.fit, {"intervals": self._by_name(), "profiles": profiles})
+        save(self.fit, Path(folder), {"intervals": self._by_name(), "profiles": profiles})
 
     def __repr__(self) -> str:
         return format_profiles(
@@ -157,6 +158,7 @@ def profile(
     adjust: bool = True,
     local: Any = None,
     width: int | None = None,
+    executor: Any = None,
     progress: bool = True,
     out: str | PathLike[str] | None = None,
 ) -> Profiles:
@@ -166,18 +168,26 @@ def profile(
       expression such as `"kappa*S0"`. A dict names expressions, or JAX functions of the named values.
     - `level`: of the intervals.
     - `adjust`: whether to allow for noise that neighbours share, and for having few values.
-    - `local`, `width`: as in `fit`.
-    - `out`: a folder to save the result in.
+    - `local`, `width`, `executor`, `out`: as in `fit`.
     """
     check_level(level)
     check_options(1, 0, None, width)
-    first, folder = as_result(fit, out)
+    with analysing(fit, "profile", out, width, executor) as (first, folder, lanes):
+        found = _profiled(first, quantities, level, adjust, local, lanes, progress)
+        if folder is not None:
+            found.save(folder)
+    return found
+
+
+def _profiled(
+    first: FitResult, quantities: Wanted, level: float, adjust: bool, local: Any, lanes: Lanes, progress: bool
+) -> Profiles:
     problem, result = first.problem, first
     wanted = quantities_of(problem, first.x, quantities)
     with progress_bar(progress) as show:
         show("profiling", 0, 2 * len(wanted), math.nan)
         inflation = first.uncertainty.inflation if adjust else 1.0
-        fits = PinnedFits(problem, wanted, local_method(problem, local, None), Lanes(width), inflation)
+        fits = PinnedFits(problem, wanted, local_method(problem, local, None), lanes, inflation)
         profiler = Profiler(fits, wanted)
 
         def refitted(result: FitResult, x: np.ndarray) -> FitResult:
@@ -198,7 +208,4 @@ def profile(
         uncertainty = result.uncertainty
         result = result if better is None else refitted(result, better)
     least = min(result.objective, profiler.lowest.objective)
-    found = Profiles(result, level, adjust, first.objective - result.objective, profiles, uncertainty, least)
-    if folder is not None:
-        found.save(folder)
-    return found
+    return Profiles(result, level, adjust, first.objective - result.objective, profiles, uncertainty, least)

@@ -1,32 +1,21 @@
-"""The result of a fit."""
+"""What every result can tell from its numbers alone, and a result as its folder keeps it."""
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+import abc
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-import jaxpde
-from jaxpde.api.scoring import scores
-from jaxpde.errors import SolveError
-from jaxpde.inference.identifiability import Identifiability, identify
-from jaxpde.inference.uncertainty import Uncertainty
-from jaxpde.io.kept_inputs import keep_inputs
-from jaxpde.io.run_folder import MAPS, claim, data_hash, fingerprint, write_run
-from jaxpde.io.summary import FORMAT_VERSION
-from jaxpde.optimize.multistart import Run
-from jaxpde.optimize.search import Evolved, affords_jacobian
-from jaxpde.problem.assembly import label_of
-from jaxpde.problem.layout import Values
-from jaxpde.problem.observations import Censored
-from jaxpde.problem.problem import Problem
+from jaxpde.io.result_file import Convergence, Fields, read_arrays
+from jaxpde.io.run_folder import RESULT, folder_of
+from jaxpde.io.summary import read_run
 from jaxpde.report.table import format_fit
 
-_NEAR_BEST = 0.5  # in units of log-likelihood
+if TYPE_CHECKING:
+    from jaxpde.api.fit_result import FitResult
+    from jaxpde.api.scoring import Source
 
 
 class Start(NamedTuple):
@@ -34,236 +23,89 @@ class Start(NamedTuple):
 
     objective: float | None
     status: str
-    parameters: Values
+    parameters: dict[str, Any]
     iterations: int
 
 
-class Seconds(NamedTuple):
-    """The time of a fit, and the part of it spent tracing and compiling."""
+class Result(abc.ABC):
+    """A fit, fresh or stored. It prints as a table."""
 
-    total: float
-    compile: float
-
-
-@dataclass(frozen=True, repr=False)
-class FitResult:
-    """The best fit, and how each start fared. It prints as a table.
-
-    `problem` is the one that was fitted. It differs from `requested` if the outlier mixture fell back to
-    log-normal noise, or a grid was refined. Every objective is that of the full data at the tight tolerance.
-    `evolved` has each run of a strategy as it was before the local search, and `stored` is the summary that
-    the result was read from, if it was.
-    """
-
-    problem: Problem
-    requested: Problem
-    runs: list[Run]
-    evolved: list[Evolved]
-    seed: int
-    evaluations: int
-    seconds: Seconds
-    mixture_fell_back: bool
-    stored: Mapping[str, Any] | None = None
-
-    @cached_property
-    def best(self) -> Run:
-        return min(self.runs, key=lambda run: run.objective)
+    @abc.abstractmethod
+    def summary(self) -> dict[str, Any]:
+        """The contents of summary.json."""
 
     @property
-    def objective(self) -> float:
-        return self.best.objective
+    @abc.abstractmethod
+    def fields(self) -> list[Fields]:
+        """Each experiment's data, best model, residuals and outliers."""
 
     @property
-    def x(self) -> np.ndarray:
-        """The best search vector."""
-        return self.best.x
+    @abc.abstractmethod
+    def convergence(self) -> list[Convergence]:
+        """Each run's generations, if the method was a strategy."""
+
+    def __repr__(self) -> str:
+        return format_fit(self.summary())
+
+
+class StoredResult(Result):
+    """The fit in a run folder, from its stored numbers. Nothing in the folder is run, and JAX is not loaded."""
+
+    def __init__(self, folder: str | PathLike[str]):
+        self._summary = read_run(folder)
+        self.folder: Path = folder_of(folder)
+        self.objective: float = self._summary["objective"]
+        self.bic: float = self._summary["bic"]
+        self.aic: float = self._summary["aic"]
+        self.parameters = self._as_arrays(self._summary["parameters"])
+
+    def summary(self) -> dict[str, Any]:
+        return self._summary
 
     @property
-    def parameters(self) -> Values:
-        """The best values by name, in natural units, fixed ones too."""
-        return self._named(self.best)
+    def fields(self) -> list[Fields]:
+        return self._arrays[0]
 
     @property
-    def bic(self) -> float:
-        return self.problem.bic(self.best.loss)
-
-    @property
-    def aic(self) -> float:
-        return self.bic + self.problem.n_estimated * (2 - math.log(self.problem.full.count))
-
-    @cached_property
-    def uncertainty(self) -> Uncertainty:
-        """The covariance of the search vector, and the dependence between neighbours that went into it."""
-        return Uncertainty(self.problem, self.x, self.best.loss)
-
-    def standard_errors(self, *, adjust: bool = True) -> Values:
-        """By name, in natural units: 0 where fixed, and infinite where the data say nothing.
-
-        `adjust=False` gives the textbook ones, which take all values to be independent.
-        """
-        layout = self.problem.layout
-        natural, errors = layout.natural(self.x)[layout.is_free], np.zeros(layout.is_free.size)
-        errors[layout.is_free] = np.where(layout.coordinates.is_log, natural, 1) * [
-            self.uncertainty.standard_error(axis, adjust) for axis in np.eye(layout.size)
-        ]
-        return layout.named(errors)
-
-    @property
-    def identifiability(self) -> Identifiability:
-        """The combinations of parameters that the data determine, and the changes that they leave open."""
-        return identify(self.problem, self.x, self.uncertainty)
+    def convergence(self) -> list[Convergence]:
+        return self._arrays[1]
 
     @property
     def starts(self) -> list[Start]:
-        """Each start's end, in the order of the starts."""
         return [
-            Start(
-                run.objective if np.isfinite(run.objective) else None,
-                str(run.status),
-                self._named(run),
-                run.iterations,
-            )
-            for run in self.runs
+            Start(each["objective"], each["status"], self._as_arrays(each["parameters"]), each["iterations"])
+            for each in self._summary["starts"]
         ]
 
     @property
-    def starts_at_best(self) -> int:
-        """How many starts ended within half a unit of log-likelihood of the best."""
-        margin = _NEAR_BEST * max(self.problem.full.nat(self.objective), np.finfo(float).eps)
-        return sum(bool(run.objective <= self.objective + margin) for run in self.runs)
-
-    @property
-    def at_bound(self) -> dict[str, str]:
-        """The fitted entries that lie at a bound, each with `"lower"` or `"upper"`."""
-        layout = self.problem.layout
-        sides = zip(layout.free_labels(), layout.box.touched(self.x), strict=True)
-        return {label: "upper" if side > 0 else "lower" for label, side in sides if side}
-
-    @property
-    def censored(self) -> Censored:
-        """How many values were too dark to measure, and how many were saturated."""
-        counts = [experiment.bounds().censored() for experiment in self.problem.experiments]
-        return Censored(*np.sum(counts, axis=0).tolist())
-
-    @cached_property
     def predictions(self) -> list[np.ndarray]:
-        """The best model of each experiment."""
-        return self._placed(self.problem.predict(self.x))
+        return [each.prediction for each in self.fields]
+
+    @property
+    def outlier_probability(self) -> list[np.ndarray]:
+        return [each.outlier_probability for each in self.fields]
+
+    def rebuild(self, problem: "Source | None" = None) -> "FitResult":
+        """The fit with its problem, which is built again. That runs the model's Python file, if it has one.
+
+        A problem that was built or changed in Python is not stored, and must be given.
+        """
+        from jaxpde.api.rebuilding import rebuilt
+
+        return rebuilt(self, problem)
 
     @cached_property
-    def outlier_probability(self) -> list[np.ndarray]:
-        """For each experiment, each value's probability of being an outlier, and NaN where it is not used."""
-        return self._placed(self.problem.outlier_probability(self.x))
+    def _arrays(self) -> tuple[list[Fields], list[Convergence]]:
+        return read_arrays(self.folder / RESULT)
 
-    def summary(self, *, uncertainty: bool = True) -> dict[str, Any]:
-        """The contents of summary.json. The keys on `uncertainty` take a Jacobian, and may be left out."""
-        statistics, notes = self._statistics if uncertainty else ({}, [])
+    def _as_arrays(self, named: dict[str, Any]) -> dict[str, Any]:
+        local = {block["name"] for block in self._summary["layout"] if block["index"] is not None}
         return {
-            "format_version": FORMAT_VERSION,
-            "jaxpde_version": jaxpde.__version__,
-            **self._scores,
-            "n_parameters": self.problem.n_parameters,
-            "n_estimated": self.problem.n_estimated,
-            "bic": self.bic,
-            "aic": self.aic,
-            "parameters": self.parameters,
-            **statistics,
-            "experiments": self._experiments,
-            "at_bound": self.at_bound,
-            "censored": self.censored._asdict(),
-            "mixture_fell_back": self.mixture_fell_back,
-            "grids": self.problem.grids,
-            "notes": list(dict.fromkeys([*self.problem.notes, *notes])),
-            "starts_at_best": self.starts_at_best,
-            "starts": [
-                start._asdict()
-                | {"penalty": run.penalty}
-                | self._scores_of(run, start)
-                | self._before_polish(index)
-                for index, (start, run) in enumerate(zip(self.starts, self.runs, strict=True))
-            ],
-            "seed": self.seed,
-            "evaluations": self.evaluations,
-            "seconds": self.seconds._asdict(),
-            "problem_sha256": self.fingerprint,
+            name: [np.array(own, float)[()] for own in value] if name in local else np.array(value, float)[()]
+            for name, value in named.items()
         }
 
-    def save(self, folder: str | PathLike[str]) -> None:
-        """Write summary.json, a copy of the inputs, and the best circuit or the predictions and outliers."""
-        claim(Path(folder), self.requested, self.fingerprint)
-        kept = self.stored and self.stored["inputs"]
-        is_kept = kept and (Path(folder) / kept["folder"]).is_dir()
-        self.write(Path(folder), kept if is_kept else keep_inputs(Path(folder), self.requested.files))
 
-    def write(self, folder: Path, inputs: Mapping[str, Any] | None) -> None:
-        """`save`, with the record of input files that the folder already keeps."""
-        claim(folder, self.requested, self.fingerprint)
-        maps = {}
-        if self.problem.source is None:
-            maps = dict(zip(MAPS, (self.predictions, self.outlier_probability), strict=True))
-        write_run(folder, self.problem, self.summary() | {"inputs": inputs}, maps)
-
-    def __repr__(self) -> str:
-        return format_fit(self.summary(), self.problem.layout)
-
-    @cached_property
-    def _scores(self) -> dict[str, float]:
-        return scores(self.problem, self.parameters, self.best.loss, self.best.penalty)
-
-    def _scores_of(self, run: Run, start: Start) -> dict[str, float]:
-        if start.objective is None or "rms" not in self._scores:
-            return {}
-        return {"rms": scores(self.problem, start.parameters, run.loss, run.penalty)["rms"]}
-
-    def _before_polish(self, index: int) -> dict[str, float]:
-        if self.stored and index < len(starts := self.stored["starts"]):
-            return {key: starts[index][key] for key in ("generations", "unpolished") if key in starts[index]}
-        if index >= len(self.evolved):
-            return {}
-        return {"generations": len(self.evolved[index].curve), "unpolished": self.evolved[index].run.objective}
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """The hash by which a run folder knows its problem."""
-        return self.stored["problem_sha256"] if self.stored else fingerprint(self.requested)
-
-    @cached_property
-    def _statistics(self) -> tuple[dict[str, Any], list[str]]:
-        """What the summary says of the uncertainty, or a note on why it says nothing."""
-        absent = dict.fromkeys(("standard_errors", "textbook_errors", "dependence", "identifiability"))
-        if not affords_jacobian(self.problem):
-            return absent, [
-                "Standard errors take a solve for each parameter. In Python, standard_errors() gives them."
-            ]
-        try:
-            uncertainty = self.uncertainty
-        except SolveError as error:
-            return absent, [f"There are no standard errors: {error}"]
-        return {
-            "standard_errors": self.standard_errors(),
-            "textbook_errors": self.standard_errors(adjust=False),
-            "dependence": {"inflation": uncertainty.inflation, "blocks": uncertainty.block_lengths},
-            "identifiability": self.identifiability._asdict(),
-        }, []
-
-    @cached_property
-    def _experiments(self) -> list[dict[str, Any]]:
-        problem = self.problem
-        losses = problem.losses(self.x) if len(problem.terms) > 1 else np.array([self.best.loss])
-        columns = problem.experiments, problem.parameters_seen(), problem.deviances(losses)
-        return [
-            {
-                "name": label_of(experiment, index),
-                "n_values": int(experiment.used.sum()),
-                "n_estimated": seen + (not problem.is_likelihood),
-                "deviance": float(deviance),
-                "data_sha256": data_hash(experiment),
-            }
-            for index, (experiment, seen, deviance) in enumerate(zip(*columns, strict=True))
-        ]
-
-    def _placed(self, fields: list[Any]) -> list[np.ndarray]:
-        return [each.placed(field) for each, field in zip(self.problem.experiments, fields, strict=True)]
-
-    def _named(self, run: Run) -> Values:
-        return self.problem.layout.named(self.problem.layout.natural(run.x))
+def read_result(folder: str | PathLike[str]) -> StoredResult:
+    """The fit in a run folder. It runs none of the model's code."""
+    return StoredResult(folder)

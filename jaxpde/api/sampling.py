@@ -10,16 +10,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxpde.api.fit_result import FitResult
 from jaxpde.api.fitting import check_level, check_options
-from jaxpde.api.loading import Fit, add_to_run, as_result
-from jaxpde.api.result import FitResult
+from jaxpde.api.rebuilding import Fit, analysing
+from jaxpde.api.saving import save
 from jaxpde.errors import InputError, optional
 from jaxpde.inference.bands import Band, band_of
 from jaxpde.inference.chains import Draws, diagnostics_of, run_chains
-from jaxpde.io.atomic import spare_inputs
-from jaxpde.io.run_folder import SAMPLES, band_paths, write_fields
+from jaxpde.io.field_files import band_paths, write_fields
+from jaxpde.io.run_folder import SAMPLES
 from jaxpde.io.samples_file import write_samples
-from jaxpde.optimize.lanes import Lanes
 from jaxpde.problem.layout import Values
 from jaxpde.report.analyses import format_samples
 from jaxpde.report.progress import progress_bar
@@ -69,13 +69,8 @@ class Samples:
         check_level(level)
         problem, points = self.fit.problem, self._draws.x.reshape(-1, self.fit.problem.n_parameters)
         points = points[np.linspace(0, len(points) - 1, min(len(points), _BAND_DRAWS)).astype(int)]
-        estimated = (
-            {} if problem.is_likelihood else {"sigma": math.sqrt(self.fit.best.loss / problem.full.count)}
-        )
-        return [
-            band_of(problem, index, points, level, estimated if noise else None)
-            for index in range(len(problem.terms))
-        ]
+        loss = self.fit.best.loss if noise else None
+        return [band_of(problem, index, points, level, loss) for index in range(len(problem.terms))]
 
     def to_arviz(self) -> Any:
         """The draws as ArviZ's data. It needs the extra `arviz`."""
@@ -90,12 +85,13 @@ class Samples:
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Add samples.nc and each experiment's band to the fit's folder, and `posterior` to its summary."""
-        folder, problem = Path(folder), self.fit.problem
-        add_to_run(folder, self.fit, {"posterior": self.summary()})
-        write_samples(spare_inputs(folder / SAMPLES, problem.files), self._groups())
-        for index, (experiment, band) in enumerate(zip(problem.experiments, self.bands(), strict=True)):
-            paths = [spare_inputs(path, problem.files) for path in band_paths(folder, experiment, index)]
-            write_fields(paths, experiment, band._asdict())
+
+        def write(stage: Path) -> None:
+            write_samples(stage / SAMPLES, self._groups())
+            for index, pair in enumerate(zip(self.fit.problem.experiments, self.bands(), strict=True)):
+                write_fields(band_paths(stage, pair[0], index), pair[0], pair[1]._asdict())
+
+        save(self.fit, Path(folder), {"posterior": self.summary()}, write)
 
     def __repr__(self) -> str:
         return format_samples(self.summary())
@@ -130,6 +126,7 @@ def sample(
     adjust: bool = True,
     tolerance: float = 1e-7,
     width: int | None = None,
+    executor: Any = None,
     progress: bool = True,
     out: str | PathLike[str] | None = None,
 ) -> Samples:
@@ -139,30 +136,30 @@ def sample(
 
     - `chains`: each starts at the fit, is tuned for `warmup` transitions, and then makes `draws`.
     - `adjust`: whether to allow for noise that neighbours share.
-    - `seed`, `tolerance`, `width`, `out`: as in `fit`.
+    - `seed`, `tolerance`, `width`, `executor`, `out`: as in `fit`.
     """
     check_options(1, seed, tolerance, width)
     if chains < 1 or draws < 8 or warmup < 20:
         raise InputError("sampling needs at least 1 chain, 8 draws and a warm-up of 20.")
-    result, folder = as_result(fit, out)
-    if chains * (draws + warmup) * result.problem.n_parameters > _MOST_NUMBERS:
-        raise InputError(f"chains × transitions × parameters may be at most {_MOST_NUMBERS:,}.")
-    with progress_bar(progress) as show:
-        show("sampling", 0, chains * (warmup + draws), math.nan)
-        found = run_chains(
-            result.problem,
-            result.best,
-            result.uncertainty,
-            Lanes(width),
-            partial(show, "sampling"),
-            chains=chains,
-            draws=draws,
-            warmup=warmup,
-            seed=seed,
-            adjust=adjust,
-            tolerance=tolerance,
-        )
-    samples = Samples(result, adjust, seed, found)
-    if folder is not None:
-        samples.save(folder)
+    with analysing(fit, "sample", out, width, executor) as (result, folder, lanes):
+        if chains * (draws + warmup) * result.problem.n_parameters > _MOST_NUMBERS:
+            raise InputError(f"chains × transitions × parameters may be at most {_MOST_NUMBERS:,}.")
+        with progress_bar(progress) as show:
+            show("sampling", 0, chains * (warmup + draws), math.nan)
+            found = run_chains(
+                result.problem,
+                result.best,
+                result.uncertainty,
+                lanes,
+                partial(show, "sampling"),
+                chains=chains,
+                draws=draws,
+                warmup=warmup,
+                seed=seed,
+                adjust=adjust,
+                tolerance=tolerance,
+            )
+        samples = Samples(result, adjust, seed, found)
+        if folder is not None:
+            samples.save(folder)
     return samples

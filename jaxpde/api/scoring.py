@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from jaxpde.errors import InputError, SolveError, located
-from jaxpde.inference.identifiability import Identifiability, identify
+from jaxpde.inference.combinations import Identifiability
+from jaxpde.inference.identifiability import identify
 from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.io.atomic import spare_inputs
-from jaxpde.io.circuit.file import read_circuit
+from jaxpde.io.circuit.file import circuit_file_of, read_circuit
+from jaxpde.io.field_files import write_fields, write_levels
 from jaxpde.io.problem_file import is_problem_file, read_problem
-from jaxpde.io.run_folder import circuit_file_of, write_fields, write_levels
 from jaxpde.models.circuit.fitting import simulate_circuit
 from jaxpde.problem.problem import Problem
 from jaxpde.problem.resolution import resolved
@@ -41,7 +42,7 @@ def values_of(problem: Problem, given: Given) -> Mapping[str, Any]:
     """
     if isinstance(given, Mapping):
         return given
-    file = circuit_file_of(problem)
+    file = circuit_file_of(problem.source)
     if file is not None:
         return file.parameters(given or "eqparms")
     if given is not None:
@@ -99,7 +100,7 @@ def simulate(
     with naming(source):
         if isinstance(source, Problem) or is_problem_file(Path(source)):
             problem = as_problem(source)
-            file, inputs = circuit_file_of(problem), problem.files
+            file, inputs = circuit_file_of(problem.source), problem.files
             predictions = _predictions(problem, values_of(problem, parameters))
         else:
             # A circuit needs neither limits nor a penalty to be simulated, so no problem is built.

@@ -12,7 +12,7 @@ from jaxpde.api.fitting import as_strategy, check_options, with_free_parameters
 from jaxpde.api.scoring import Source, scores
 from jaxpde.errors import InputError
 from jaxpde.optimize.descent import Descent
-from jaxpde.optimize.evolution.runs import Lineage, begin, evolve
+from jaxpde.optimize.evolution.runs import begin, evolve
 from jaxpde.optimize.evolution.strategy import Strategy
 from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.search import GLOBAL_TOLERANCE, unpolished
@@ -51,24 +51,21 @@ def sweep(
     check_options(len(rows), min(seeds, default=0), tolerance, width)
     problem = with_free_parameters(source)
     lineages = [begin(problem, _varied(strategy, row), row["seed"], 0, tolerance) for row in rows]
-    groups: dict[Any, list[Lineage]] = {}
-    for lineage in lineages:
-        own = lineage.strategy
-        groups.setdefault((own.built(problem.n_parameters), own.n_islands, own.float32), []).append(lineage)
+    groups: dict[Any, list[int]] = {}
+    for place, (own, _, _) in enumerate(lineages):
+        groups.setdefault((own.built(problem.n_parameters), own.n_islands, own.float32), []).append(place)
     with progress_bar(progress) as show:
-        for number, group in enumerate(groups.values(), start=1):
-            evolve(
-                problem,
-                group,
-                Lanes(width or len(group)),
-                partial(show, f"evolving, {number} of {len(groups)}"),
-            )
+        for number, places in enumerate(groups.values(), start=1):
+            report = partial(show, f"evolving, {number} of {len(groups)}")
+            ended = evolve(problem, [lineages[place] for place in places], Lanes(width or len(places)), report)
+            for place, lineage in zip(places, ended, strict=True):
+                lineages[place] = lineage
     layout = problem.layout
     for row, lineage, (run, curve, _) in zip(
         rows, lineages, unpolished(Descent(problem, None, Lanes()), lineages), strict=True
     ):
         row |= scores(problem, layout.named(layout.natural(run.x)), run.loss, run.penalty)
-        row |= {"generations": len(curve), "evaluations": lineage.evaluations}
+        row |= {"generations": len(curve), "evaluations": lineage.course.evaluations}
     return pandas.DataFrame(rows).drop(columns="n_data")
 
 

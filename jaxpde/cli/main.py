@@ -1,5 +1,6 @@
 """The commands. Each imports the rest of the package only when it runs, so `--help` is quick."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ import typer
 import jaxpde
 from jaxpde.errors import InputError, JaxpdeError
 from jaxpde.io.cache import keep_compiled_programs
+from jaxpde.report.text import printable
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
@@ -35,6 +37,9 @@ Local = Annotated[
 ]
 Refine = Annotated[bool, typer.Option(help="Check the solver's grid, and refine it if need be.")]
 Iterations = Annotated[int | None, typer.Option(help="The most iterations of one local search.", metavar="N")]
+Scheduler = Annotated[
+    str | None, typer.Option(help="Run on the Dask cluster with this scheduler.", metavar="ADDRESS")
+]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress bar.")]
 Section = Annotated[
     str | None, typer.Option(help="Use a circuit file's stored parameters: eqparms or input.", metavar="NAME")
@@ -61,7 +66,25 @@ def main(
 
 
 @app.command()
+def init(
+    model: Annotated[
+        str, typer.Argument(help="ccl21, frap, gradient, circuit, or another built-in model.", metavar="MODEL")
+    ] = "ccl21",
+    out: Annotated[Path, typer.Option(help="The file to write.", metavar="FILE")] = Path("problem.toml"),
+) -> None:
+    """Write a commented problem file for a built-in model."""
+    with _explaining():
+        from jaxpde.io.templates import write_template
+
+        file = write_template(model, out)
+    typer.echo(
+        f"Wrote {file}. Put in your files' names, and run: jaxpde fit {shlex.quote(str(file))} --out run"
+    )
+
+
+@app.command()
 def demo(
+    context: typer.Context,
     name: Annotated[
         str, typer.Argument(help="ccl21 (an artificial image) or gap-genes (a download).", metavar="NAME")
     ],
@@ -78,6 +101,7 @@ def demo(
     local: Local = None,
     iterations: Iterations = None,
     refine: Refine = True,
+    scheduler: Scheduler = None,
     quiet: Quiet = False,
 ) -> None:
     """Write an example's input files, and fit them."""
@@ -86,21 +110,7 @@ def demo(
         from jaxpde.api.demos import write_demo
 
         file = write_demo(name, folder)
-    fit(
-        file,
-        folder,
-        starts,
-        seed,
-        method,
-        generations,
-        population,
-        polish,
-        tolerance,
-        local,
-        iterations,
-        refine,
-        quiet=quiet,
-    )
+    fit(file, folder, **{key: value for key, value in context.params.items() if key not in ("name", "out")})
 
 
 @app.command()
@@ -119,6 +129,7 @@ def fit(
     refine: Refine = True,
     section: Section = None,
     parameters: Parameters = None,
+    scheduler: Scheduler = None,
     quiet: Quiet = False,
 ) -> None:
     """Fit a model, print the result, and write DIR/summary.json.
@@ -138,6 +149,7 @@ def fit(
             local=local,
             iterations=iterations,
             refine=refine,
+            executor=scheduler,
             progress=not quiet,
             out=out,
         )
@@ -179,12 +191,19 @@ def profile(
     level: Annotated[float, typer.Option(help="The intervals' level of confidence.", metavar="X")] = 0.95,
     adjust: Adjust = True,
     local: Local = None,
+    scheduler: Scheduler = None,
     quiet: Quiet = False,
 ) -> None:
     """Compute profile likelihoods, and add their intervals to DIR/summary.json."""
     with _running():
         found = jaxpde.profile(
-            folder, quantities or None, level=level, adjust=adjust, local=local, progress=not quiet
+            folder,
+            quantities or None,
+            level=level,
+            adjust=adjust,
+            local=local,
+            executor=scheduler,
+            progress=not quiet,
         )
     typer.echo(f"{found}\nSaved in {folder}.")
 
@@ -197,12 +216,20 @@ def sample(
     warmup: Annotated[int, typer.Option(help="Transitions that tune each chain.", metavar="N")] = 100,
     seed: Seed = 0,
     adjust: Adjust = True,
+    scheduler: Scheduler = None,
     quiet: Quiet = False,
 ) -> None:
     """Sample the posterior by NUTS, and write DIR/samples.nc and prediction bands."""
     with _running():
         found = jaxpde.sample(
-            folder, chains=chains, draws=draws, warmup=warmup, seed=seed, adjust=adjust, progress=not quiet
+            folder,
+            chains=chains,
+            draws=draws,
+            warmup=warmup,
+            seed=seed,
+            adjust=adjust,
+            executor=scheduler,
+            progress=not quiet,
         )
     typer.echo(f"{found}\nSaved in {folder}.")
 
@@ -244,5 +271,8 @@ def _explaining() -> Iterator[None]:
     try:
         yield
     except JaxpdeError as error:
-        typer.echo(f"Error: {error}", err=True)
+        typer.echo(f"Error: {printable(str(error))}", err=True)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
+    except KeyboardInterrupt:
+        typer.echo("Interrupted. The same command resumes from what is saved.", err=True)
+        raise typer.Exit(130) from None

@@ -20,10 +20,8 @@ class Band(NamedTuple):
     upper: np.ndarray
 
 
-def band_of(
-    problem: Problem, index: int, points: np.ndarray, level: float, noise: dict[str, float] | None
-) -> Band:
-    """One experiment's band. With `noise`, which adds to its parameters, it is that of new measurements."""
+def band_of(problem: Problem, index: int, points: np.ndarray, level: float, loss: float | None) -> Band:
+    """One experiment's band. Given the fit's `loss`, it is that of new measurements."""
     experiment, term = problem.experiments[index], problem.terms[index]
     weight = (
         np.ones(()) if experiment.weights is None else np.where(experiment.used, experiment.weights, np.nan)
@@ -33,9 +31,9 @@ def band_of(
         random = np.random.default_rng(index)
         for x in points:
             field: AnyArray = problem.predict_term(term, x, _TOLERANCE)
-            if noise is not None:
+            if loss is not None:
                 location, natural = np.asarray(term.noise.link(field)), problem.layout.natural(x)
-                p = {name: natural[term.slots[name]] for name in term.noise_names} | noise
+                p = problem.noise_values(index, natural, loss)
                 expected = Expected(
                     location, np.nan_to_num(weight, nan=1.0), location - term.observations.typical
                 )

@@ -6,7 +6,7 @@ Liu's surrogate transition, and leaves the posterior exact.
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +22,9 @@ from jaxpde.inference.posterior import Posterior, guided, posterior_of
 from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.numerics.arrays import AnyArray
 from jaxpde.optimize.descent import Report
-from jaxpde.optimize.lanes import Job, Lanes
+from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.multistart import Run
+from jaxpde.optimize.programs import Job
 from jaxpde.problem.problem import Problem
 
 _LEG = 10
@@ -49,6 +50,14 @@ class _Chain(NamedTuple):
     mass: AnyArray
     done: AnyArray
     warmup: AnyArray
+
+
+class _Trace(NamedTuple):
+    """A chain with all its draws so far. `visited` has the first of them, in the chain's own coordinates."""
+
+    chain: _Chain
+    draws: Draws
+    visited: AnyArray
 
 
 def run_chains(
@@ -83,27 +92,21 @@ def run_chains(
         raise SolveError("the objective or its gradient is not finite at the fit, so no chain can start.")
     total, done = warmup + draws, np.zeros(chains, int)
 
+    none = Draws(np.zeros((0, origin.size)), np.zeros(0), np.zeros(0, bool), np.zeros(0, int))
+
+    def lengthened(traces: list[_Trace]) -> list[_Trace]:
+        legs = map(_Trace._make, advance([trace.chain for trace in traces]))
+        return [_joined(trace, leg) for trace, leg in zip(traces, legs, strict=True)]
+
     def work(indices: Sequence[int]) -> list[Draws]:
-        batch, legs = [chain(index, first) for index in indices], list[Any]()
-        while len(legs) * _LEG < total and not lanes.cancelled.is_set():
-            legs.append(advance(batch))
-            batch = [each for each, _, _ in legs[-1]]
-            if len(legs) == warmup // (2 * _LEG):
-                batch = [
-                    _remassed(each, np.concatenate([leg[place][2] for leg in legs]))
-                    for place, each in enumerate(batch)
-                ]
-            done[indices] = min(len(legs) * _LEG, total)
+        def goes_on(traces: list[_Trace]) -> bool:
+            done[indices] = min(int(traces[0].chain.done), total)
             report(int(done.sum()), chains * total, np.nan)
-        return [
-            Draws(
-                *(
-                    np.concatenate(column)[warmup:total]
-                    for column in zip(*(leg[place][1] for leg in legs), strict=True)
-                )
-            )
-            for place in range(len(batch))
-        ]
+            return bool(traces[0].chain.done < total)
+
+        traces = [_Trace(chain(index, first), none, none.x) for index in indices]
+        ended = lanes.pursue(advance, traces, lengthened, goes_on)
+        return [Draws(*(column[warmup:total] for column in trace.draws)) for trace in ended]
 
     return Draws(*map(np.stack, zip(*lanes.map(work, list(range(chains))), strict=True)))
 
@@ -121,6 +124,14 @@ def _diagnostics(x: Array) -> dict[str, Array]:
 def _tuning(step_size: float) -> PyTree:
     state = dual_averaging_adaptation(_ACCEPTANCE)[0](step_size)
     return jax.tree.map(np.asarray, state._replace(log_step_size_avg=state.log_step_size))
+
+
+def _joined(trace: _Trace, leg: _Trace) -> _Trace:
+    chain, visited, half = leg.chain, trace.visited, leg.chain.warmup // (2 * _LEG) * _LEG
+    if chain.done <= half:
+        visited = np.concatenate([visited, leg.visited])
+        chain = _remassed(chain, visited) if chain.done == half else chain
+    return _Trace(chain, Draws(*map(np.concatenate, zip(trace.draws, leg.draws, strict=True))), visited)
 
 
 def _remassed(chain: _Chain, visited: np.ndarray) -> _Chain:

@@ -9,7 +9,8 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxpde.errors import InputError
-from jaxpde.optimize.lanes import Job, Lanes
+from jaxpde.optimize.lanes import Lanes
+from jaxpde.optimize.programs import Job
 from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
 

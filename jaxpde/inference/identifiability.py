@@ -4,10 +4,10 @@ import itertools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import NamedTuple
 
 import numpy as np
 
+from jaxpde.inference.combinations import Identifiability
 from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.problem.problem import Problem
 
@@ -15,31 +15,6 @@ _ROUNDING = 1e-3
 _MOST_BASES = 3000
 _MOST_WEAK = 3
 _WEAK = 0.5  # a standard error, in natural units: on the log scale, a 95% interval of a factor 2.7 either way
-
-
-class Identifiability(NamedTuple):
-    """What the data can tell about the model's parameters, near one point. It prints in words.
-
-    - `determined`: single parameters and combinations that the data fix, as expressions that `profile` takes.
-    - `undetermined`: for each way to change parameters that leaves the fit the same, how each one changes.
-    - `weak`: combinations that are fixed only loosely, the loosest first.
-    """
-
-    determined: list[str]
-    undetermined: list[str]
-    weak: list[str]
-
-    def __repr__(self) -> str:
-        return "\n".join(self.sentences()) or "The data determine every parameter."
-
-    def sentences(self) -> list[str]:
-        lines = []
-        if self.undetermined:
-            lines.append(f"The data determine only {', '.join(self.determined) or 'the noise'}.")
-            lines += [f"  Nothing changes with {change}." for change in self.undetermined]
-        if self.weak:
-            lines.append(f"Only loosely determined: {'; '.join(self.weak)}.")
-        return lines
 
 
 def identify(problem: Problem, x: np.ndarray, uncertainty: Uncertainty) -> Identifiability:

@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxpde.inference.uncertainty import Uncertainty
-from jaxpde.optimize.lanes import Job, Lanes
+from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.multistart import Run
+from jaxpde.optimize.programs import Job
 from jaxpde.problem.layout import Box
 from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem

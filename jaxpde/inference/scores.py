@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxpde.errors import SolveError
-from jaxpde.optimize.lanes import Job, Lanes
+from jaxpde.optimize.lanes import Lanes
+from jaxpde.optimize.programs import Job
 from jaxpde.problem.assembly import alike
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.layout import Coordinates

@@ -9,7 +9,8 @@ import numpy as np
 from jaxpde.errors import InputError, located, unknown
 from jaxpde.io.frames import frame_files, read_frames
 from jaxpde.io.images import read_image
-from jaxpde.io.masks import file_of, read_labels
+from jaxpde.io.masks import read_labels
+from jaxpde.io.parts import split_part
 from jaxpde.io.schema import AnyKeys, FileKeys, FilteredImageKeys, FrameKeys, ImageKeys, Keys, MserKeys, checked
 from jaxpde.io.tables import read_columns
 from jaxpde.models.mser import find_spots
@@ -36,7 +37,7 @@ _NOISES: dict[str, Noise] = {
     "log-student": LogStudentT(),
     "least-squares": LeastSquares(),
 }
-_CAMERA = {"pixel_size", "channel", "offset", "saturation"}
+_CAMERA = {"pixel_size", "channel", "select", "offset", "saturation"}
 
 
 class Relocation(NamedTuple):
@@ -86,7 +87,7 @@ class Document(NamedTuple):
         path = self.files[0].parent / named
         if self.relocation and named.is_absolute():
             path = self.relocation.root.joinpath(*Path(os.path.normpath(named)).parts[self.relocation.depth :])
-        self.files.append(file_of(path))
+        self.files.append(split_part(path)[0])
         return path
 
     def image(self, keys: ImageKeys) -> Image:

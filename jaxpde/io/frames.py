@@ -10,8 +10,9 @@ import numpy as np
 
 from jaxpde.errors import InputError, located
 from jaxpde.io.images import pixel_size_of, stack_axis
-from jaxpde.io.pixels import SUFFIXES, Stored, check_size, read_pixels
+from jaxpde.io.pixels import SUFFIXES, Selection, Stored, read_pixels
 from jaxpde.problem.image import Image
+from jaxpde.problem.limits import check_frames, check_size
 
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
 
@@ -22,12 +23,13 @@ def read_frames(
     pixel_size: float | Sequence[float] | None = None,
     interval: float | None = None,
     channel: int | str | None = None,
+    select: Selection = None,
     offset: float = 0.0,
     saturation: float | None = None,
 ) -> Image:
     """Read a TIFF stack, a folder of numbered frames, a pattern such as `t*.png`, or a list of files.
 
-    `interval` is in seconds, and by default that of the file's calibration. See `read_image` for the rest.
+    `interval` is in seconds. By default the times are the files' own. See `read_image` for the rest.
     """
     files = (
         frame_files(Path(path), evenly=interval is not None)
@@ -37,20 +39,27 @@ def read_frames(
     if not files:
         raise InputError("the list of frames is empty.")
     with located(files[0]):
-        first = read_pixels(files[0])
+        first = read_pixels(files[0], select)
         size, values = pixel_size_of(first, pixel_size), _frames_in(first, channel, len(files) == 1)
+        check_frames(len(files) * len(values))
         check_size((len(files), *values.shape))
-    parts = [values]
+    parts, stamps = [values], [first.calibration.times]
     for file in files[1:]:
         with located(file):
-            parts.append(_frames_in(read_pixels(file), channel, False))
+            parts.append(_frames_in(stored := read_pixels(file, select), channel, False))
+            stamps.append(stored.calibration.times)
             if (parts[-1].shape[1:], parts[-1].dtype) != (values.shape[1:], values.dtype):
                 raise InputError(
                     f"the frame is {parts[-1].dtype} of {parts[-1].shape[1:]}, but {files[0].name} is "
                     f"{values.dtype} of {values.shape[1:]}. All must be alike."
                 )
+    frames = np.concatenate(parts)
+    times = np.concatenate([np.zeros(0) if own is None else own for own in stamps])
+    if interval or len(times) != len(frames) or not np.all(np.diff(times) > 0):
+        interval = interval or first.calibration.interval
+        times = interval * np.arange(len(frames)) if interval else None  # type: ignore[assignment]
     return Image(
-        np.concatenate(parts), size, offset=offset, saturation=saturation, interval=interval or first.interval
+        frames, size, offset=offset, saturation=saturation, times=None if times is None else times - times[0]
     )
 
 

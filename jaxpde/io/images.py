@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError, located
 from jaxpde.io.atomic import replacing
-from jaxpde.io.pixels import Stored, read_pixels
+from jaxpde.io.pixels import Selection, Stored, read_pixels
 from jaxpde.problem.image import Image
 
 
@@ -18,6 +18,7 @@ def read_image(
     *,
     pixel_size: float | Sequence[float] | None = None,
     channel: int | str | None = None,
+    select: Selection = None,
     offset: float = 0.0,
     saturation: float | None = None,
 ) -> Image:
@@ -25,14 +26,17 @@ def read_image(
 
     `pixel_size` is in µm, and by default that of the file's calibration. Three sizes ask for a volume.
     `channel` counts from 0, or is "red", "green" or "blue". It is needed if several channels differ.
+    `select` takes one place along other axes, as `{"t": 0}` does. They are `t`, `z`, `series` and `page`.
     """
     with located(path):
-        stored = read_pixels(Path(path))
+        stored = read_pixels(Path(path), select)
         depth = stack_axis(stored, "ZQI") if np.size(pixel_size or 0) == 3 else "Z" * ("Z" in stored.axes)
-        if depth and pixel_size is None and stored.pixel_size and stored.depth:
-            pixel_size = (stored.depth, *stored.pixel_size)
+        if depth and pixel_size is None and (own := stored.calibration).pixel_size and own.depth:
+            pixel_size = (own.depth, *own.pixel_size)
         if depth and np.size(pixel_size or 0) != 3:
-            raise InputError("the file is a stack of planes. Give pixel_size as [z, y, x], or save one plane.")
+            raise InputError(
+                "the file is a stack of planes. Give pixel_size as [z, y, x], or select = { z = 0 } for one."
+            )
         size = pixel_size_of(stored, pixel_size)
         return Image(stored.channel(channel, depth), size, offset=offset, saturation=saturation)
 
@@ -46,16 +50,19 @@ def stack_axis(stored: Stored, preferred: str) -> str:
 
 
 def pixel_size_of(stored: Stored, given: float | Sequence[float] | None) -> float | Sequence[float]:
-    size = stored.pixel_size if given is None else given
+    size = stored.calibration.pixel_size if given is None else given
     if size is None:
         raise InputError("the file has no spatial calibration. Give pixel_size, in µm.")
     return size
 
 
-def write_image(path: str | PathLike[str], values: ArrayLike, pixel_size: ArrayLike) -> None:
+def write_image(
+    path: str | PathLike[str], values: ArrayLike, pixel_size: ArrayLike, *, interval: float | None = None
+) -> None:
     """Write a calibrated TIFF for ImageJ, which takes 8 and 16-bit counts and 32-bit floats.
 
     Three pixel sizes make a volume. Of further leading axes, the first holds frames and the rest channels.
+    `interval` is the seconds between frames.
     """
     import tifffile
 
@@ -66,6 +73,7 @@ def write_image(path: str | PathLike[str], values: ArrayLike, pixel_size: ArrayL
     hyperstack = pixels.reshape(frames, -1, *(1, *space)[-3:]).swapaxes(1, 2)
     height, width = np.broadcast_to(sizes[-2:], 2)
     metadata = {"unit": "um", "axes": "TZCYX"} | ({"spacing": sizes[0]} if len(sizes) == 3 else {})
+    metadata |= {"finterval": interval} if interval and frames > 1 else {}
     with replacing(path) as temporary:
         tifffile.imwrite(
             temporary, hyperstack, imagej=True, resolution=(1 / width, 1 / height), metadata=metadata

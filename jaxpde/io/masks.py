@@ -1,22 +1,15 @@
 """Masks and label images, from pictures or from ImageJ outlines."""
 
-import re
 from collections.abc import Sequence
-from os import PathLike, fspath
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxpde.errors import InputError, located, unknown
+from jaxpde.io.parts import OUTLINES, split_part
 from jaxpde.io.pixels import distinct, read_pixels
-
-_OUTLINES = re.compile(r"(.*?\.(?:zip|roi))(?::(.*))?", re.IGNORECASE)
-
-
-def file_of(path: str | PathLike[str]) -> Path:
-    """The file in a name such as `rois.zip:N`."""
-    return Path(match[1] if (match := _OUTLINES.fullmatch(fspath(path))) else path)
 
 
 def read_labels(path: str | PathLike[str], shape: Sequence[int] | None = None) -> np.ndarray:
@@ -24,12 +17,13 @@ def read_labels(path: str | PathLike[str], shape: Sequence[int] | None = None) -
 
     ImageJ outlines need the image's `shape`. `rois.zip` numbers them all, and `rois.zip:NAME` takes one.
     """
-    with located(file_of(path)):
-        if match := _OUTLINES.fullmatch(fspath(path)):
-            return _drawn(_outlines(Path(match[1]), match[2]), shape)
+    file, part = split_part(path)
+    with located(file):
+        if file.suffix.lower() in OUTLINES:
+            return _drawn(_outlines(file, part), shape)
         if Path(path).suffix.lower() in (".jpg", ".jpeg"):
             raise InputError("JPEG blurs a mask's edges into false labels. Save the mask as PNG or TIFF.")
-        stored = read_pixels(Path(path))
+        stored = read_pixels(Path(path), are_labels=True)
         planes = "".join(
             axis for axis in stored.axes if axis == "Z" or (axis in "QI" and len(shape or ()) == 3)
         )

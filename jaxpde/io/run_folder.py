@@ -1,132 +1,121 @@
-"""What a fit leaves in its folder."""
+"""A run folder: who may write to it, and how a result enters it whole."""
 
-import csv
-import hashlib
-import itertools
-from collections.abc import Iterable, Mapping, Sequence
+import json
+import math
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
+import filelock
 
 from jaxpde.errors import InputError, located
-from jaxpde.io.atomic import replacing, spare_inputs
-from jaxpde.io.circuit.file import CircuitFile
-from jaxpde.io.images import write_image
+from jaxpde.io.atomic import UNFINISHED, write_text
+from jaxpde.io.checkpoints import CHECKPOINTS, CheckpointFolder
 from jaxpde.io.summary import SUMMARY, read_summary, to_json
-from jaxpde.models.circuit.description import Circuit
-from jaxpde.problem.experiment import Experiment
-from jaxpde.problem.problem import Problem
 
+RESULT = "result.h5"
+REPORT = "report.html"
 SAMPLES = "samples.nc"
 BEST_CIRCUIT = "best.circuit"
-MAPS = ("prediction", "outlier_probability")
+EARLIER = "earlier"
+
+_CLAIM = f"{CHECKPOINTS}/run.json"
+_ANALYSES = (SAMPLES, "band_*[0-9].tif", "band_*[0-9].csv")
+_SAME_PROBE = 1e-6
 
 
-def data_hash(experiment: Experiment) -> str:
-    """A hash of the values that enter the likelihood, and of their places in the array."""
-    used = np.where(experiment.used, np.asarray(experiment.data, dtype=float), np.nan)
-    return hashlib.sha256(repr(used.shape).encode() + used.tobytes()).hexdigest()
+def folder_of(run: str | PathLike[str]) -> Path:
+    """A run is named by its folder, or by the summary in it."""
+    return Path(run) if Path(run).is_dir() else Path(run).parent
 
 
-def fingerprint(problem: Problem) -> str:
-    """A hash of a problem's data, masks, inputs, noise models and parameter ranges, and of a user's model."""
-    digest = hashlib.sha256()
-    for path in problem.files:
-        if path.suffix == ".py":
-            digest.update(path.read_bytes())
-    for experiment in problem.experiments:
-        digest.update(repr((experiment.noise, getattr(experiment.predict, "regulation", None))).encode())
-        for array in jax.tree.leaves((experiment.values(), experiment.weights, experiment.setting)):
-            digest.update(np.ascontiguousarray(array).data)
-    for name, _, parameter, _ in problem.layout.blocks:
-        limits = np.stack([parameter.lower, parameter.upper, parameter.value]).astype(np.float32)
-        digest.update(f"{name} {limits.tolist()}".encode())
-    return digest.hexdigest()
-
-
-def claim(folder: Path, problem: Problem, problem_hash: str) -> None:
-    """Make the folder. Refuse one where a result would replace an input, or the result of another problem."""
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Keep other processes and threads out. The system lifts the lock of a process that dies."""
     with located(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    for path in [
-        folder / BEST_CIRCUIT,
-        *(path for index, each in enumerate(problem.experiments) for path in _map_paths(folder, each, index)),
-    ]:
-        spare_inputs(path, problem.files)
-    if (folder / SUMMARY).exists() and read_summary(folder).get("problem_sha256") != problem_hash:
+        lock = filelock.FileLock(folder.resolve() / ".lock", blocking=False, is_singleton=True)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                "another process is working in the folder. Wait for it, or choose a new one."
+            ) from None
+    try:
+        if lock.lock_counter == 1:
+            _remove_unfinished(folder)
+        yield
+    finally:
+        lock.release()
+
+
+def refuse_other_problem(folder: Path, origin: Mapping[str, Any]) -> None:
+    """`origin` has the `problem_sha256`, and perhaps the objective's `probes`, which tell models apart."""
+    owners = [read_summary(folder)] if (folder / SUMMARY).exists() else []
+    if (folder / _CLAIM).exists() and not CheckpointFolder(folder, "fit").is_empty():
+        with located(folder / _CLAIM):
+            owners.append(_read_claim(folder / _CLAIM))
+    if not all(is_same_problem(owner, origin) for owner in owners):
         raise InputError(
-            f"{folder}: the folder holds the result of another problem. Choose a new folder, or delete it."
+            f"{folder}: the folder holds the run of another problem. Choose a new folder, or delete it."
         )
 
 
-def write_run(
-    folder: Path, problem: Problem, summary: Mapping[str, Any], maps: Mapping[str, Sequence[np.ndarray]]
-) -> None:
-    """Write the best circuit, each experiment's `maps`, and last the summary."""
-    if (file := circuit_file_of(problem)) is not None:
-        file.with_parameters(summary["parameters"]).write(folder / BEST_CIRCUIT)
-    for index, experiment in enumerate(problem.experiments if maps else ()):
-        write_fields(
-            _map_paths(folder, experiment, index), experiment, {name: maps[name][index] for name in MAPS}
-        )
-    write_text(folder / SUMMARY, to_json(summary) + "\n")
-
-
-def write_fields(paths: Sequence[Path], experiment: Experiment, fields: Mapping[str, np.ndarray]) -> None:
-    """Fields shaped like the data: a TIFF each for an image, or one table with the data and positions."""
-    if image := experiment.image:
-        for path, field in zip(paths, fields.values(), strict=True):
-            write_image(path, field, image.grid.spacing)
-        return
-    columns = {"value": np.asarray(experiment.data), **fields}
-    if experiment.positions is not None and experiment.positions.shape == (columns["value"].size, 1):
-        columns = {"position": experiment.positions} | columns
-    _write_csv(
-        paths[0], list(columns), zip(*(column.ravel().tolist() for column in columns.values()), strict=True)
+def is_same_problem(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    probes = zip(first.get("probes", ()), second.get("probes", ()), strict=False)
+    return first.get("problem_sha256") == second.get("problem_sha256") and all(
+        one == other if None in (one, other) else math.isclose(one, other, rel_tol=_SAME_PROBE)
+        for one, other in probes
     )
 
 
-def band_paths(folder: Path, experiment: Experiment, index: int) -> list[Path]:
-    names = [f"band_{end}_{index + 1}.tif" for end in ("lower", "upper")]
-    return [folder / name for name in (names if experiment.image else [f"band_{index + 1}.csv"])]
+def claim(folder: Path, origin: Mapping[str, Any]) -> None:
+    """Mark a locked folder as that of one problem, before it has a result."""
+    refuse_other_problem(folder, origin)
+    write_text(folder / _CLAIM, to_json(origin) + "\n")
 
 
-def _map_paths(folder: Path, experiment: Experiment, index: int) -> list[Path]:
-    names = [f"{name}_{index + 1}.tif" for name in MAPS] if experiment.image else [f"points_{index + 1}.csv"]
-    return [folder / name for name in names]
+@contextmanager
+def staged(folder: Path, *, is_new_fit: bool) -> Iterator[Path]:
+    """Yield a folder whose files enter the locked `folder` once all are written, with the summary last.
+
+    A new fit moves what it would replace, and the analyses of that, to a numbered folder under `earlier`.
+    """
+    stage = folder / f"{UNFINISHED}result"
+    try:
+        yield stage
+        with located(folder):
+            new = sorted(stage.iterdir(), key=lambda path: path.name == SUMMARY)
+            if is_new_fit:
+                analyses = [path for pattern in _ANALYSES for path in folder.glob(pattern)]
+                _set_aside(folder, [*(folder / path.name for path in reversed(new)), *analyses])
+            for path in new:
+                path.replace(folder / path.name)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
 
 
-def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    with replacing(path) as temporary, temporary.open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file, lineterminator="\n").writerows(itertools.chain([header], rows))
+def _set_aside(folder: Path, paths: list[Path]) -> None:
+    if present := [path for path in dict.fromkeys(paths) if path.exists()]:
+        numbers = [int(path.name) for path in folder.glob(f"{EARLIER}/*") if path.name.isdecimal()]
+        (place := folder / EARLIER / str(max(numbers, default=0) + 1)).mkdir(parents=True)
+        for path in present:
+            path.rename(place / path.name)
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as temporary:
-        temporary.write_text(text, encoding="utf-8")
+def _read_claim(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (TypeError, ValueError):
+        raise InputError(f"the file is damaged. Delete the folder {CHECKPOINTS} to start afresh.") from None
 
 
-def write_levels(path: Path, circuit: Circuit, levels: Sequence[np.ndarray]) -> None:
-    """Each genotype's levels at its facts, as CSV. A column numbers the genotypes if there are several."""
-    several = len(circuit.genotypes) > 1
-    rows = (
-        [lineage, time, *row, *[index] * several]
-        for index, (genotype, values) in enumerate(zip(circuit.genotypes, levels, strict=True))
-        for lineage, time, row in zip(
-            genotype.facts.lineage.tolist(), genotype.facts.time.tolist(), values.tolist(), strict=True
-        )
-    )
-    _write_csv(path, ["lineage", "time", *map(_as_text, circuit.gene_names), *["genotype"] * several], rows)
-
-
-def _as_text(name: str) -> str:
-    """A spreadsheet would run a name that looks like a formula."""
-    return f"'{name}" if name.startswith(("=", "+", "-", "@")) else name
-
-
-def circuit_file_of(problem: Problem) -> CircuitFile | None:
-    if isinstance(problem.source, Circuit):
-        return CircuitFile.from_circuit(problem.source)
-    return problem.source if isinstance(problem.source, CircuitFile) else None
+def _remove_unfinished(folder: Path) -> None:
+    """What a killed process was writing."""
+    with located(folder):
+        for place in ("", f"{CHECKPOINTS}/**/", "inputs-*/**/"):
+            for path in folder.glob(f"{place}{UNFINISHED}*"):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()

@@ -48,6 +48,7 @@ class FileKeys(Keys):
 class _CameraKeys(Keys):
     pixel_size: Positive | list[Positive] | None = None
     channel: int | str | None = None
+    select: dict[str, int] | None = None
     exclude: str | None = None
     offset: float = 0.0
     saturation: Positive | None = None

@@ -25,14 +25,23 @@ class _Start(BaseModel):
 
 class _Experiment(BaseModel):
     name: str
+    noise: str
+    log_residuals: bool
     n_values: PositiveInt
     n_estimated: int
     deviance: float
     data_sha256: str
 
 
+class _Block(BaseModel):
+    name: str
+    index: int | None
+    free: Any
+
+
 class _Dependence(BaseModel):
     inflation: PositiveFloat
+    blocks: list[list[int] | None]
 
 
 class _Inputs(BaseModel):
@@ -47,6 +56,13 @@ class _Run(BaseModel):
 
     objective: float
     bic: float
+    aic: float
+    n_data: int
+    standard_errors: dict[str, Any] | None
+    identifiability: dict[str, list[str]] | None
+    at_bound: dict[str, str]
+    censored: dict[str, int]
+    starts_at_best: int
     n_parameters: int
     n_estimated: int
     starts: list[_Start]
@@ -56,10 +72,16 @@ class _Run(BaseModel):
     grids: list[list[int] | None]
     notes: list[str]
     mixture_fell_back: bool
-    seed: int
     evaluations: int
     seconds: dict[str, float]
     problem_sha256: str
+    probes: list[float | None]
+    settings: dict[str, Any]
+    versions: dict[str, str]
+    layout: list[_Block]
+    units: dict[str, str]
+    description: str
+    circuit: dict[str, Any] | None
 
 
 def to_json(content: Any) -> str:
@@ -84,11 +106,7 @@ def read_run(path: str | PathLike[str]) -> dict[str, Any]:
     """A summary.json that is whole."""
     summary = read_summary(path)
     with located(path):
-        if summary.get("format_version") != FORMAT_VERSION:
-            raise InputError(
-                f"the result has the format version {summary.get('format_version')!r}, and this jaxpde reads "
-                f"version {FORMAT_VERSION}. Update jaxpde."
-            )
+        check_version(summary.get("format_version"))
         try:
             _Run.model_validate(summary, strict=True)
         except ValidationError as errors:
@@ -98,6 +116,14 @@ def read_run(path: str | PathLike[str]) -> dict[str, Any]:
                 f"the summary's {key} is wrong ({fault['msg'].lower()}). Run the fit again."
             ) from None
     return summary
+
+
+def check_version(version: object) -> None:
+    if version != FORMAT_VERSION:
+        raise InputError(
+            f"the result has the format version {version!r}, and this jaxpde reads version {FORMAT_VERSION}. "
+            "Update jaxpde."
+        )
 
 
 def _plain(content: Any) -> Any:

@@ -1,14 +1,16 @@
-"""Columns of numbers from text tables: CSV, TSV, columns between spaces, and FlyEx's files."""
+"""Columns of numbers from tables: CSV, TSV, columns between spaces, spreadsheets, and FlyEx's files."""
 
 import csv
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 
 from jaxpde.errors import InputError, located, unknown
+from jaxpde.io.parts import WORKBOOKS, split_part
+from jaxpde.io.workbooks import read_sheets
 
 _MAX_BYTES = 200_000_000
 _HEADER_WITHIN = 200  # lines
@@ -22,7 +24,8 @@ _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([.,]\d*)?")
 def read_columns(path: str | PathLike[str], *names: str) -> list[np.ndarray]:
     """The columns with these names, in any letter case. Blank cells and NA are NaN.
 
-    The header is the first line that has all the names, so a title may stand above it.
+    The header is the first line that has all the names, so a title may stand above it. `book.xlsx:NAME`
+    chooses a sheet, which is needed if several have the columns.
     """
     return list(_read(path, names, with_the_rest=False).values())
 
@@ -35,12 +38,16 @@ def read_table(path: str | PathLike[str], *names: str) -> dict[str, np.ndarray]:
 def _read(path: str | PathLike[str], names: Sequence[str], *, with_the_rest: bool) -> dict[str, np.ndarray]:
     if len(set(names)) < len(names):
         raise InputError(f"{path}: a column is asked for twice, in {', '.join(names)}.")
-    with located(path):
-        if Path(path).stat().st_size > _MAX_BYTES:
+    file, sheet = split_part(path)
+    with located(file):
+        if file.stat().st_size > _MAX_BYTES:
             raise InputError(f"a table may have at most {_MAX_BYTES // 10**6} MB.")
-        lines = Path(path).read_text(encoding="utf-8-sig", errors="replace").split("\n")
+        if file.suffix.lower() in WORKBOOKS:
+            lines = _sheet_with(read_sheets(file, sheet), names)
+        else:
+            lines = file.read_text(encoding="utf-8-sig", errors="replace").split("\n")
         if any("\0" in line for line in lines[:_HEADER_WITHIN]):
-            raise InputError("the file is not text in UTF-8. Save the table as CSV UTF-8.")
+            raise InputError("the file is not text in UTF-8. Save the table as CSV UTF-8, or as .xlsx.")
         try:
             first, separator, header, places = _find_header(lines, names)
             rows = list(_rows(lines, first, separator, header))
@@ -67,6 +74,21 @@ def _read(path: str | PathLike[str], names: Sequence[str], *, with_the_rest: boo
         mark = _decimal_mark([cell for column in columns for cell in column], separator)
         pairs = zip(names, columns, strict=True)
         return {name: np.array([_number(*cell, name, mark) for cell in column]) for name, column in pairs}
+
+
+def _sheet_with(sheets: dict[str, list[str]], names: Sequence[str]) -> list[str]:
+    """The one sheet that has these columns, or else the longest, for its error to name what is missing."""
+    matching = []
+    for title, lines in sheets.items():
+        with suppress(InputError, csv.Error):
+            _find_header(lines, names)
+            matching.append(title)
+    if len(matching) > 1:
+        raise InputError(
+            f"the sheets {', '.join(map(repr, matching))} all have these columns. Name one, as in "
+            f"{f'book.xlsx:{matching[0]}'!r}."
+        )
+    return sheets[matching[0]] if matching else max(sheets.values(), key=len, default=[])
 
 
 def _is_text(cells: list[str]) -> bool:

@@ -42,7 +42,7 @@ class ExperimentFiles:
         return self._document.path(str(self[key]))
 
     def image(self, key: str = "image") -> Image:
-        """An image, read with the keys pixel_size, channel, offset and saturation."""
+        """An image, read with the keys pixel_size, channel, select, offset and saturation."""
         return self._remembered(self._document.image(self._keys(ImageKeys, image=key)))
 
     def frames(self, key: str = "image") -> Image:

@@ -96,10 +96,15 @@ def ccl21_problem(
     return steady_problem(experiments, heparan)
 
 
-def steady_problem(experiments: list[Experiment], heparan: Heparan) -> Problem:
-    """Experiments on the steady state, with its parameters."""
+def steady_problem(experiments: list[Experiment], heparan: Heparan, seen: str = "pixel by pixel") -> Problem:
+    """Experiments on the steady state, with its parameters. `seen` says how the data show it."""
     shared = {"D_over_gamma": length_parameter(experiments, power=2), "kappa": around(1.0, 0.1, 30)}
-    return Problem(shared | intensity_parameters(experiments, heparan), experiments)
+    description = (
+        "The model is the steady state of CCL21 that is secreted by lymphatic vessels, diffuses, decays and "
+        f"binds to {heparan} heparan sulfate (Hross et al. 2018), fitted {seen}."
+    )
+    parameters = shared | intensity_parameters(experiments, heparan)
+    return Problem(parameters, experiments, units={"D_over_gamma": "µm²"}, description=description)
 
 
 def vessel_inputs(image: Image, vessels: ArrayLike) -> dict[str, np.ndarray]:

@@ -78,7 +78,12 @@ def ccl21_time_problem(
             )
             experiments.append(
                 Experiment(
-                    predict_frames, image, inputs=inputs, noise=noise or SpotMixture(), mask=used, name=name
+                    predict_frames,
+                    image.at_times(stamps),
+                    inputs=inputs,
+                    noise=noise or SpotMixture(),
+                    mask=used,
+                    name=name,
                 )
             )
     rate, bright = 1 / experiments[0].setting.inputs["times"].max(), levels_of(experiments[0])[2]
@@ -90,7 +95,13 @@ def ccl21_time_problem(
         "k_on": around(rate / bright, 1, 10),
         "k_off": around(rate, 1, 10),
     }
-    return Problem(kinetics | intensity_parameters(experiments, heparan), experiments)
+    return Problem(
+        kinetics | intensity_parameters(experiments, heparan),
+        experiments,
+        units={"D": "µm²/s", "gamma": "1/s", "k_off": "1/s"},
+        description="The model follows CCL21 from the onset of its secretion by lymphatic vessels, as it "
+        f"diffuses, decays and binds to {heparan} heparan sulfate (Hross et al. 2018).",
+    )
 
 
 def ccl21_profile_problem(
@@ -102,5 +113,7 @@ def ccl21_profile_problem(
         raise InputError(f"a distance from the vessel cannot be negative; got {distance.min():g}.")
     ends, noise = (0.0, distance.max()), noise or LogNormal()
     return steady_problem(
-        [line_experiment(predict_profile, distance, intensity, ends, noise=noise, weights=weights)], "uniform"
+        [line_experiment(predict_profile, distance, intensity, ends, noise=noise, weights=weights)],
+        "uniform",
+        "in one dimension",
     )

@@ -103,4 +103,4 @@ def ccl21_distance_problem(
                 if dimensions == 2
                 else line_experiment(predict_profile, distance, intensity, (0.0, distance.max()), **options)
             )
-    return ccl21.steady_problem(experiments, heparan)
+    return ccl21.steady_problem(experiments, heparan, "by the distance from the vessels")

@@ -116,7 +116,9 @@ def gradient_problem(data: GradientData | Sequence[GradientData], *, noise: Nois
         "amplitude": around(bright, 0.5, 5),
         "background": around(dim, 0.1, 1),
     }
-    return Problem(shared, experiments, notes=notes)
+    units = {"decay_length": "µm"} if experiments[0].image else {}
+    description = "The model is the steady gradient of synthesis at a source, diffusion and linear decay."
+    return Problem(shared, experiments, notes=notes, units=units, description=description)
 
 
 def table_of(position: ArrayLike, values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:

@@ -67,12 +67,12 @@ def used_pixels(image: Image, border: float, exclude: ArrayLike | None) -> np.nd
 
 
 def frame_times(image: Image, times: ArrayLike | None, skipped: int = 0) -> np.ndarray:
-    """The times of the frames after the first `skipped`: those given, or from 0 at the image's interval."""
+    """The times of the frames after the first `skipped`: those given, or the image's own from 0."""
     count = image.shape[0] - skipped
     if times is None:
-        if image.interval is None:
+        if image.times is None:
             raise InputError("the frames' times are not known. Give times, or their interval, in seconds.")
-        times = image.interval * np.arange(count)
+        times = image.times[skipped:] - image.times[skipped]
     given = np.asarray(times, float)
     if given.shape not in ((count,), image.shape[:1]):
         after = f" after the {skipped} before the bleach" if skipped else ""

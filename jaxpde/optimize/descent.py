@@ -1,6 +1,5 @@
 """The local method, compiled for one problem and run from many points."""
 
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,8 +9,9 @@ from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.arrays import AnyArray
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
-from jaxpde.optimize.lanes import Job, Lanes
+from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.local import LocalMethod, State, Status
+from jaxpde.optimize.programs import Job
 from jaxpde.problem.layout import Box
 from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
@@ -19,7 +19,7 @@ from jaxpde.problem.problem import Problem
 # Called with how many starts are done, how many there are, and the best value yet.
 Report = Callable[[int, int, float], None]
 
-_SECONDS_BETWEEN_REPORTS = 0.2
+_LONGEST_LEG = 10_000
 
 
 class _Leg(NamedTuple):
@@ -69,22 +69,29 @@ class Descent:
         values, running = np.full(len(states), np.inf), np.ones(len(states), bool)
 
         def work(places: Sequence[int]) -> list[State]:
-            batch, steps = [states[place] for place in places], 4
-            while running[places].any() and not self.lanes.cancelled.is_set():
-                began = time.perf_counter()
-                batch = iterate(
+            own, steps = [boxes[place] for place in places], 4
+
+            def advance(batch: list[State]) -> list[State]:
+                nonlocal steps
+                batch, seconds = iterate.timed(
                     [
-                        _Leg(state, boxes[place], tolerance, min(steps, limit - int(state.iterations)))
-                        for place, state in zip(places, batch, strict=True)
+                        _Leg(state, box, tolerance, min(steps, limit - int(state.iterations)))
+                        for state, box in zip(batch, own, strict=True)
                     ]
                 )
-                steps = int(np.clip(steps * _SECONDS_BETWEEN_REPORTS / (time.perf_counter() - began), 1, 1000))
+                steps = int(np.clip(steps * self.lanes.leg_seconds / seconds, 1, _LONGEST_LEG))
+                return batch
+
+            def goes_on(batch: list[State]) -> bool:
                 values[places] = [state.value for state in batch]
                 running[places] = [
                     state.status == Status.RUNNING and state.iterations < limit for state in batch
                 ]
                 report(int(np.sum(~running)), len(states), np.fmin.reduce(values))
-            return batch
+                return bool(running[places].any())
+
+            task = iterate, own, tolerance, limit
+            return self.lanes.pursue(task, [states[place] for place in places], advance, goes_on)
 
         report(0, len(states), np.inf)
         ended = self.lanes.map(work, list(range(len(states))))

@@ -7,6 +7,7 @@ import math
 
 import numpy as np
 
+from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.multistart import Multistart, Progress, Run
 from jaxpde.problem.layout import Box
@@ -70,12 +71,10 @@ def search_with_fallback(
 def _ordinary_inflation(problem: Problem, x: np.ndarray) -> float:
     """That of the noise apart from the outliers. Blurred noise has chance shapes that a mixture would fit."""
     inflations = []
-    fields = problem.predict(x), problem.outlier_probability(x)
-    for experiment, prediction, outlying in zip(problem.experiments, *fields, strict=True):
-        with np.errstate(all="ignore"):
-            values, model = experiment.values(), np.asarray(prediction)
-            residuals = np.log(values / model) if experiment.noise.log else values - model
-            residuals = np.nan_to_num(residuals * (1 - np.asarray(outlying)), posinf=0, neginf=0)
+    for index, experiment in enumerate(problem.experiments):
+        prediction = np.asarray(problem.predict_term(problem.terms[index], x, TIGHT_TOLERANCE))
+        ordinary = 1 - problem.outlier_probability(index, x, prediction)
+        residuals = np.nan_to_num(experiment.residuals(prediction) * ordinary)
         blocks = find_blocks(experiment, residuals)
         inflations.append(blocks.inflation(residuals) if blocks else 1.0)
     return float(np.average(inflations, weights=[each.used.sum() for each in problem.experiments]))

@@ -52,6 +52,16 @@ class Search(NamedTuple):
     tolerance: float | None
     refine: bool
 
+    def settings(self) -> dict[str, Any]:
+        """As plain values, for the record."""
+        local = self.local and {"name": type(self.local).__name__, "iterations": int(self.local.max_iterations)}
+        method = "multistart" if self.strategy is None else self.strategy.name
+        return self._asdict() | {
+            "method": method,
+            "strategy": self.strategy and self.strategy.options(),
+            "local": local,
+        }
+
     def run(
         self, problem: Problem, first: Mapping[str, Any] | None, lanes: Lanes, progress: Progress
     ) -> Outcome:
@@ -67,7 +77,7 @@ class Search(NamedTuple):
             lineages = self._evolve(self.strategy, problem, first, lanes, progress)
             descent, evaluations = (
                 Descent(problem, self.local, lanes),
-                sum(each.evaluations for each in lineages),
+                sum(int(each.course.evaluations) for each in lineages),
             )
             evolved = unpolished(descent, lineages)
             points = (
@@ -96,8 +106,7 @@ class Search(NamedTuple):
             for run in range(self.starts)
         ]
         progress("evolving", 0, self.starts * strategy.most_generations, np.inf)
-        evolve(problem, lineages, lanes, partial(progress, "evolving"))
-        return lineages
+        return evolve(problem, lineages, lanes, partial(progress, "evolving"))
 
     def _race(self, descent: Descent, entrants: list[list[np.ndarray]], progress: Progress) -> np.ndarray:
         """For each run, the entrant that leads after a short local search."""
@@ -137,10 +146,11 @@ class Search(NamedTuple):
 def unpolished(descent: Descent, lineages: list[Any]) -> list[Evolved]:
     """Each lineage's best individual, scored on the full data."""
     runs = scored(
-        descent, [State.at(each.best, None, None)._replace(status=Status.UNPOLISHED) for each in lineages]
+        descent,
+        [State.at(each.course.best, None, None)._replace(status=Status.UNPOLISHED) for each in lineages],
     )
     return [
-        Evolved(run, np.array(lineage.curve), lineage.evaluations_per_generation)
+        Evolved(run, lineage.course.curve, lineage.evaluations_per_generation)
         for run, lineage in zip(runs, lineages, strict=True)
     ]
 

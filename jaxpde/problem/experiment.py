@@ -1,6 +1,7 @@
 """One data set with the model that predicts it."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from jaxpde.errors import InputError
 from jaxpde.numerics.grid import Grid
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.image import Image
+from jaxpde.problem.limits import check_memory
 from jaxpde.problem.noise import Noise, Normal
 from jaxpde.problem.observations import Bounds, bounds_of
 from jaxpde.problem.parameter import Parameter
@@ -55,6 +57,7 @@ class Experiment:
         self.predict, self.pointwise, self.name = predict, pointwise, name
         self.image = data if isinstance(data, Image) else None
         self.data = data if isinstance(data, Image) else np.atleast_1d(data)
+        check_memory(math.prod(self.data.shape))
         self.noise = Normal() if noise is None else noise
         self.parameters = dict(parameters or {})
         self._given, self._own_grid = Setting(self.pixels or grid, inputs), grid
@@ -113,6 +116,12 @@ class Experiment:
         """The data as floats above the dark level, and NaN where they are missing or masked."""
         offset = self.image.offset if self.image else 0.0
         return np.where(self.present, np.asarray(self.data, dtype=float) - offset, np.nan)
+
+    def residuals(self, prediction: np.ndarray) -> np.ndarray:
+        """Data minus prediction on the noise's scale. They are NaN where unused, or too dark for that scale."""
+        with np.errstate(all="ignore"):
+            residuals = np.log(self.values() / prediction) if self.noise.log else self.values() - prediction
+        return np.where(self.used & np.isfinite(residuals), residuals, np.nan)
 
     def bounds(self) -> Bounds:
         """The interval that each value stands for under this noise model."""

@@ -18,7 +18,7 @@ class Image:
     - `offset`: the camera's dark level. Models predict the intensity above it.
     - `saturation`: the grey level at which the camera clips. By default the type's maximum, or a
       pile-up at 2ᵏ − 1.
-    - `interval`: the seconds from one frame to the next, if known.
+    - `interval` or `times`: the seconds from one frame to the next, or the time of each, if known.
 
     Whole numbers are counts, even in a floating-point array: each stands for the interval ± ½ around it.
     """
@@ -31,6 +31,7 @@ class Image:
         offset: float = 0.0,
         saturation: float | None = None,
         interval: float | None = None,
+        times: ArrayLike | None = None,
     ):
         self.values = np.asarray(values)
         axes = np.size(pixel_size) if np.ndim(pixel_size) else min(self.values.ndim, 2)
@@ -42,7 +43,11 @@ class Image:
         if not np.isfinite(offset):
             raise InputError(f"the offset must be a finite number; got {offset}.")
         self.grid = Grid(self.values.shape[-axes:], pixel_size)
-        self.offset, self.interval = float(offset), interval
+        self.offset = float(offset)
+        stamps = interval * np.arange(len(self.values)) if interval and times is None else times
+        self.times = None if stamps is None else np.asarray(stamps, float)
+        if self.times is not None and self.times.shape != self.shape[:1]:
+            raise InputError(f"there are {len(self.values)} frames, but {self.times.size} times.")
         self._margins = [(0, 0)] * self.values.ndim
         self.holds_counts = self.values.dtype.kind != "f" or np.array_equal(
             self.values, np.round(self.values), equal_nan=True
@@ -53,9 +58,20 @@ class Image:
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
+    @property
+    def interval(self) -> float | None:
+        """The seconds from one frame to the next, if they are evenly spaced."""
+        steps = np.diff([] if self.times is None else self.times)
+        return float(steps[0]) if steps.size and np.allclose(steps, steps[0], atol=0) else None
+
+    def at_times(self, times: np.ndarray | None) -> "Image":
+        timed = copy.copy(self)
+        timed.times = times
+        return timed
+
     def part(self, frames: slice, window: Sequence[slice]) -> "Image":
         """Some frames within a window. `placed` undoes the window."""
-        part = copy.copy(self)
+        part = self.at_times(None if self.times is None else self.times[frames])
         part.values = self.values[(frames, *window)]
         part.grid = Grid(part.shape[1:], self.grid.spacing)
         ends = (cut.indices(cells) for cut, cells in zip(window, self.grid.shape, strict=True))

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 from jaxpde.errors import InputError, unknown
 from jaxpde.numerics.arrays import AnyArray
+from jaxpde.problem.limits import check_parameters
 from jaxpde.problem.parameter import Parameter
 
 # Name to array. A local parameter has a list, with an entry for each experiment that declares it.
@@ -86,6 +87,7 @@ class Layout:
                 self.blocks.append(Block(name, owner, parameter, np.asarray(own)))
                 slots[name] = np.asarray(own) if owner is None else [*slots.get(name, []), np.asarray(own)]
                 size += own.size
+        check_parameters(size)
         self.names = list(slots)
         fixed = self._join(parameter.value for parameter in self.parameters)
         is_log = self._join(np.full(p.free.sum(), p.scale == "log") for p in self.parameters).astype(bool)
@@ -119,8 +121,12 @@ class Layout:
         ]
 
     def label_of(self, block: Block) -> str:
+        return block.name if block.owner is None else f"{block.name}[{self.index_of(block)}]"
+
+    def index_of(self, block: Block) -> int | None:
+        """A local parameter's place in the list under its name."""
         owners = [other.owner for other in self.blocks if other.name == block.name]
-        return block.name if block.owner is None else f"{block.name}[{owners.index(block.owner)}]"
+        return None if block.owner is None else owners.index(block.owner)
 
     def free_labels(self) -> list[str]:
         """The label of each entry of the search vector."""

@@ -1,6 +1,7 @@
 """The objective of a whole problem at one fidelity, as a pytree that compiled programs take as data."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -92,6 +93,12 @@ class Objective(eqx.Module):
     def has_costly_jacobian(self) -> bool:
         """Whether a Jacobian takes so many solves that a few more are well spent on making the most of it."""
         return any(sum(len(free) for _, free in stack.passes.solver) >= _MANY_SOLVES for stack in self.stacks)
+
+    @property
+    def footprint(self) -> int:
+        """The size of the largest field that an evaluation makes, in numbers."""
+        sizes = [stack.observations.chunks.low[0].size for stack in self.stacks]
+        return max(sizes + [math.prod(grid.shape) for stack in self.stacks if (grid := stack.setting.grid)])
 
     @property
     def is_likelihood(self) -> bool:

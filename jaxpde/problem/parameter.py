@@ -1,5 +1,6 @@
 """The description of one named parameter."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError, unknown
+from jaxpde.problem.limits import check_parameters
 
 Scale = Literal["log", "linear"]
 
@@ -56,6 +58,7 @@ class Parameter:
             raise InputError(f"start must be a (low, high) pair or a Gaussian; got {start}.")
         given = [lower, upper, value, unit, *_pair(start), *_pair(box), *_pair(prior)]
         self.shape = _common_shape([item for item in given if item is not None], shape)
+        check_parameters(math.prod(self.shape))
         self.lower, self.upper = self._full(lower), self._full(upper)
         self.value = self._full(np.nan if value is None else value)
         self.free = np.isnan(self.value)

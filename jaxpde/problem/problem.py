@@ -34,6 +34,7 @@ class Problem:
     - `source`: the description that the problem was built from, for results to be written in its format.
     - `files`: the files that it was read from, which no result may replace.
     - `notes`: what a reader of the result should know of how the problem was set up.
+    - `units`, `description`: for tables and the report: each parameter's unit, and a sentence on the model.
 
     The objective is the negative log-likelihood, or the weighted sum of squares, plus penalties and priors.
     Methods that take a point accept named values, or the search vector: the free entries on their scales.
@@ -48,6 +49,8 @@ class Problem:
         source: object = None,
         files: Sequence[Path] = (),
         notes: Sequence[str] = (),
+        units: Mapping[str, str] = {},
+        description: str = "",
     ):
         self.experiments = tuple(experiments)
         if not self.experiments:
@@ -56,6 +59,7 @@ class Problem:
         self.parameters = self.declared | _noise_defaults(self.experiments, self.declared)
         self.penalties, self.source, self.files = tuple(penalties), source, tuple(files)
         self.notes = tuple(dict.fromkeys(notes))
+        self.units, self.description = dict(units), description
         self.layout = Layout(self.parameters, [experiment.parameters for experiment in self.experiments])
         self.is_likelihood = self.experiments[0].noise.is_likelihood
         if any(experiment.noise.is_likelihood != self.is_likelihood for experiment in self.experiments):
@@ -134,7 +138,7 @@ class Problem:
 
     def parts(self, point: Point, *, tolerance: ArrayLike = TIGHT_TOLERANCE) -> tuple[Array, Array]:
         """The objective in two parts: the data's loss, and the sum of penalties and priors."""
-        return _parts(self.full, self._natural(point), jnp.asarray(tolerance, float))
+        return _parts(self.full, self._natural(point), _as_float(tolerance))
 
     def predict(self, point: Point, *, tolerance: ArrayLike = TIGHT_TOLERANCE) -> list[Array]:
         """The noise-free prediction for each experiment. Named values may leave out the noise's."""
@@ -143,17 +147,19 @@ class Problem:
     def predict_term(self, term: Term, point: Point, tolerance: ArrayLike) -> Array:
         if isinstance(point, Mapping):
             point = {name: np.nan for each in self.terms for name in each.noise_names} | dict(point)
-        return _prediction(term, self._natural(point), jnp.asarray(tolerance, float))
+        return _prediction(term, self._natural(point), _as_float(tolerance))
 
-    def outlier_probability(self, point: Point) -> list[Array]:
-        """Each value's probability of being an outlier: 0 without a mixture, and NaN where it is not used."""
-        natural = self._natural(point)
-        return [
-            _outlier_probability(term, natural, self.predict_term(term, point, TIGHT_TOLERANCE))
-            if isinstance(term.noise, OutlierMixture)
-            else jnp.asarray(np.where(experiment.used, 0.0, np.nan))
-            for experiment, term in zip(self.experiments, self.terms, strict=True)
-        ]
+    def outlier_probability(self, index: int, point: Point, prediction: ArrayLike) -> np.ndarray:
+        """That of each of an experiment's values: 0 without a mixture, and NaN where it is not used."""
+        if not isinstance((term := self.terms[index]).noise, OutlierMixture):
+            return np.where(self.experiments[index].used, 0.0, np.nan)
+        return np.asarray(_outlier_probability(term, self._natural(point), prediction))
+
+    def noise_values(self, index: int, natural: np.ndarray, loss: float) -> dict[str, Any]:
+        """An experiment's noise parameters. For least squares that is the σ which the data's `loss` implies."""
+        if not self.is_likelihood:
+            return {"sigma": math.sqrt(loss / self.full.count)}
+        return {name: natural[self.terms[index].slots[name]] for name in self.terms[index].noise_names}
 
     def pack(self, values: Mapping[str, Any]) -> Float[Array, " free"]:
         """Named values as a search vector."""
@@ -165,7 +171,7 @@ class Problem:
 
     def losses(self, point: Point) -> np.ndarray:
         """Each experiment's share of the data's loss."""
-        natural, tolerance = self._natural(point), jnp.asarray(TIGHT_TOLERANCE)
+        natural, tolerance = self._natural(point), np.asarray(TIGHT_TOLERANCE)
         return np.array([_loss(term, natural, tolerance) for term in self.terms])
 
     def deviances(self, losses: np.ndarray) -> np.ndarray:
@@ -205,19 +211,26 @@ class Problem:
 
     def replace(self, **changes: Any) -> "Problem":
         """A copy with some of the constructor's arguments changed."""
-        kept = {name: getattr(self, name) for name in ("experiments", "penalties", "source", "files", "notes")}
+        names = "experiments", "penalties", "source", "files", "notes", "units", "description"
+        kept = {name: getattr(self, name) for name in names}
         return Problem(changes.pop("parameters", self.declared), **kept | changes)
 
     def __repr__(self) -> str:
         return f"Problem({self.n_parameters} free parameters, {self.n_data} values)"
 
-    def _natural(self, point: Point) -> Array:
+    def _natural(self, point: Point) -> Any:
         if isinstance(point, Mapping):
             return self.layout.flatten(point)
-        x = jnp.asarray(point, float)
+        # On the host where possible, as each JAX operation outside `jit` compiles a program.
+        is_plain = isinstance(point, np.ndarray)
+        x: Any = point if is_plain else jnp.asarray(point, float)
         if x.shape != (self.n_parameters,):
             raise InputError(f"the search vector must have the shape ({self.n_parameters},); got {x.shape}.")
-        return self.layout.coordinates.natural(x)
+        return (self.layout if is_plain else self.layout.coordinates).natural(x)
+
+
+def _as_float(number: ArrayLike) -> Any:
+    return jnp.asarray(number, float) if isinstance(number, Array) else np.asarray(number, float)
 
 
 @eqx.filter_jit
@@ -226,7 +239,7 @@ def _parts(objective: Objective, natural: Array, tolerance: Array) -> tuple[Arra
 
 
 @eqx.filter_jit
-def _loss(term: Term, natural: Array, tolerance: Array) -> Array:
+def _loss(term: Term, natural: Array, tolerance: Any) -> Array:
     return term.value(natural, tolerance)
 
 
@@ -236,7 +249,7 @@ def _prediction(term: Term, natural: Array, tolerance: Array) -> Array:
 
 
 @eqx.filter_jit
-def _outlier_probability(term: Term, natural: Array, prediction: Array) -> Array:
+def _outlier_probability(term: Term, natural: Array, prediction: Any) -> Array:
     return term.outlier_probability(term.parameters(natural), prediction)
 
 

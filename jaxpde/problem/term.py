@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from jaxpde.numerics.arrays import join_static, split_static
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.experiment import Predict
 from jaxpde.problem.noise import Noise, Residuals
@@ -58,12 +59,12 @@ class Term(eqx.Module):
 
     def prediction(self, p: dict[str, Array], tolerance: Array) -> Array:
         setting = eqx.tree_at(lambda setting: setting.tolerance, self.setting, tolerance)
-        return _predict(p, *_split(self.predict, setting))
+        return _predict(p, *split_static((self.predict, setting)))
 
     def trace(self) -> tuple[Any, jax.ShapeDtypeStruct]:
         """The jaxpr of the prediction, whose first inputs are the parameters, and the shape of its result."""
         p = {name: np.zeros(slots.shape) for name, slots in self.slots.items()}
-        traced = _predict.trace(p, *_split(self.predict, self.setting))
+        traced = _predict.trace(p, *split_static((self.predict, self.setting)))
         return traced.jaxpr.jaxpr, traced.out_info
 
     def value(self, natural: Array, tolerance: Array) -> Array:
@@ -198,14 +199,8 @@ def _total_loss_jvp(
     )
 
 
-def _split(predict: Predict, setting: Setting) -> tuple[Any, Any]:
-    arrays, static = eqx.partition((predict, setting), eqx.is_array)
-    leaves, tree = jax.tree.flatten(static)
-    return arrays, (tuple(leaves), tree)
-
-
 # Under jit a model is traced once for each structure, however many experiments and programs share it.
 @partial(jax.jit, static_argnums=2)
 def _predict(p: dict[str, Array], arrays: Any, static: Any) -> Array:
-    predict, setting = eqx.combine(arrays, static[1].unflatten(static[0]))
+    predict, setting = join_static(arrays, static)
     return jnp.asarray(predict(p, setting), dtype=float)

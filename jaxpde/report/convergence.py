@@ -17,22 +17,16 @@ def plot_convergence(results: Any) -> Any:
     named = results if isinstance(results, Mapping) else {"": results}
     figure, (axis,) = panels(1, size=(5.5, 3.6))
     for index, (name, result) in enumerate(named.items()):
-        if not result.evolved:
+        if not result.convergence:
             raise InputError("only an evolution strategy has generations to plot.")
-        objective, longest = result.requested.coarsest(), max(len(run.curve) for run in result.evolved)
+        runs = result.convergence
+        spent = max((run.evaluations for run in runs), key=len)
         best = np.array(
-            [
-                np.pad(np.fmin.accumulate(run.curve), (0, longest - len(run.curve)), "edge")
-                for run in result.evolved
-            ]
+            [np.pad(np.fmin.accumulate(run.values), (0, len(spent) - len(run.values)), "edge") for run in runs]
         )
-        best = best if objective.is_likelihood else np.sqrt(best / objective.count)
-        spent = result.evolved[0].evaluations_per_generation * np.arange(1, longest + 1)
         axis.plot(spent, best.T, color=colour(index), linewidth=0.5, alpha=0.4)
         axis.plot(spent, best.mean(axis=0), color=colour(index), linewidth=2, label=literal(name))
-        axis.set(
-            xlabel="Evaluations", ylabel="Objective" if objective.is_likelihood else "√(objective / values)"
-        )
+        axis.set(xlabel="Evaluations", ylabel="Objective", yscale="log" if np.all(best > 0) else "linear")
     if isinstance(results, Mapping):
         axis.legend(frameon=False)
     return figure

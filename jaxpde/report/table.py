@@ -1,52 +1,65 @@
 """A fit as plain text."""
 
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxpde.inference.identifiability import Identifiability
-from jaxpde.problem.layout import Layout
-from jaxpde.report.text import aligned
+from jaxpde.inference.combinations import Identifiability
+from jaxpde.report.text import aligned, printable
+
+Summary = Mapping[str, Any]
 
 _MOST_ROWS = 12  # of one array; summary.json has them all
 _MOST_COLUMNS = 12
 
 
-def format_fit(summary: Mapping[str, Any], layout: Layout) -> str:
-    """The table of parameters, then how well they fit and how far to trust them."""
-    return "\n".join([*_parameter_table(summary, layout), "", *_verdict(summary)])
+class Block(NamedTuple):
+    """One parameter of a summary, or one experiment's share of a local one. The arrays have its shape."""
+
+    name: str
+    label: str
+    unit: str
+    values: np.ndarray
+    free: np.ndarray
+    errors: np.ndarray | None
+
+    def label_at(self, index: tuple[int, ...]) -> str:
+        return self.label + (str(list(index)) if index else "")
 
 
-def _parameter_table(summary: Mapping[str, Any], layout: Layout) -> list[str]:
-    values, labels = np.asarray(layout.flatten(summary["parameters"])), layout.labels()
-    errors = summary["standard_errors"] and np.asarray(layout.flatten(summary["standard_errors"]))
-    rows = [
-        [
-            "parameter",
-            "value",
-            *["standard error"] * (errors is not None and any(not block.slots.ndim for block in layout.blocks)),
-        ]
-    ]
-    for name, _, _, slots in layout.blocks:
+def blocks_of(summary: Summary) -> Iterator[Block]:
+    """The parameters, without those of outliers if the mixture fell back. An undetermined error is infinite."""
+    for entry in summary["layout"]:
+        name, index = entry["name"], entry["index"]
         if summary["mixture_fell_back"] and name.startswith("outlier_"):
             continue
-        lines = slots.reshape(-1, max(1, slots.shape[-1] if slots.ndim else 1))
-        for line in lines[:_MOST_ROWS]:
-            cells = [
-                f"{values[slot]:.5g}"
-                + ("!" if labels[slot] in summary["at_bound"] else "" if layout.is_free[slot] else "*")
-                for slot in line[:_MOST_COLUMNS]
-            ]
-            label = labels[line[0]]
-            label = label.removesuffix("[0]") if slots.ndim == 1 else label.replace(", 0]", ", :]")
-            rows.append([label, *cells, *["…"] * (len(line) > _MOST_COLUMNS)])
-            if errors is not None and layout.is_free[line].any():
-                spreads = [_error(errors[slot], layout.is_free[slot]) for slot in line[:_MOST_COLUMNS]]
-                rows[-1:] = [rows[-1], ["", *spreads]] if slots.ndim else [rows[-1] + spreads]
-        if len(lines) > _MOST_ROWS:
-            rows.append([f"… {len(lines) - _MOST_ROWS} more rows of {name}"])
+        values, errors = (
+            table and np.array(table[name] if index is None else table[name][index], float)
+            for table in (summary["parameters"], summary["standard_errors"])
+        )
+        yield Block(
+            name,
+            name if index is None else f"{name}[{index}]",
+            summary["units"].get(name, ""),
+            values,
+            np.broadcast_to(np.array(entry["free"], bool), values.shape),
+            None if errors is None else np.where(np.isnan(errors), np.inf, errors),
+        )
+
+
+def format_fit(summary: Summary) -> str:
+    """The table of parameters, then how well they fit and how far to trust them."""
+    return "\n".join([*_parameter_table(summary), "", *map(printable, _verdict(summary))])
+
+
+def _parameter_table(summary: Summary) -> list[str]:
+    blocks = [block for block in blocks_of(summary) if block.values.size]
+    has_column = any(block.errors is not None and not block.values.ndim for block in blocks)
+    rows = [["parameter", "value", *["standard error"] * has_column]]
+    for block in blocks:
+        rows += _rows(block, summary["at_bound"])
     marks = {"*": "* fixed", "!": "! at a bound"}
     used = [
         text for mark, text in marks.items() if any(cell.endswith(mark) for row in rows for cell in row[1:])
@@ -54,11 +67,32 @@ def _parameter_table(summary: Mapping[str, Any], layout: Layout) -> list[str]:
     return [*aligned(rows), *(["   ".join(used)] if used else [])]
 
 
-def _error(error: float, is_free: bool) -> str:
-    return "" if not is_free else f"± {float(f'{error:.2g}'):g}" if np.isfinite(error) else "± ∞"
+def _rows(block: Block, at_bound: Mapping[str, str]) -> Iterator[list[str]]:
+    shape, unit = block.values.shape, f" ({block.unit})" * bool(block.unit)
+    count = block.values.size // (shape[-1] if shape else 1)
+    for row in range(min(count, _MOST_ROWS)):
+        stem = tuple(map(int, np.unravel_index(row, shape[:-1])))
+        line = [(*stem, column) for column in range(min(shape[-1], _MOST_COLUMNS))] if shape else [()]
+        cells = [
+            f"{block.values[at]:.5g}"
+            + ("!" if block.label_at(at) in at_bound else "" if block.free[at] else "*")
+            for at in line
+        ]
+        label = f"{block.label}[{', '.join(map(str, stem))}, :]" if stem else block.label
+        errors = block.errors if block.free[stem].any() else None
+        spreads = [] if errors is None else [format_error(errors[at]) * bool(block.free[at]) for at in line]
+        yield [label + unit, *cells, *(["…"] * (shape[-1] > _MOST_COLUMNS) if shape else spreads)]
+        if shape and spreads:
+            yield ["", *spreads]
+    if count > _MOST_ROWS:
+        yield [f"… {count - _MOST_ROWS} more rows of {block.name}"]
 
 
-def _verdict(summary: Mapping[str, Any]) -> list[str]:
+def format_error(error: float) -> str:
+    return f"± {float(f'{error:.2g}'):g}" if np.isfinite(error) else "± ∞"
+
+
+def _verdict(summary: Summary) -> list[str]:
     statuses = Counter(start["status"] for start in summary["starts"])
     rms = f", RMS {summary['rms']:.4g}" if "rms" in summary else ""
     seconds, censored = summary["seconds"], summary["censored"]

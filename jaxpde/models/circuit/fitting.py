@@ -55,7 +55,15 @@ def circuit_problem(circuit: Circuit, *, noise: Noise | None = None, source: obj
     for name in circuit.shapes:
         with located(name):
             parameters[name] = _parameter(circuit, name, levels.get(name))
-    return Problem(parameters, experiments, penalties=_penalties(circuit, levels), source=source or circuit)
+    return Problem(
+        parameters,
+        experiments,
+        penalties=_penalties(circuit, levels),
+        source=source or circuit,
+        units={"R": "1/min", "D": "1/min", "half_life": "min"} if circuit.axis is None else {},
+        description=f"The model is a gene circuit of {', '.join(circuit.gene_names)} in a row of nuclei, with "
+        "regulated production, decay and diffusion (as in Fomekong-Nanfack et al. 2007).",
+    )
 
 
 def simulate_circuit(circuit: Circuit, parameters: Mapping[str, Any]) -> list[Table]:

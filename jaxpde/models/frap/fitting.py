@@ -49,6 +49,11 @@ _KINETICS: dict[str, Callable[[Mapping[str, Any], Array, Array], Array]] = {
     "immobile": _immobile,
     "binding": _binding,
 }
+_IN_WORDS = {
+    "diffusion": "free diffusion",
+    "immobile": "diffusion with an immobile fraction",
+    "binding": "diffusion with reversible binding",
+}
 
 
 class _Frames(eqx.Module):
@@ -96,7 +101,14 @@ def frap_problem(
         )
         for name, recovery in recoveries.items()
     ]
-    return Problem(_parameters(next(iter(recoveries.values())), kinetics), experiments, notes=notes)
+    return Problem(
+        _parameters(next(iter(recoveries.values())), kinetics),
+        experiments,
+        notes=notes,
+        units={"D": "µm²/s", "residence_time": "s"},
+        description=f"The model is recovery after photobleaching by {_IN_WORDS[kinetics]} in a closed domain, "
+        "from the first frame after the bleach, and corrected for uneven light and for fading.",
+    )
 
 
 def _parameters(recovery: Recovery, kinetics: Kinetics) -> dict[str, Parameter]:

@@ -23,7 +23,7 @@ class FrapSeries:
     """The frames of one bleach.
 
     - `pre_bleach`: how many frames come before it. By default it is found where a region darkens most.
-    - `times`: in seconds, of the frames after it. By default they are `frames.interval` apart.
+    - `times`: in seconds, of the frames after it. By default the frames' own.
     - `domain`: a mask of the compartment, which nothing leaves. By default wherever the sample is not dark.
     - `exclude`: a mask of pixels that molecules pass through, but that are not to be fitted.
     """
@@ -60,7 +60,7 @@ def prepare(series: FrapSeries) -> Recovery:
     )
     window = tuple(slice(cells.min(), cells.max() + 1) for cells in domain.nonzero())
     domain, used = domain[window], (domain & used_pixels(image, 0, series.exclude))[window]
-    frames = image.part(slice(before + 1, None), window)
+    frames = image.part(slice(before + 1, None), window).at_times(times[1:] - times[0])
     bleach = _find_bleach(image.part(slice(None), window), before, domain, used)
     if not bleach.stands_out:
         notes.append(

@@ -8,7 +8,7 @@ import dataclasses
 import threading
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,7 +19,8 @@ from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.optimize.descent import Report
 from jaxpde.optimize.evolution.generations import LONGEST_LEG, Breeder, Harvest, Leg, Plan
 from jaxpde.optimize.evolution.strategy import Strategy
-from jaxpde.optimize.lanes import Job, Lanes, Program
+from jaxpde.optimize.lanes import Lanes, fitting_accelerator
+from jaxpde.optimize.programs import Job, Program
 from jaxpde.problem.layout import Layout
 from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
@@ -28,22 +29,29 @@ _NEVER = 2**30
 _FINEST_IN_FLOAT32 = 1e-5
 
 
-@dataclasses.dataclass
-class Lineage:
-    """One run so far. `curve` is each generation's best value, as the search saw it.
+class Course(NamedTuple):
+    """What a run has done so far. `curve` is each generation's best value, as the search saw it.
 
-    `best` and `value` are the best of the rescored individuals. `champions` are every island's of every leg.
+    `best` and `value` are the best of the rescored individuals, and `records` has that value after each leg,
+    beside its last generation. `champions` are every island's of every leg.
     """
+
+    colony: Any
+    tolerance: float
+    best: np.ndarray
+    value: float
+    evaluations: int
+    curve: np.ndarray
+    records: np.ndarray
+    champions: np.ndarray
+
+
+class Lineage(NamedTuple):
+    """One run."""
 
     strategy: Strategy
     plan: Plan
-    tolerance: float
-    best: np.ndarray
-    value: float = np.inf
-    evaluations: int = 0
-    curve: list[float] = dataclasses.field(default_factory=list)
-    records: dict[int, float] = dataclasses.field(default_factory=dict)
-    champions: list[np.ndarray] = dataclasses.field(default_factory=list)
+    course: Course
 
     @property
     def evaluations_per_generation(self) -> int:
@@ -51,40 +59,41 @@ class Lineage:
 
     def next_leg(self, objective: Objective) -> int:
         """How many generations to run before the next check: none once it has ended."""
-        strategy, done = self.strategy, len(self.curve)
+        strategy, value, done = self.strategy, self.course.value, len(self.course.curve)
         # In units of log-likelihood. For least squares, handing over takes a gain of less than 2%.
         window, least = (50, 0.01 * objective.count) if strategy.hands_over else (200, 0.1)
-        earlier = [value for generation, value in self.records.items() if generation <= done - window]
+        earlier = [record for generation, record in self.course.records if generation <= done - window]
         may_stop = strategy.hands_over or strategy.generations is None
-        if may_stop and earlier and not earlier[-1] > self.value + least * objective.nat(self.value):
+        if may_stop and earlier and not earlier[-1] > value + least * objective.nat(value):
             return 0
         return min(LONGEST_LEG - done % LONGEST_LEG, strategy.most_generations - done) if done else 1
 
-    def accept(self, harvest: Harvest, generations: int, exact: float, objective: Objective) -> bool:
-        """Take up a leg, unless its best value was false. Then it is to be run again, more accurately."""
-        seen = harvest.values.min()
-        self.evaluations += generations * self.evaluations_per_generation + 1
+    def after(self, harvest: Harvest, generations: int, exact: float, objective: Objective) -> Course:
+        """The course with a leg added. If its best value was false, it is to be run again more accurately."""
+        seen, spent = harvest.values.min(), generations * self.evaluations_per_generation + 1
+        course = self.course._replace(evaluations=self.course.evaluations + spent)
         # An error may be a unit of log-likelihood, 0.2% of a sum of squares, or a quarter of the leg's gain.
         allowed = max(1, 1e-3 * objective.count) * objective.nat(seen)
-        allowed = max(allowed, (self.value - exact) / 4) if np.isfinite(self.value) else 10 * allowed
-        if np.isfinite(seen) and not abs(exact - seen) <= allowed and self.tolerance > TIGHT_TOLERANCE:
-            self.tolerance = max(self.tolerance / 10, TIGHT_TOLERANCE)
-            return False
-        self.curve += harvest.curve[:generations].tolist()
-        self.champions += list(harvest.champions[np.isfinite(harvest.values)])
-        if exact < self.value:
-            self.best, self.value = harvest.champions[harvest.values.argmin()], exact
-        self.records[len(self.curve)] = self.value
-        return True
+        allowed = max(allowed, (course.value - exact) / 4) if np.isfinite(course.value) else 10 * allowed
+        if np.isfinite(seen) and not abs(exact - seen) <= allowed and course.tolerance > TIGHT_TOLERANCE:
+            return course._replace(tolerance=max(course.tolerance / 10, TIGHT_TOLERANCE))
+        if exact < course.value:
+            course = course._replace(best=harvest.champions[harvest.values.argmin()], value=exact)
+        return course._replace(
+            colony=harvest.colony,
+            curve=(curve := np.append(course.curve, harvest.curve[:generations])),
+            records=np.vstack([course.records, [len(curve), course.value]]),
+            champions=np.vstack([course.champions, harvest.champions[np.isfinite(harvest.values)]]),
+        )
 
     def to_polish(self) -> list[np.ndarray]:
         """The best individual, and champions from all over the run.
 
         Early ones are worse, but often lie in smoother country, where a local method gets further.
         """
-        count = self.strategy.polished or (6 if self.strategy.hands_over else 1)
-        pool = self.champions or [self.best]
-        return [self.best, *(pool[int(len(pool) * (pick / (count - 1)) ** 2)] for pick in range(count - 1))]
+        count, best = self.strategy.polished or (6 if self.strategy.hands_over else 1), self.course.best
+        pool = list(self.course.champions) or [best]
+        return [best, *(pool[int(len(pool) * (pick / (count - 1)) ** 2)] for pick in range(count - 1))]
 
 
 def begin(
@@ -111,7 +120,8 @@ def begin(
         np.asarray(strategy.migration_interval, int),
         np.asarray(strategy.migration_patience or (20 if strategy.hands_over else _NEVER), int),
     )
-    return Lineage(strategy, plan, tolerance, x[0, 0])
+    empty = np.zeros(0), np.zeros((0, 2)), np.zeros((0, layout.size))
+    return Lineage(strategy, plan, Course(None, tolerance, x[0, 0], np.inf, 0, *empty))
 
 
 def _params(algorithm: Any, strategy: Strategy, layout: Layout, x: np.ndarray) -> Any:
@@ -137,47 +147,59 @@ def _params(algorithm: Any, strategy: Strategy, layout: Layout, x: np.ndarray) -
     return jax.device_get(params.replace(**changes))
 
 
-def evolve(problem: Problem, lineages: Sequence[Lineage], lanes: Lanes, report: Report) -> None:
-    """Run lineages of one shape to their ends, on the problem's coarsest stand-in."""
-    objective, strategy = problem.coarsest(), lineages[0].strategy
-    first = lineages[0]
+def evolve(problem: Problem, lineages: Sequence[Lineage], lanes: Lanes, report: Report) -> list[Lineage]:
+    """Lineages of one shape, run to their ends on the problem's coarsest stand-in."""
+    objective, (strategy, plan, course) = problem.coarsest(), lineages[0]
     # On a CPU a few small solves gain from a vmap, and large ones do not.
-    width = (8 if objective.count <= 4096 else 1) if lanes.on_cpu else first.evaluations_per_generation
+    width = 8 if objective.count <= 4096 else 1
+    width = width if lanes.on_cpu else fitting_accelerator(lanes.width * objective.footprint)
     breeder = Breeder(strategy.built(problem.n_parameters), objective, problem.layout.box, width)
-    blank = breeder.blank(first.plan)
+    blank = breeder.blank(plan)
     suits_float32 = all(getattr(each.predict, "suits_float32", False) for each in problem.experiments)
     screens = suits_float32 if strategy.float32 is None else strategy.float32
-    (rescore,), compiling = lanes.compile(Job(_exact, objective, first.best)), threading.Lock()
+    (rescore,), compiling = lanes.compile(Job(_exact, objective, course.best)), threading.Lock()
 
     @cache
     def compiled(dtype: type) -> Program:
         own = dataclasses.replace(breeder, objective=problem.coarsest(dtype))
-        return lanes.compile(Job(Breeder.breed, own, Leg(first.plan, blank, 1, 1.0)))[0]
+        return lanes.compile(Job(Breeder.breed, own, Leg(plan, blank, 1, 1.0)))[0]
 
-    total = sum(lineage.strategy.most_generations for lineage in lineages)
-    done = dict.fromkeys(map(id, lineages), 0)
+    def program_for(courses: list[Course]) -> Program:
+        is_rough = screens and all(course.tolerance >= _FINEST_IN_FLOAT32 for course in courses)
+        with compiling:
+            return compiled(np.float32 if is_rough else np.float64)
 
-    def work(batch: Sequence[Lineage]) -> list[None]:
-        colonies = [blank] * len(batch)
-        while (
-            any(counts := [lineage.next_leg(objective) for lineage in batch]) and not lanes.cancelled.is_set()
-        ):
-            is_rough = screens and all(lineage.tolerance >= _FINEST_IN_FLOAT32 for lineage in batch)
-            with compiling:
-                breed = compiled(np.float32 if is_rough else np.float64)
-            legs = zip(batch, colonies, counts, strict=True)
-            harvests = breed(
-                [Leg(lineage.plan, colony, count, lineage.tolerance) for lineage, colony, count in legs]
+    lengths = np.array([lineage.strategy.most_generations for lineage in lineages])
+    done, values = np.zeros_like(lengths), np.full(len(lineages), np.inf)
+
+    def work(places: Sequence[int]) -> list[Lineage]:
+        def having(courses: list[Course]) -> list[Lineage]:
+            return [lineages[place]._replace(course=own) for place, own in zip(places, courses, strict=True)]
+
+        def advance(courses: list[Course]) -> list[Course]:
+            batch = [(each, each.next_leg(objective)) for each in having(courses)]
+            harvests = program_for(courses)(
+                [Leg(each.plan, each.course.colony, count, each.course.tolerance) for each, count in batch]
             )
             scores = rescore([harvest.champions[harvest.values.argmin()] for harvest in harvests])
-            for place, (lineage, count) in enumerate(zip(batch, counts, strict=True)):
-                if count and lineage.accept(harvests[place], count, float(scores[place]), objective):
-                    colonies[place], is_running = harvests[place].colony, lineage.next_leg(objective) > 0
-                    done[id(lineage)] = len(lineage.curve) if is_running else lineage.strategy.most_generations
-            report(sum(done.values()), total, min(lineage.value for lineage in lineages))
-        return [None] * len(batch)
+            return [
+                each.after(harvest, count, float(score), objective) if count else each.course
+                for (each, count), harvest, score in zip(batch, harvests, scores, strict=True)
+            ]
 
-    lanes.map(work, lineages)
+        def goes_on(courses: list[Course]) -> bool:
+            is_running = [each.next_leg(objective) > 0 for each in having(courses)]
+            done[places] = np.where(is_running, [len(course.curve) for course in courses], lengths[places])
+            values[places] = [course.value for course in courses]
+            report(int(done.sum()), int(lengths.sum()), values.min())
+            return any(is_running)
+
+        own = [lineages[place] for place in places]
+        courses = [each.course._replace(colony=blank) for each in own]
+        rules = [(each.plan, each.strategy.hands_over, each.strategy.generations or 0) for each in own]
+        return having(lanes.pursue((program_for(courses), rules), courses, advance, goes_on))
+
+    return lanes.map(work, list(range(len(lineages))))
 
 
 def _exact(objective: Objective, x: Array) -> Array:

@@ -76,6 +76,14 @@ class Strategy:
             raise InputError("only es, islands and hybrid have islands. Use more starts for other algorithms.")
 
     @property
+    def name(self) -> str:
+        algorithm = self.algorithm
+        return algorithm if self.is_own else getattr(algorithm, "__name__", type(algorithm).__name__)
+
+    def options(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
+
+    @property
     def is_own(self) -> bool:
         return self.algorithm in OWN
 

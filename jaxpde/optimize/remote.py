@@ -1,0 +1,167 @@
+"""Programs that run on the workers of a `concurrent.futures.Executor`.
+
+A worker keeps nothing that matters: each call takes a state there and brings the next one back. So any worker
+can take any call, and one that is lost costs only the call that it was on.
+"""
+
+import logging
+import os
+import pickle
+import site
+import subprocess
+import sys
+import threading
+import uuid
+import warnings
+from collections.abc import Iterator
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, wait
+from contextlib import contextmanager
+from functools import cache
+from multiprocessing.connection import Connection, Pipe
+from typing import Any
+
+from jaxpde.errors import InputError, WorkerError, optional
+from jaxpde.optimize.programs import Job, Leaves, Program
+
+_TRIES = 3
+_BYTES_IN_TRANSIT = 2**29
+_KEPT_PROGRAMS = 8
+_SECONDS_TO_CONNECT = 10
+
+_programs: dict[str, Program] = {}
+_unpacking = threading.Lock()
+_imported_in = os.getpid()
+
+
+@contextmanager
+def connected(executor: Any) -> Iterator[Executor | None]:
+    """An executor as it is, or that of a Dask client or of the Dask scheduler at an address."""
+    if isinstance(executor, str):
+        distributed = optional("distributed", extra="cluster")
+        try:
+            client = distributed.Client(executor, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"no Dask scheduler answers at {executor!r} ({error}). Start one, and give its address."
+            ) from None
+        with client, connected(client) as own:
+            yield own
+    elif hasattr(executor, "get_executor"):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # once for each worker
+            yield executor.get_executor(pure=False)
+    elif executor is None or hasattr(executor, "submit"):
+        yield executor
+    else:
+        raise InputError(f"an executor is an Executor, a Dask client or its address; got {executor!r}.")
+
+
+class RemoteProgram(Program):
+    """A program that is traced here and compiled by each worker, which gets it only when it asks."""
+
+    def __init__(self, job: Job, width: int, executor: Executor, cancelled: threading.Event):
+        super().__init__(job, width)
+        self._executor: Executor | None = executor
+        self._cancelled = cancelled
+
+    def prepare(self) -> None:
+        self._parcel, self._name = _packed((self.job, self.width)), self.identity
+        self._transit = threading.Semaphore(max(2, _BYTES_IN_TRANSIT // len(self._parcel)))
+
+    def run(self, lanes: Leaves) -> tuple[Leaves, float]:
+        for tries_left in reversed(range(_TRIES)):
+            if (executor := self._executor) is None:
+                break
+            try:
+                if (answer := self._ask(executor, None, lanes)) is None:
+                    with self._transit:
+                        answer = self._ask(executor, self._parcel, lanes)
+                return answer
+            except BrokenExecutor:
+                if self._executor is not None:
+                    logging.getLogger("jaxpde").warning("The executor broke. This process does its work.")
+                self._executor = None
+            except Exception as error:  # each kind of executor has its own errors for a lost worker
+                if self._cancelled.is_set() or not tries_left:
+                    raise WorkerError(
+                        f"the workers failed {_TRIES} times ({type(error).__name__}: {error}). They need "
+                        "jaxpde, the model's libraries and enough memory. A run with a folder resumes."
+                    ) from error
+        return super().run(lanes)
+
+    def _ask(self, executor: Executor, parcel: bytes | None, lanes: Leaves) -> Any:
+        # The last argument keeps an executor from answering out of its cache.
+        future = executor.submit(_work, self._name, parcel, lanes, uuid.uuid4().hex)
+        while not (future.done() or wait([future], timeout=0.2).done):
+            if self._cancelled.is_set():
+                future.cancel()
+                raise CancelledError
+        return future.result()
+
+
+def _packed(content: Any) -> bytes:
+    """A pickle that holds the user's own modules by value, as the workers need not have them."""
+    import cloudpickle
+
+    installed = (sys.prefix, sys.base_prefix, site.getusersitepackages())
+    own = [
+        module
+        for name, module in list(sys.modules.items())
+        if str(file := getattr(module, "__dict__", {}).get("__file__")).endswith(".py")
+        and not (str(file).startswith(installed) or "-packages" in str(file) or name.split(".")[0] == "jaxpde")
+        and module.__name__ == name
+        and name not in cloudpickle.list_registry_pickle_by_value()
+    ]
+    for module in own:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return cloudpickle.dumps(content)
+    except (pickle.PicklingError, TypeError) as error:
+        raise InputError(
+            f"the model cannot be sent to workers ({error}). It must not refer to open files or locks."
+        ) from error
+    finally:
+        for module in own:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def _work(name: str, parcel: bytes | None, lanes: Leaves, _: str = "") -> tuple[Leaves, float] | None:
+    """One call on a worker, or `None` if it needs the parcel. Importing this module has turned on float64."""
+    if os.getpid() != _imported_in:
+        (helper := _helper()).send((name, parcel, lanes))
+        if isinstance(answer := helper.recv(), Exception):
+            raise answer
+        return answer
+    with _unpacking:
+        program = _programs.pop(name, None) or (parcel and Program(*pickle.loads(parcel)))
+        if not isinstance(program, Program):
+            return None
+        _programs[name] = program
+        if len(_programs) > _KEPT_PROGRAMS:
+            del _programs[next(iter(_programs))]
+    return program.run(lanes)
+
+
+@cache
+def _helper() -> Connection:
+    """JAX hangs in a forked process, such as a worker of a default process pool. So that starts a new one."""
+    ours, theirs = Pipe()
+    command = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import _serve; _serve(int(sys.argv[1]))"
+    subprocess.Popen(
+        [sys.executable, "-c", command, str(theirs.fileno()), *sys.path], pass_fds=[theirs.fileno()]
+    )
+    theirs.close()
+    return ours
+
+
+def _serve(handle: int) -> None:
+    connection = Connection(handle)
+    while True:
+        try:
+            call = connection.recv()
+        except (EOFError, OSError, KeyboardInterrupt):
+            return
+        try:
+            connection.send(_work(*call))
+        except Exception as error:
+            connection.send(RuntimeError(f"{type(error).__name__}: {error}"))
