@@ -16,7 +16,7 @@ from jaxpde.problem.layout import Coordinates
 from jaxpde.problem.neighbours import Blocks, find_blocks
 from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
-from jaxpde.problem.term import Quadratic, Term
+from jaxpde.problem.term import Quadratic, Scores, Term
 
 # A symmetry of the model then shows in the curvature as 1e-14 or less.
 _TOLERANCE = 1e-7
@@ -50,13 +50,13 @@ def gather_evidence(problem: Problem, x: np.ndarray) -> tuple[list[Evidence], Qu
                 (expand,) = lanes.compile(Job(_expand, (term, layout.coordinates), x))
             except (TypeError, ValueError, NotImplementedError) as error:
                 raise SolveError("JAX cannot differentiate the model in forward mode.") from error
-            ((slots, quadratic, slopes, gradients),) = expand([x])
+            ((slots, quadratic, (slopes, gradients)),) = expand([x])
             kept = places[slots] >= 0
             blocks = _blocks_of(problem.experiments[index], term, slopes)
             found[index] = Evidence(
                 places[slots][kept],
                 Quadratic(quadratic.value, quadratic.gradient[kept], quadratic.curvature[np.ix_(kept, kept)]),
-                blocks and _block_sums(term, blocks, gradients.reshape(len(kept), slopes.size), kept),
+                blocks and _block_sums(term, blocks, gradients, kept),
             )
     objective = dataclasses.replace(problem.full, stacks=())
     if objective.penalties or objective.priors.place.size:
@@ -66,13 +66,11 @@ def gather_evidence(problem: Problem, x: np.ndarray) -> tuple[list[Evidence], Qu
     return [found[index] for index in sorted(found)], regularisation
 
 
-def _expand(shared: tuple[Term, Coordinates], x: Array) -> tuple[Array, Quadratic, Array, Array]:
+def _expand(shared: tuple[Term, Coordinates], x: Array) -> tuple[Array, Quadratic, Scores]:
     term, coordinates = shared
-    natural, is_log = coordinates.natural(x), coordinates.log_entries()
-    location, jacobian = term.linearise(natural, is_log, jnp.asarray(_TOLERANCE))
-    slopes = term.slopes(natural, is_log, location)
-    gradients = jnp.concatenate([jacobian * slopes[:, :1], slopes[:, 1:]], axis=1).swapaxes(0, 1)
-    return term.varied_slots(), term.expand(natural, is_log, location, jacobian), slopes[:, 0], gradients
+    natural = coordinates.natural(x)
+    linear = term.linearise(natural, jnp.asarray(_TOLERANCE))
+    return term.varied_slots(), *term.expand(natural, coordinates.log_entries(), *linear)
 
 
 def _blocks_of(experiment: Experiment, term: Term, slopes: np.ndarray) -> Blocks | None:
@@ -88,7 +86,8 @@ def _block_sums(term: Term, blocks: Blocks, gradients: np.ndarray, kept: np.ndar
     block = blocks.labels.ravel()[chunks.position.ravel()[counted]]
     order, counts = counted[np.argsort(block, kind="stable")], np.bincount(block)
     counts = counts[counts > 0]
-    parts = (gradients.take(members, axis=1)[kept] for members in np.split(order, np.cumsum(counts)[:-1]))
+    places = (np.divmod(members, gradients.shape[-1]) for members in np.split(order, np.cumsum(counts)[:-1]))
+    parts = (gradients[chunk, :, value].T[kept].astype(float) for chunk, value in places)
     sums, products = map(np.array, zip(*((part.sum(axis=1), part @ part.T) for part in parts), strict=True))
     # A bound or a penalty keeps the total off zero, and that is no noise.
     centred = sums - np.outer(counts / counts.sum(), sums.sum(axis=0))

@@ -30,6 +30,24 @@ class StandardNormal(eqx.Module):
         return _normal_interval(low, high)[0]
 
 
+def normal_derivatives(low: Array, high: Array | None) -> tuple[Array, tuple[Array, ...]]:
+    """The log-density at `low`, or the log-probability of an interval, and four ratios to the probability.
+
+    With ′ for a move of the mean by one σ and ˙ for one of log σ, they are p′, ṗ = p″, ṗ′ and p̈, over p.
+    """
+    if high is None:
+        square = low * low
+        return StandardNormal().log_density(low), (
+            low,
+            square - 1,
+            low * (square - 3),
+            square * (square - 4) + 1,
+        )
+    log_probability, at_low, at_high = _normal_interval(low, high)
+    m0, m1, m2, m3 = (at_high * high**power - at_low * low**power for power in range(4))
+    return log_probability, (-m0, -m1, m0 - m2, m1 - m3)
+
+
 class StandardT(eqx.Module):
     degrees_of_freedom: Array
 

@@ -1,16 +1,19 @@
 """Noise models: how probable a measured value is, given the predicted one."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import ClassVar, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxpde.problem.distributions import StandardNormal, StandardT
 from jaxpde.problem.parameter import Parameter
+
+Shifted = Callable[[Array], Mapping[str, Array]]
 
 _TINY = 1e-150
 
@@ -52,6 +55,19 @@ class Expected(NamedTuple):
     level: np.ndarray
 
 
+class Expansion(NamedTuple):
+    """The loss of some values to second order, in each one's location and then in the noise's parameters.
+
+    `slopes` and `mixed` have a row for each of those, and a column for each value. `mixed` is the derivative
+    of the slopes by the location. `curvature` is that in the noise's parameters, summed as `value` is.
+    """
+
+    value: Array
+    slopes: Array
+    mixed: Array
+    curvature: Array
+
+
 class Noise(eqx.Module):
     """A noise model. Its parameters join the problem's, and declaring one by name overrides its range."""
 
@@ -71,6 +87,22 @@ class Noise(eqx.Module):
     @abc.abstractmethod
     def draw(self, expected: Expected, p: Mapping[str, Array], random: np.random.Generator) -> np.ndarray:
         """New measurements on the noise's scale, before any rounding or clipping."""
+
+    def expansion(self, residuals: Residuals, counted: Array, shifted: Shifted, size: int) -> Expansion:
+        """That of the `counted` values. `shifted` gives the `size` parameters, moved on their scales."""
+
+        def total(move: Array, shift: Array) -> tuple[Array, Array]:
+            losses = jnp.where(counted, self.loss(residuals.moved(move), shifted(shift)), 0)
+            return losses.sum(), losses
+
+        def along(direction: Array) -> tuple:
+            # Each loss depends on its own location alone, so moving all at once gives the diagonal.
+            origin = jnp.zeros_like(residuals.low), jnp.zeros(size)
+            tangent = jnp.full_like(residuals.low, direction[0]), direction[1:]
+            return jax.jvp(jax.value_and_grad(total, (0, 1), has_aux=True), origin, tangent)
+
+        ((value, _), _), ((_, slopes), (mixed, bend)) = jax.vmap(along, out_axes=(None, 0))(jnp.eye(1 + size))
+        return Expansion(value, slopes, mixed, bend[1:])
 
     def link(self, prediction: Array) -> Array:
         """The prediction on the scale where the noise is additive."""

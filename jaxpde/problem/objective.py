@@ -17,7 +17,7 @@ from jaxpde.problem.layout import Coordinates, Values
 from jaxpde.problem.term import Quadratic, Term, expansion
 
 Penalty = Callable[[Values], Array]
-Jacobians = list[Array | None]
+Jacobians = list[list[Array] | None]
 
 _MANY_SOLVES = 10
 
@@ -71,12 +71,12 @@ class Objective(eqx.Module):
         # Fixed entries point past the end of the search vector, where their derivatives are dropped.
         place = jnp.full(natural.size, x.size).at[coordinates.free].set(jnp.arange(x.size))
 
-        def expand(term: Term, jacobian: Array | None) -> tuple[Quadratic, Array, Array]:
+        def expand(term: Term, jacobian: list[Array] | None) -> tuple[Quadratic, Array, list[Array]]:
             if jacobian is None:
-                location, jacobian = term.linearise(natural, is_log, tolerance)
+                prediction, jacobian = term.linearise(natural, tolerance)
             else:
-                location = term.location(term.parameters(natural), tolerance)
-            return term.expand(natural, is_log, location, jacobian), place[term.varied_slots()], jacobian
+                prediction = term.prediction(term.parameters(natural), tolerance).ravel()
+            return term.expand(natural, is_log, prediction, jacobian)[0], place[term.varied_slots()], jacobian
 
         total, used = self.regularisation_quadratic(x), []
         for stack, given in zip(self.stacks, jacobians or [None for _ in self.stacks], strict=True):

@@ -84,6 +84,25 @@ class Points(NamedTuple):
     weight: AnyArray
     counted: AnyArray
 
+    def select(self, flat: Array) -> Array:
+        """The entries along the last axis that face these values."""
+        return flat.at[..., self.position].get(mode="promise_in_bounds")
+
+
+class Chunk(NamedTuple):
+    """Some values of one kind."""
+
+    points: Points
+    is_interval: bool
+    lift: AnyArray
+    typical: AnyArray
+
+    def residuals(self, location: Array) -> Residuals:
+        """`location` is the prediction on the noise's scale."""
+        _, low, high, weight, _ = self.points
+        high = high - location if self.is_interval else None
+        return Residuals(low - location, high, weight, low + self.lift, location - self.typical)
+
 
 class Observations(eqx.Module):
     """Values on a noise model's scale, sorted into chunks of exact points, of intervals, and of padding.
@@ -131,31 +150,19 @@ class Observations(eqx.Module):
         stretch = np.log(low[exact]).sum() if noise.log else 0.0
         self.constant = np.asarray(stretch - (0 if weights is None else np.log(weights.ravel()[exact]).sum()))
 
-    def select(self, field: Array) -> Array:
-        """The entries of a prediction that face each chunk's values."""
-        return field.ravel().at[self.chunks.position].get(mode="promise_in_bounds")
-
-    def each_chunk(
-        self, function: Callable[[Residuals, Array, PyTree], PyTree], location: Array, extra: PyTree = None
-    ) -> PyTree:
-        """`function(residuals, counted, extra)` for each chunk, stacked, and zeros for chunks of padding.
-
-        `location` is the prediction on the noise's scale. It and `extra` have a row for each chunk.
-        """
+    def each_chunk(self, function: Callable[[Chunk, PyTree], PyTree], rows: PyTree = None) -> PyTree:
+        """`function(chunk, row)` for each chunk, stacked, and zeros for chunks of padding."""
 
         def evaluator(is_interval: bool) -> Callable[..., PyTree]:
-            def evaluate(points: Points, location: Array, extra: PyTree) -> PyTree:
-                high = points.high - location if is_interval else None
-                measured, level = points.low + self.lift, location - self.typical
-                residuals = Residuals(points.low - location, high, points.weight, measured, level)
-                return function(residuals, points.counted, extra)
-
-            return jax.jit(evaluate)
+            return jax.jit(
+                lambda points, row: function(Chunk(points, is_interval, self.lift, self.typical), row)
+            )
 
         branches = [evaluator(kind) for kind in self.interval_kinds]
 
         def skip(*row: PyTree) -> PyTree:
             return jax.tree.map(jnp.zeros_like, branches[0].eval_shape(*row))  # type: ignore[attr-defined]
 
-        rows = self.branch, self.chunks, location, extra
-        return lax.map(lambda row: lax.switch(row[0], [skip, *branches], *row[1:]), rows)
+        return lax.map(
+            lambda row: lax.switch(row[0], [skip, *branches], *row[1:]), (self.branch, self.chunks, rows)
+        )

@@ -13,8 +13,8 @@ from jaxtyping import Array, Float
 from jaxpde.numerics.arrays import join_static, split_static
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.experiment import Predict
-from jaxpde.problem.noise import Noise, Residuals
-from jaxpde.problem.observations import Observations
+from jaxpde.problem.noise import Noise
+from jaxpde.problem.observations import Chunk, Observations
 from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.sensitivity import Passes, differentiate
 
@@ -30,6 +30,13 @@ class Quadratic(NamedTuple):
     def zero(size: int) -> "Quadratic":
         parts: Any = (np.zeros((size,) * axes) for axes in range(3))
         return Quadratic(*parts)
+
+
+class Scores(NamedTuple):
+    """Each value's loss differentiated by its location, and by each parameter."""
+
+    slopes: Float[Array, "chunks values"]
+    gradients: Float[Array, "chunks n values"]
 
 
 def expansion(function: Callable[[Array], Array], x: Array) -> Quadratic:
@@ -69,7 +76,7 @@ class Term(eqx.Module):
 
     def value(self, natural: Array, tolerance: Array) -> Array:
         p = self.parameters(natural)
-        moving = self.location(p, tolerance), {name: p[name] for name in self.noise_names}
+        moving = self._location(self.prediction(p, tolerance)), {name: p[name] for name in self.noise_names}
         return _total_loss(moving, noise=self.noise, observations=self.observations) + self._constant()
 
     def outlier_probability(self, p: dict[str, Array], prediction: Array) -> Array:
@@ -77,8 +84,8 @@ class Term(eqx.Module):
         noise, observations = self.noise, self.observations
         assert isinstance(noise, OutlierMixture)
         probability = observations.each_chunk(
-            lambda residuals, *_: noise.outlier_probability(residuals, p),
-            noise.link(observations.select(prediction)),
+            lambda chunk, location: noise.outlier_probability(chunk.residuals(location), p),
+            self._location(prediction),
         )
         index = jnp.where(observations.chunks.counted, observations.chunks.position, prediction.size)
         return (
@@ -96,73 +103,54 @@ class Term(eqx.Module):
             [np.zeros(0, int), *model, *(self.slots[name].ravel() for name in self.noise_names)]
         )
 
-    def linearise(self, natural: Array, is_log: Array, tolerance: Array) -> tuple[Array, Array]:
-        """The location, and its Jacobian on the search scale as chunks × parameters × values."""
-        location, derivatives = differentiate(
-            lambda p: self.location(p, tolerance), self.parameters(natural), self.passes
+    def linearise(self, natural: Array, tolerance: Array) -> tuple[Array, list[Array]]:
+        """The flat prediction, and for each pass its derivatives by the natural values, one to a row."""
+        return differentiate(
+            lambda p: self.prediction(p, tolerance).ravel(), self.parameters(natural), self.passes
         )
-        jacobian = jnp.concatenate([jnp.zeros((0, *location.shape)), *derivatives]).swapaxes(0, 1)
-        rate = jnp.where(is_log, natural, 1)[self.varied_slots()[: jacobian.shape[1]]]
-        return location, jacobian * rate[None, :, None]
 
-    def expand(self, natural: Array, is_log: Array, location: Array, jacobian: Array) -> Quadratic:
-        """The generalised Gauss–Newton model on the search scale.
+    def expand(
+        self, natural: Array, is_log: Array, prediction: Array, jacobian: list[Array]
+    ) -> tuple[Quadratic, Scores]:
+        """The generalised Gauss–Newton model on the search scale, and each value's share of its gradient.
 
         The prediction is linearised, and each value's loss is expanded to second order, in the prediction
         and in the noise's own parameters. For least squares this is plain Gauss–Newton.
         """
-        n_model, n_noise = jacobian.shape[1], len(self.noise_names)
+        n_model, p = sum(map(len, jacobian)), self.parameters(natural)
+        slots = self.varied_slots()
+        rate = jnp.where(is_log, natural, 1)[slots]
 
-        def expand(residuals: Residuals, counted: Array, jacobian: Array) -> Quadratic:
-            def total(move: Array, shift: Array) -> Array:
-                return jnp.sum(self._moved_loss(natural, is_log, residuals, move, shift), where=counted)
+        noise_values = jnp.array([p[name] for name in self.noise_names])
+        noise_bends = jnp.where(is_log, natural, 0)[slots[n_model:]]
 
-            def along(direction: Array) -> tuple:
-                # Each loss depends on its own location alone, so moving all at once gives the diagonal.
-                origin = jnp.zeros_like(residuals.low), jnp.zeros(n_noise)
-                tangent = jnp.full_like(residuals.low, direction[0]), direction[1:]
-                return jax.jvp(jax.value_and_grad(total, (0, 1)), origin, tangent)
+        def shifted(shift: Array) -> dict[str, Array]:
+            moved = noise_values + shift * (rate[n_model:] + shift * noise_bends / 2)
+            return dict(zip(self.noise_names, moved, strict=True))
 
-            (value, (slope, noise_slope)), (_, (bend, noise_bend)) = jax.vmap(along, out_axes=(None, 0))(
-                jnp.eye(1 + n_noise)
+        def expand(chunk: Chunk, _: None) -> tuple[Quadratic, Scores]:
+            points = chunk.points
+            seen = points.select(prediction)
+            location, steepness = jax.jvp(self.noise.link, (seen,), (jnp.ones_like(seen),))
+            rows = jnp.concatenate([jnp.zeros((0, seen.size)), *map(points.select, jacobian)])
+            rows *= rate[:n_model, None] * steepness[None]
+            value, slopes, mixed, bend = self.noise.expansion(
+                chunk.residuals(location), points.counted, shifted, len(self.noise_names)
             )
-            sums = jnp.concatenate([jacobian * bend[:1], bend[1:]]) @ jacobian.T
-            curvature = jnp.block([[sums[:n_model], sums[n_model:].T], [sums[n_model:], noise_bend[1:]]])
-            return Quadratic(value, jnp.concatenate([jacobian @ slope, noise_slope]), curvature)
+            # Joining the large arrays first would save products, but XLA does not vectorise that.
+            own, across = (rows * mixed[:1]) @ rows.T, (mixed @ rows.T)[1:]
+            curvature = jnp.block([[own, across.T], [across, bend]])
+            gradient = jnp.concatenate([rows @ slopes[0], slopes.sum(axis=1)[1:]])
+            shares = jnp.concatenate([rows * slopes[:1], slopes[1:]]).astype(jnp.float32)
+            return Quadratic(value, gradient, curvature), Scores(slopes[0], shares)
 
-        value, gradient, curvature = (
-            part.sum(0) for part in self.observations.each_chunk(expand, location, jacobian)
-        )
-        return Quadratic(value + self._constant(), gradient, curvature)
+        parts, scores = self.observations.each_chunk(expand)
+        value, gradient, curvature = (part.sum(0) for part in parts)
+        return Quadratic(value + self._constant(), gradient, curvature), scores
 
-    def slopes(self, natural: Array, is_log: Array, location: Array) -> Array:
-        """Each value's loss, differentiated by its location and then by the noise's parameters.
-
-        It is shaped chunks × derivatives × values, and is 0 for padding.
-        """
-
-        def slopes(residuals: Residuals, counted: Array, _: None) -> Array:
-            def losses(moves: Array) -> Array:
-                return self._moved_loss(natural, is_log, residuals, moves[0], moves[1:])
-
-            return jnp.where(counted, jax.jacfwd(losses)(jnp.zeros(1 + len(self.noise_names))).T, 0)
-
-        return self.observations.each_chunk(slopes, location)
-
-    def location(self, p: dict[str, Array], tolerance: Array) -> Array:
+    def _location(self, prediction: Array) -> Array:
         """The prediction on the noise's scale, at each chunk's values."""
-        return self.noise.link(self.observations.select(self.prediction(p, tolerance)))
-
-    def _moved_loss(
-        self, natural: Array, is_log: Array, residuals: Residuals, move: Array, shift: Array
-    ) -> Array:
-        """Each value's loss once its location has moved, and the noise's parameters on the search scale."""
-        p = self.parameters(natural)
-        moved = {
-            name: jnp.where(is_log[self.slots[name]], p[name] * jnp.exp(shift[place]), p[name] + shift[place])
-            for place, name in enumerate(self.noise_names)
-        }
-        return self.noise.loss(residuals.moved(move), moved)
+        return self.noise.link(self.observations.chunks.select(prediction.ravel()))
 
     def _constant(self) -> np.ndarray | float:
         return self.observations.constant if self.noise.is_likelihood else 0.0
@@ -173,10 +161,11 @@ def _total_loss(moving: tuple[Array, dict[str, Array]], *, noise: Noise, observa
     """The loss at a location, and at the noise's parameters."""
     location, p = moving
 
-    def total(residuals: Residuals, counted: Array, _: None) -> Array:
-        return jnp.sum(noise.loss(residuals, p), where=counted)
+    return observations.each_chunk(lambda chunk, own: _chunk_loss(own, p, noise, chunk), location).sum()
 
-    return observations.each_chunk(total, location).sum()
+
+def _chunk_loss(location: Array, p: dict[str, Array], noise: Noise, chunk: Chunk) -> Array:
+    return jnp.sum(noise.loss(chunk.residuals(location), p), where=chunk.points.counted)
 
 
 # Each chunk is differentiated while it is in the cache. Plain reverse mode would store all its intermediates.
@@ -186,11 +175,8 @@ def _total_loss_jvp(
 ) -> tuple[Array, Array]:
     ((location, p),), ((d_location, d_p),) = primals, tangents
 
-    def with_slopes(residuals: Residuals, counted: Array, _: None) -> Any:
-        def total(move: Array, p: dict[str, Array]) -> Array:
-            return jnp.sum(noise.loss(residuals.moved(move), p), where=counted)
-
-        return jax.value_and_grad(total, (0, 1))(jnp.zeros_like(residuals.low), p)
+    def with_slopes(chunk: Chunk, own: Array) -> Any:
+        return jax.value_and_grad(_chunk_loss, (0, 1))(own, p, noise, chunk)
 
     values, (by_location, by_noise) = observations.each_chunk(with_slopes, location)
     pairs = [(by_location, d_location), *((by_noise[name], d_p[name]) for name in p)]
