@@ -21,6 +21,7 @@ from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.io.provenance import data_hash, versions
 from jaxpde.io.result_file import Convergence, Fields
 from jaxpde.io.summary import FORMAT_VERSION
+from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.multistart import Run
 from jaxpde.optimize.search import Evolved, affords_jacobian
@@ -203,7 +204,7 @@ class FitResult(Result):
     @cached_property
     def origin(self) -> Mapping[str, Any]:
         """What a run folder knows the problem by."""
-        return self._origin or identity_of(self.requested, Lanes())
+        return self._origin or identity_of(Descent(self.requested, None, Lanes()))
 
     @cached_property
     def _unplaced_predictions(self) -> list[np.ndarray]:

@@ -1,6 +1,7 @@
 """The verb `fit`."""
 
 import dataclasses
+import math
 import time
 from contextlib import ExitStack
 from os import PathLike
@@ -17,6 +18,7 @@ from jaxpde.io.provenance import problem_hash
 from jaxpde.io.run_folder import claim
 from jaxpde.io.summary import SUMMARY
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
+from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.evolution.strategy import Strategy
 from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.local import Status
@@ -94,12 +96,17 @@ def fit(
         settings, origin = search.settings() | {"initial": first, "width": lanes.width}, None
         if folder is not None:
             stack.enter_context(writing_to(folder, problem, {"problem_sha256": problem_hash(problem)}))
-            origin = identity_of(problem, lanes)
-            claim(folder, origin | {"settings": settings})
             # Now, as they may be edited during a long fit.
-            origin["inputs"] = keep_inputs(folder, problem.files)
+            inputs = keep_inputs(folder, problem.files)
         with progress_bar(progress) as show:
-            outcome = search.run(problem, first, lanes, show)
+            show("compiling", 0, 1, math.nan)
+            descent = Descent(problem, search.local, lanes)
+            show("compiling", 1, 1, math.nan)
+            if folder is not None:
+                origin = identity_of(descent) | {"inputs": inputs}
+                claim(folder, origin | {"settings": settings})
+            outcome = search.run(descent, first, show)
+            del descent  # its copy of the data
         if all(run.status == Status.FAILED for run in outcome.runs):
             if folder and checkpoints and not (folder / SUMMARY).exists():
                 checkpoints.clear()  # so that the mended problem can have the folder

@@ -24,7 +24,6 @@ from jaxpde.io.run_folder import (
 )
 from jaxpde.io.summary import SUMMARY, read_run, to_json
 from jaxpde.optimize.descent import Descent
-from jaxpde.optimize.lanes import Lanes
 from jaxpde.problem.problem import Problem
 
 if TYPE_CHECKING:
@@ -33,12 +32,13 @@ if TYPE_CHECKING:
 _PROBES = 2
 
 
-def identity_of(problem: Problem, lanes: Lanes) -> dict[str, Any]:
+def identity_of(descent: Descent) -> dict[str, Any]:
     """What a folder knows its problem by. Code cannot be hashed, so the objective is probed at a few points."""
+    problem = descent.problem
     points = problem.layout.quantile(
         np.random.default_rng(0).uniform(0.1, 0.9, (_PROBES, problem.n_parameters))
     )
-    values = np.ravel(Descent(problem, None, lanes).score(list(points))).tolist()
+    values = np.ravel(descent.probe(list(points))).tolist()
     return {
         "problem_sha256": problem_hash(problem),
         "probes": [value if math.isfinite(value) else None for value in values],

@@ -1,5 +1,6 @@
 """The commands. Each imports the rest of the package only when it runs, so `--help` is quick."""
 
+import gc
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -260,6 +261,7 @@ def _given(section: str | None, parameters: Path | None) -> Any:
 
 @contextmanager
 def _running() -> Iterator[None]:
+    gc.set_threshold(100_000)  # importing and tracing make many objects, and hardly any garbage
     keep_compiled_programs()
     with _explaining():
         yield

@@ -86,7 +86,10 @@ def run_chains(
             key, start[0], start[1], _tuning(0.7), np.ones_like(origin), np.asarray(0), np.asarray(warmup)
         )
 
-    begin, advance = lanes.compile(Job(_begin, posterior, origin), Job(_advance, posterior, chain(0, blank)))
+    begin, advance = lanes.compile(
+        Job(_begin, posterior, origin),
+        Job(_advance, posterior, chain(0, blank), problem.full.has_costly_jacobian),
+    )
     (first,) = begin([origin])
     if not np.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(first))):
         raise SolveError("the objective or its gradient is not finite at the fit, so no chain can start.")

@@ -1,4 +1,4 @@
-"""Tsitouras's explicit Runge–Kutta pair of orders 5 and 4."""
+"""Explicit Runge–Kutta pairs: Tsitouras's of orders 5 and 4, and Bogacki and Shampine's of 3 and 2."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -37,6 +37,11 @@ def tsit5(derivative: Derivative, floor: Floor) -> Stepper:
     return Stepper(partial(_step, derivative, floor), order=5, max_steps=2304)
 
 
+def bs3(derivative: Derivative, floor: Floor) -> Stepper:
+    """As `tsit5`, for the state (y, dy/dt). At loose tolerances it is both cheaper and more accurate."""
+    return Stepper(partial(_short_step, derivative, floor), order=3, max_steps=2304)
+
+
 def square_table(rows: Sequence[Sequence[float]], dtype: np.dtype) -> np.ndarray:
     """A triangle of coefficients, filled up with zeros."""
     return np.array([(*row, *[0.0] * (len(rows) - len(row))) for row in rows], dtype)
@@ -64,4 +69,21 @@ def _step(
     blank = jnp.zeros((stages, *y.shape), y.dtype)
     (final, slopes), _ = lax.scan(evaluate, (y, blank), (np.arange(stages), nodes, table))
     error = dt * (combine(_ERROR[:-1], slopes) + _ERROR[-1] * derivative(t + dt, final, args))
-    return final, jnp.sqrt(jnp.mean((error / (jnp.abs(final) + floor(args))) ** 2))
+    return final, _relative(error, final, floor(args))
+
+
+def _short_step(
+    derivative: Derivative, floor: Floor, t: Array, dt: Array, state: tuple[Array, Array], args: PyTree
+) -> tuple[tuple[Array, Array], Array]:
+    y, first = state
+    t, dt = t.astype(y.dtype), dt.astype(y.dtype)
+    second = derivative(t + dt / 2, y + dt / 2 * first, args)
+    third = derivative(t + 0.75 * dt, y + 0.75 * dt * second, args)
+    final = y + dt * (2 / 9 * first + 1 / 3 * second + 4 / 9 * third)
+    last = derivative(t + dt, final, args)
+    error = dt * (-5 / 72 * first + 1 / 12 * second + 1 / 9 * third - 1 / 8 * last)
+    return (final, last), _relative(error, final, floor(args))
+
+
+def _relative(error: Array, y: Array, floor: Array) -> Array:
+    return jnp.sqrt(jnp.mean((error / (jnp.abs(y) + floor)).ravel() ** 2))

@@ -13,6 +13,7 @@ from jaxpde.numerics.arrays import AnyArray
 from jaxpde.numerics.grid import Grid, average_cells, sample_cells
 
 TIGHT_TOLERANCE = 1e-10
+FINEST_IN_FLOAT32 = 1e-5
 
 
 class Setting(eqx.Module):

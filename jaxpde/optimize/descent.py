@@ -45,13 +45,21 @@ class Descent:
         leg = method and _Leg(method.init(x), problem.layout.box, 1.0, 1)
         self.levels = [*(problem.stand_ins if stand_ins else ()), problem.full]
         *self._programs, self._score = lanes.compile(
-            *(Job(_iterate, (method, level), leg) for level in self.levels if method),
+            *(
+                Job(_iterate, (method, level), leg, level.has_costly_jacobian)
+                for level in self.levels
+                if method
+            ),
             Job(_parts, (problem.full, np.asarray(TIGHT_TOLERANCE)), x),
         )
 
     def score(self, points: Sequence[ArrayLike]) -> list[tuple[float, float]]:
         """The loss on the full data at the tight tolerance, and the penalty."""
         self.evaluations += len(points)
+        return self.probe(points)
+
+    def probe(self, points: Sequence[ArrayLike]) -> list[tuple[float, float]]:
+        """`score`, for points that are no part of a search."""
         return self.lanes.map(self._score, points)
 
     def run(

@@ -4,7 +4,8 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 import jax
 from jaxtyping import PyTree
@@ -48,6 +49,7 @@ class Lanes:
         self.compile_seconds = 0.0
         self._executor, self._checkpoints = executor, checkpoints
         self._cancelled = threading.Event()
+        self._copies: WeakValueDictionary[Any, Any] = WeakValueDictionary()
 
     def compile(self, *jobs: Job) -> list[Program]:
         """A program for each job. One compiles while the next is traced."""
@@ -111,7 +113,7 @@ class Lanes:
 
     def _program(self, job: Job) -> Program:
         if self._executor is None:
-            return Program(job, self.width)
+            return Program(job, self.width, self._copies)
         from jaxpde.optimize.remote import RemoteProgram
 
         return RemoteProgram(job, self.width, self._executor, self._cancelled)

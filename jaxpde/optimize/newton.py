@@ -59,7 +59,7 @@ class BoundedNewton(LocalMethod):
     def step(self, objective: Objective, box: Box, state: State, tolerance: Array) -> State:
         """One linearisation, and as many trial steps as it takes to go downhill."""
         x = jnp.asarray(state.x)
-        (value, gradient, curvature), jacobians = objective.quadratic(x, tolerance)
+        (value, gradient, curvature), jacobians = objective.quadratic(x, tolerance, roughly=True)
         finite = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(curvature).all()
         held = ((x <= box.lower) & (gradient >= 0)) | ((x >= box.upper) & (gradient <= 0)) | ~finite
         slope = jnp.where(held, 0, gradient * box.unit)

@@ -5,8 +5,8 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from collections.abc import Callable, MutableMapping, Sequence
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -19,14 +19,19 @@ from jaxpde.problem.limits import working_memory
 Leaves = list[np.ndarray]
 
 _threads, _thread_numbers = threading.local(), itertools.count()
+_LARGE = 2**20  # bytes
 
 
 class Job(NamedTuple):
-    """`function(shared, lane)`, for lanes shaped like this one. `shared` goes to each device once."""
+    """`function(shared, lane)`, for lanes shaped like this one. `shared` goes to each device once.
+
+    Unless it `runs_long`, it is compiled in whatever way is quickest.
+    """
 
     function: Callable[[PyTree, PyTree], PyTree]
     shared: PyTree
     lane: PyTree
+    runs_long: bool = False
 
 
 class _OnDevice(NamedTuple):
@@ -36,10 +41,13 @@ class _OnDevice(NamedTuple):
 
 
 class Program:
-    """From a batch of up to `width` lanes to their results. Each thread keeps to one device."""
+    """From a batch of up to `width` lanes to their results. Each thread keeps to one device.
 
-    def __init__(self, job: Job, width: int):
-        self.job, self.width = job, width
+    Programs with the same `copies` share the devices' copies of large arrays.
+    """
+
+    def __init__(self, job: Job, width: int, copies: MutableMapping[Any, Any] | None = None):
+        self.job, self.width, self._copies = job, width, {} if copies is None else copies
         self._arrays, self._static = split_static(job.shared)
         self._lane_tree: Any = jax.tree.structure(job.lane)
         self._lowered = self._lower(self._arrays)
@@ -75,13 +83,23 @@ class Program:
         with self._compiling:
             if device not in self._devices:
                 is_first = device == jax.local_devices()[0]
-                arrays = jax.device_put(self._arrays, None if is_first else device)
-                compiled = (self._lowered if is_first else self._lower(arrays)).compile(_options(device))
+                arrays = [self._placed(array, None if is_first else device) for array in self._arrays]
+                compiled = (self._lowered if is_first else self._lower(arrays)).compile(
+                    _options(device.platform, self.job.runs_long)
+                )
                 # As many calls at once as fit in the memory. That number cannot change a result.
                 needed = getattr(compiled.memory_analysis(), "temp_size_in_bytes", 0)
                 room = threading.Semaphore(max(1, working_memory() // (needed + 1)))
                 self._devices[device] = _OnDevice(compiled, arrays, room)
             return self._devices[device]
+
+    def _placed(self, array: Any, device: Any) -> Any:
+        if not isinstance(array, np.ndarray) or array.nbytes < _LARGE:
+            return jax.device_put(array, device)
+        key = array.ctypes.data, array.shape, array.strides, array.dtype, device
+        if (copy := self._copies.get(key)) is None:
+            copy = self._copies[key] = jax.device_put(array, device)
+        return copy
 
     def _lower(self, arrays: list[Any]) -> Any:
         lanes = self._lane_tree.unflatten(self._stacked([self.job.lane]))
@@ -101,8 +119,20 @@ def _batched(function: Callable[..., PyTree], static: Any, arrays: list[Any], la
     return jax.tree.map(lambda leaf: leaf[None], for_lane(jax.tree.map(lambda leaf: leaf[0], lanes)))
 
 
-def _options(device: Any) -> Any:
-    return {"xla_cpu_prefer_vector_width": 512} if device.platform == "cpu" else None
+@cache
+def _options(platform: str, runs_long: bool) -> Any:
+    if platform != "cpu":
+        return None
+    options: Any = {"xla_cpu_prefer_vector_width": 512}
+    if runs_long:
+        return options
+    # Up to jax 0.10 the older emitters are there, which compile in 60% of the time.
+    quick = options | {"xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda: None).lower().compile(quick)
+    except jax.errors.JaxRuntimeError:
+        return options
+    return quick
 
 
 def _own_device() -> Any:

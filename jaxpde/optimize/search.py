@@ -62,23 +62,17 @@ class Search(NamedTuple):
             "local": local,
         }
 
-    def run(
-        self, problem: Problem, first: Mapping[str, Any] | None, lanes: Lanes, progress: Progress
-    ) -> Outcome:
+    def run(self, descent: Descent, first: Mapping[str, Any] | None, progress: Progress) -> Outcome:
         """`first` are named values for the first start, or for one individual of the first run."""
+        problem, lanes = descent.problem, descent.lanes
         points: Any
         if self.strategy is None:
             points, evolved, evaluations = latin_hypercube(problem.layout, self.starts, self.seed), [], 0
             if first is not None:
                 points[0] = problem.layout.nearest(first, otherwise=points[0])
-            progress("exploring", 0, self.starts, np.inf)
-            descent = Descent(problem, self.local, lanes)
         else:
             lineages = self._evolve(self.strategy, problem, first, lanes, progress)
-            descent, evaluations = (
-                Descent(problem, self.local, lanes),
-                sum(int(each.course.evaluations) for each in lineages),
-            )
+            evaluations = sum(int(each.course.evaluations) for each in lineages)
             evolved = unpolished(descent, lineages)
             points = (
                 self._race(descent, [each.to_polish() for each in lineages], progress) if self.local else None

@@ -58,12 +58,18 @@ class Objective(eqx.Module):
         return dataclasses.replace(self, penalties=rest)(x, tolerance), violation
 
     def quadratic(
-        self, x: Float[Array, " free"], tolerance: Array, jacobians: Jacobians | None = None
+        self,
+        x: Float[Array, " free"],
+        tolerance: Array,
+        jacobians: Jacobians | None = None,
+        *,
+        roughly: bool = False,
     ) -> tuple[Quadratic, Jacobians]:
         """The value, the gradient and the curvature, and the predictions' Jacobians that they rest on.
 
         The curvature is Gauss–Newton for the data and exact for the rest. Given `jacobians` from a point
-        nearby, it takes one solve: the value stays exact, and the gradient becomes approximate.
+        nearby, it takes one solve: the value stays exact, and the gradient becomes approximate. So it
+        does `roughly`, which takes the Jacobians in single precision if the model `suits_float32`.
         """
         coordinates = self.coordinates
         natural = coordinates.natural(x)
@@ -72,10 +78,11 @@ class Objective(eqx.Module):
         place = jnp.full(natural.size, x.size).at[coordinates.free].set(jnp.arange(x.size))
 
         def expand(term: Term, jacobian: list[Array] | None) -> tuple[Quadratic, Array, list[Array]]:
-            if jacobian is None:
+            if jacobian is None and not (roughly and term.suits_float32):
                 prediction, jacobian = term.linearise(natural, tolerance)
             else:
                 prediction = term.prediction(term.parameters(natural), tolerance).ravel()
+                jacobian = jacobian or term.rough_jacobian(natural, tolerance)
             return term.expand(natural, is_log, prediction, jacobian)[0], place[term.varied_slots()], jacobian
 
         total, used = self.regularisation_quadratic(x), []

@@ -92,7 +92,14 @@ class OutlierMixture(Noise):
                 by_row(rate.shift),
                 by_row(rate.log_sigma),
             )
-            factors = 1.0, precision * ratio[0], ratio[1], precision**2 * ratio[1], precision * ratio[2], ratio[3]
+            factors = (
+                1.0,
+                precision * ratio[0],
+                ratio[1],
+                precision**2 * ratio[1],
+                precision * ratio[2],
+                ratio[3],
+            )
             # XLA keeps a quotient, where it would compute a product again for every row that uses it.
             share, on_mean, on_sigma, means, both, sigmas = ((part * each / whole)[None] for each in factors)
             pull = on_mean * by_mean + on_sigma * by_sigma

@@ -1,5 +1,6 @@
 """One experiment's share of the objective, with its gradient and curvature."""
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxpde.numerics.arrays import join_static, split_static
-from jaxpde.numerics.setting import Setting
+from jaxpde.numerics.setting import FINEST_IN_FLOAT32, Setting
 from jaxpde.problem.experiment import Predict
 from jaxpde.problem.noise import Noise
 from jaxpde.problem.observations import Chunk, Observations
@@ -61,6 +62,10 @@ class Term(eqx.Module):
     noise_names: tuple[str, ...] = eqx.field(static=True)
     passes: Passes = eqx.field(static=True, default=Passes())
 
+    @property
+    def suits_float32(self) -> bool:
+        return getattr(self.predict, "suits_float32", False)
+
     def parameters(self, natural: Array) -> dict[str, Array]:
         return {name: natural[slots] for name, slots in self.slots.items()}
 
@@ -108,6 +113,11 @@ class Term(eqx.Module):
         return differentiate(
             lambda p: self.prediction(p, tolerance).ravel(), self.parameters(natural), self.passes
         )
+
+    def rough_jacobian(self, natural: Array, tolerance: Array) -> list[Array]:
+        """That of `linearise` in single precision and on longer steps, which is enough to steer a search."""
+        rough = dataclasses.replace(self, setting=self.setting.astype(np.float32))
+        return rough.linearise(natural, jnp.maximum(10 * tolerance, FINEST_IN_FLOAT32))[1]
 
     def expand(
         self, natural: Array, is_log: Array, prediction: Array, jacobian: list[Array]

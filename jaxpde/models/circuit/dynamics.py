@@ -16,7 +16,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxpde.models.circuit.description import Regulation
-from jaxpde.numerics.runge_kutta import tsit5
+from jaxpde.numerics.runge_kutta import bs3, tsit5
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.stepping import advance
 
@@ -36,6 +36,20 @@ def _algebraic(u: Array) -> Array:
 
 
 _algebraic.defjvps(lambda tangent, _, u: tangent * _inverse_length(u) ** 3)
+
+
+@jax.custom_jvp
+def _rough_product(weights: Array, levels: Array) -> Array:
+    """For single precision, which serves values and forward derivatives only."""
+    return weights @ levels
+
+
+@_rough_product.defjvp
+def _rough_product_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    (weights, levels), (d_weights, d_levels) = primals, tangents
+    # A copy of the weights for each tangent spares XLA two transposes, which cost four times all the rest.
+    return weights @ levels, (weights + 0 * d_weights) @ d_levels + d_weights @ levels
+
 
 # Each runs from −1 to 1, and Φ is its mean with 1.
 _SIGMOIDS: dict[str, Callable[[Array], Array]] = {
@@ -68,7 +82,8 @@ class GeneCircuit(eqx.Module):
         R, W, E, m, h, D, half_life = (
             jnp.asarray(p[name], setting.dtype) for name in ("R", "W", "E", "m", "h", "D", "half_life")
         )
-        stepper = tsit5(partial(_derivative, _SIGMOIDS[self.regulation]), floor=lambda rates: rates.floor)
+        derivative, is_rough = partial(_derivative, _SIGMOIDS[self.regulation]), setting.dtype == jnp.float32
+        stepper = (bs3 if is_rough else tsit5)(derivative, floor=lambda rates: rates.floor)
 
         def live_through(
             carry: tuple[Array, Array], span: dict[str, Array]
@@ -88,16 +103,18 @@ class GeneCircuit(eqx.Module):
                 conductance=D[:, None] * span["coupling"][None, :],
                 floor=jnp.asarray(inputs["floor"]),
             )
-            carry = advance(
+            levels = levels[:, span["mother"]]
+            state, next_step = advance(
                 stepper,
-                levels[:, span["mother"]],
+                (levels, derivative(jnp.zeros((), levels.dtype), levels, rates)) if is_rough else levels,
                 rates,
                 start=0.0,
                 end=length,
                 first_step=first_step,
                 tolerance=setting.tolerance,
             )
-            return carry, carry[0]
+            levels = state[0] if is_rough else state
+            return (levels, next_step), levels
 
         spans = {
             name: inputs[name]
@@ -108,7 +125,8 @@ class GeneCircuit(eqx.Module):
 
 
 def _derivative(sigmoid: Callable[[Array], Array], t: Array, levels: Array, rates: _Rates) -> Array:
-    total = rates.weights @ levels + rates.drive
+    product: Any = _rough_product if levels.dtype == jnp.float32 else jnp.matmul
+    total = product(rates.weights, levels) + rates.drive
     if rates.drift is not None:
         total += t * rates.drift
     flux = jnp.pad(rates.conductance * jnp.diff(levels, axis=1), ((0, 0), (1, 1)))

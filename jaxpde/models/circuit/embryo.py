@@ -27,6 +27,7 @@ class Nuclei:
             )
         self.first, self.last = int(latest.min()) << generations, (int(latest.max() + 1) << generations) - 1
         self.count = self.last - self.first + 1
+        self.room = -(-self.count // 8) * 8  # whole vectors of the processor
 
     def of(self, cycle: int) -> np.ndarray:
         generations = LAST_CYCLE - cycle
@@ -37,8 +38,8 @@ class Nuclei:
         return lineage - (self.first >> (LAST_CYCLE - cycle_of(lineage)))
 
     def padded(self, row: np.ndarray) -> np.ndarray:
-        """A cycle's values, whose last axis is filled up to the last cycle's length."""
-        return np.pad(row, [(0, 0)] * (row.ndim - 1) + [(0, self.count - row.shape[-1])])
+        """A cycle's values, whose last axis is filled up to `room`."""
+        return np.pad(row, [(0, 0)] * (row.ndim - 1) + [(0, self.room - row.shape[-1])])
 
     def values(self, table: Table, lineages: np.ndarray) -> np.ndarray:
         """The table's values for these nuclei, as genes × nuclei, and NaN where it has none."""
@@ -81,7 +82,7 @@ def lay_out(circuit: Circuit, genotype: Genotype) -> dict[str, np.ndarray]:
     with located("external inputs"):
         external = _external_inputs(nuclei, genotype.external, len(circuit.inputs), ends)
     strength = 4.0 ** (cycle - LAST_CYCLE) if circuit.diffusion_schedule in "BCE" else np.ones(len(cycle))
-    neighbours = np.arange(nuclei.count - 1) < np.array([len(nuclei.of(each)) - 1 for each in cycle])[:, None]
+    neighbours = np.arange(nuclei.room - 1) < np.array([len(nuclei.of(each)) - 1 for each in cycle])[:, None]
     at_ends = np.stack(
         [
             [_mean_of_daughters(nuclei, external[span + side], each) for side in (0, 1)]

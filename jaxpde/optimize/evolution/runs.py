@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxpde.errors import InputError, unknown
-from jaxpde.numerics.setting import TIGHT_TOLERANCE
+from jaxpde.numerics.setting import FINEST_IN_FLOAT32, TIGHT_TOLERANCE
 from jaxpde.optimize.descent import Report
 from jaxpde.optimize.evolution.generations import LONGEST_LEG, Breeder, Harvest, Leg, Plan
 from jaxpde.optimize.evolution.strategy import Strategy
@@ -26,7 +26,6 @@ from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
 
 _NEVER = 2**30
-_FINEST_IN_FLOAT32 = 1e-5
 
 
 class Course(NamedTuple):
@@ -155,17 +154,17 @@ def evolve(problem: Problem, lineages: Sequence[Lineage], lanes: Lanes, report: 
     width = width if lanes.on_cpu else fitting_accelerator(lanes.width * objective.footprint)
     breeder = Breeder(strategy.built(problem.n_parameters), objective, problem.layout.box, width)
     blank = breeder.blank(plan)
-    suits_float32 = all(getattr(each.predict, "suits_float32", False) for each in problem.experiments)
+    suits_float32 = all(term.suits_float32 for term in problem.terms)
     screens = suits_float32 if strategy.float32 is None else strategy.float32
     (rescore,), compiling = lanes.compile(Job(_exact, objective, course.best)), threading.Lock()
 
     @cache
     def compiled(dtype: type) -> Program:
         own = dataclasses.replace(breeder, objective=problem.coarsest(dtype))
-        return lanes.compile(Job(Breeder.breed, own, Leg(plan, blank, 1, 1.0)))[0]
+        return lanes.compile(Job(Breeder.breed, own, Leg(plan, blank, 1, 1.0), runs_long=True))[0]
 
     def program_for(courses: list[Course]) -> Program:
-        is_rough = screens and all(course.tolerance >= _FINEST_IN_FLOAT32 for course in courses)
+        is_rough = screens and all(course.tolerance >= FINEST_IN_FLOAT32 for course in courses)
         with compiling:
             return compiled(np.float32 if is_rough else np.float64)
 
