@@ -72,3 +72,14 @@ def nucleus(truth, seed=0, photons=4.0):
     light = photons * structure * np.concatenate([[domain] * 8, after]) * 0.995 ** np.arange(38)[:, None, None]
     frames = random.gamma(3 * random.poisson(light + 0.05), 60 / photons / 3)
     return np.minimum(np.round(frames), 255).astype(np.uint8), domain
+
+
+def plain_series(count, seed):
+    """One frame before the bleach and `count` after it, of 128² pixels with D = 2, 80% mobile and debris."""
+    import jaxpde as jp
+
+    random, times = np.random.default_rng(seed), np.linspace(0, 30, count)
+    recovery = in_a_box({"D": 2.0, "mobile_fraction": 0.8}, bleach((128, 128), 14), times, 0.5)
+    light = 1000 * np.concatenate([np.ones((1, 128, 128)), recovery])
+    light *= random.lognormal(0, 0.04, light.shape) * np.where(random.random(light.shape) < 0.002, 3, 1)
+    return jp.Image(light.astype(np.uint16), 0.5, interval=times[1])

@@ -14,14 +14,16 @@ def main() -> None:
     print(machine())
     with tempfile.TemporaryDirectory() as scratch:
         for seed in parser.parse_args().seeds:
-            summary, seconds = run_fit(
+            summary, (seconds, *_) = run_fit(
                 "demo", "gap-genes", "--starts", 10, "--seed", seed, out=Path(scratch, str(seed))
             )
             errors = sorted(start.get("rms", float("inf")) for start in summary["starts"])
             print(
                 f"six genes, seed {seed}, {seconds:.0f} s: RMS", *(f"{rms:.2f}" for rms in errors), flush=True
             )
-        summary, seconds = run_fit("fit", jp.datasets.fetch("dm_hkgn53_wls_5_003"), out=Path(scratch, "B6"))
+        summary, (seconds, *_) = run_fit(
+            "fit", jp.datasets.fetch("dm_hkgn53_wls_5_003"), out=Path(scratch, "B6")
+        )
         costs = sorted(start["objective"] or float("inf") for start in summary["starts"])
         print(f"B6, {seconds:.0f} s:", *(f"{cost:.0f}" for cost in costs))
 

@@ -53,6 +53,18 @@ def run_fit(*arguments: object, out: Path, cache: Path | None = None) -> tuple[d
     return json.loads((out / "summary.json").read_text()), process
 
 
+def in_new_process(job: Callable[..., Any], *arguments: Any, cores: int | None = None) -> Any:
+    """`job(*arguments)` with nothing compiled yet, on so many cores or on all."""
+    every = os.sched_getaffinity(0)
+    # Before the process starts, as libraries count the cores when they are loaded.
+    os.sched_setaffinity(0, sorted(every)[:cores])
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return pool.submit(job, *arguments).result()
+    finally:
+        os.sched_setaffinity(0, every)
+
+
 def on_every_core(study: Callable[..., Any], cases: Sequence[tuple]) -> list[Any]:
     """`study(*case)` for each case, with a process bound to each core. It is for counts, not for timings."""
     context = multiprocessing.get_context("spawn")

@@ -21,7 +21,7 @@ def recover(camera: str, spots: int, seed: int, noise: str = "") -> str:
         jp.write_image(folder / "image.tif", made.image, 1.0)
         jp.write_image(folder / "vessels.tif", made.vessels.astype(np.uint8), 1.0)
         (folder / "problem.toml").write_text(PROBLEM.format(noise and f'noise = "{noise}"'))
-        summary, seconds = run_fit("fit", folder / "problem.toml", out=folder / "run")
+        summary, (seconds, *_) = run_fit("fit", folder / "problem.toml", out=folder / "run")
     truth = {"D_over_gamma": 600, "kappa": 3, "S0": 200 * gain}
     errors = "".join(f"{summary['parameters'][name] / value - 1:+9.2%}" for name, value in truth.items())
     censored = "".join(f"{count / summary['n_data']:8.1%}" for count in summary["censored"].values())

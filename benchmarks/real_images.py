@@ -32,7 +32,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             file = Path(scratch, "problem.toml")
             file.write_text(text.format(Path(os.environ["JAXPDE_DATA"]).resolve()))
-            summary, seconds = run_fit("fit", file, out=Path(scratch, "run"), cache=Path(scratch, "cache"))
+            summary, (seconds, *_) = run_fit(
+                "fit", file, out=Path(scratch, "run"), cache=Path(scratch, "cache")
+            )
         values = (f"{key} {value:.3g}" for key, value in summary["parameters"].items() if key != "scale")
         print(f"{name}, {seconds:.0f} s, BIC {summary['bic']:.0f}:", ", ".join(values), flush=True)
 

@@ -10,6 +10,7 @@ from .api.profiling import Profiles as Profiles
 from .api.profiling import profile as profile
 from .api.result import StoredResult as StoredResult
 from .api.result import read_result as read_result
+from .api.result import write_report as write_report
 from .api.sampling import Samples as Samples
 from .api.sampling import sample as sample
 from .api.scoring import identifiability as identifiability
@@ -82,8 +83,6 @@ from .problem.parameter import Parameter as Parameter
 from .problem.penalties import Constraint as Constraint
 from .problem.penalties import Smoothness as Smoothness
 from .problem.problem import Problem as Problem
-from .report.circuit_plots import plot_patterns as plot_patterns
-from .report.circuit_plots import plot_weights as plot_weights
 from .report.convergence import plot_convergence as plot_convergence
 
 __version__: str

@@ -12,6 +12,10 @@ from jaxpde.cli.main import app
 
 gc.set_threshold(50_000)  # tracing makes many objects, and the default spends much of the run scanning them
 os.environ["MPLBACKEND"] = "agg"
+if jax.__version__.startswith(
+    "0.10."
+):  # these emitters compile in 60% of the time, and later versions lack them
+    os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_cpu_use_fusion_emitters=false"
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

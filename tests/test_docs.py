@@ -2,7 +2,10 @@ import json
 import re
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import pytest
+
+import jaxpde as jp
 
 TOP = Path(__file__).parents[1]
 PAGES = [TOP / "README.md", *sorted((TOP / "docs").glob("*.md"))]
@@ -17,11 +20,25 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("notebook", sorted((TOP / "notebooks").glob("*.ipynb")), ids=lambda path: path.name)
-@pytest.mark.slow
-def test_a_notebook_runs(notebook, tmp_path, monkeypatch):
+def test_a_notebook_runs_on_small_settings(notebook, tmp_path, monkeypatch, request):
+    cells = [cell for cell in json.loads(notebook.read_text())["cells"] if cell["cell_type"] == "code"]
+    code = "\n".join("".join(cell["source"]) for cell in cells)
+    if "datasets.fetch" in code:
+        monkeypatch.setenv("JAXPDE_DATA", str(request.getfixturevalue("data")))
     monkeypatch.chdir(tmp_path)
-    cells = json.loads(notebook.read_text())["cells"]
-    exec("\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"), {})
+    exec(code.replace("SMALL = False", "SMALL = True"), names := {})
+    assert names["SMALL"] and plt.get_fignums()
+    plt.close("all")
+
+
+def test_the_reference_lists_every_public_name():
+    listed = set(re.findall(r"`(\w+)", (TOP / "docs" / "api.md").read_text()))
+    assert set(jp.__all__) <= listed
+
+
+def test_the_table_of_the_papers_names_real_files():
+    for name in re.findall(r"`([\w/]+\.py)`", (TOP / "docs" / "papers.md").read_text()):
+        assert (TOP / "jaxpde" / name).exists() or (TOP / name).exists(), name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

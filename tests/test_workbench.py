@@ -140,7 +140,7 @@ def test_the_most_robust_circuit_is_that_of_the_least_rise(run):
 
 def test_names_stay_text_in_plots_and_tables(cli, run, tmp_path):
     ensemble = jp.Ensemble(run)
-    for figure, count in ((jp.plot_patterns(ensemble), 7), (jp.plot_weights(ensemble), 3)):
+    for figure, count in ((ensemble.plot_patterns(), 7), (ensemble.plot(), 3)):
         figure.savefig(tmp_path / "a.png")
         assert len(figure.axes) == count
     cli("simulate", run / "best.circuit", "--out", tmp_path / "a.csv")

@@ -1,7 +1,11 @@
 """The CCL21 mixture fit in NumPy: cosine transforms, an adjoint gradient by hand, and L-BFGS-B."""
 
+from collections.abc import Callable
+
 import numpy as np
-from scipy import fft, optimize
+from scipy import fft, optimize, sparse
+
+from benchmarks.peers.sparse_laplacian import no_flux_laplacian, symmetric_lu
 
 
 class NumpyCcl21:
@@ -19,11 +23,22 @@ class NumpyCcl21:
         rows, columns = (4 * np.sin(np.pi * np.arange(n) / (2 * n)) ** 2 for n in image.shape)
         self.eigenvalues = rows[:, None] + columns
 
-    def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        diffusion, kappa, sites, background, sigma, weight, _, outlier_sigma = np.exp(x)
+    def solve(self, diffusion: float) -> tuple[np.ndarray, Callable[[np.ndarray], float]]:
+        """The field inside the border, and the derivative by D/γ of its sum with any weights."""
         inverse = 1 / (1 + diffusion * self.eigenvalues)
         modes = self.source * inverse
-        free = kappa * fft.idctn(modes, norm="ortho")[self.inside]
+
+        def by_diffusion(weights: np.ndarray) -> float:
+            padded = np.zeros_like(modes)
+            padded[self.inside] = weights
+            return -_dot(fft.dctn(padded, norm="ortho", overwrite_x=True), modes * inverse * self.eigenvalues)
+
+        return fft.idctn(modes, norm="ortho")[self.inside], by_diffusion
+
+    def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        diffusion, kappa, sites, background, sigma, weight, _, outlier_sigma = np.exp(x)
+        field, by_diffusion = self.solve(diffusion)
+        free = kappa * field
         unbound = 1 / (1 + free)
         bound = sites * free * unbound
         intensity = bound + background
@@ -37,12 +52,9 @@ class NumpyCcl21:
         share = outlier / density
         pull, outlier_pull = (1 - share) * z, share * outlier_z
         slope = (pull / -sigma - outlier_pull / outlier_sigma) / intensity
-        padded = np.zeros_like(modes)
-        padded[self.inside] = slope * (sites * kappa) * unbound * unbound
-        adjoint = fft.dctn(padded, norm="ortho", overwrite_x=True)
         outliers, count = share.sum(), share.size
         gradient = [
-            -diffusion * _dot(adjoint, modes * inverse * self.eigenvalues),
+            diffusion * by_diffusion(slope * (sites * kappa) * unbound * unbound),
             _dot(slope, bound * unbound),
             _dot(slope, bound),
             background * slope.sum(),
@@ -64,6 +76,20 @@ class NumpyCcl21:
         result = optimize.minimize(mean, start, jac=True, method="L-BFGS-B", bounds=bounds)
         result.fun *= count
         return result
+
+
+class SparseCcl21(NumpyCcl21):
+    """The same by a sparse LU with a forward sensitivity, as Hross et al. have it."""
+
+    def __init__(self, image: np.ndarray, vessels: np.ndarray, border: int):
+        super().__init__(image, vessels, border)
+        self.vessels, self.laplacian = vessels.astype(float), no_flux_laplacian(image.shape, 1.0)
+
+    def solve(self, diffusion: float) -> tuple[np.ndarray, Callable[[np.ndarray], float]]:
+        factors = symmetric_lu(sparse.identity(self.vessels.size) - diffusion * self.laplacian)
+        field = factors.solve(self.vessels.ravel())
+        sensitivity = factors.solve(self.laplacian @ field).reshape(self.vessels.shape)[self.inside]
+        return field.reshape(self.vessels.shape)[self.inside], lambda weights: _dot(weights, sensitivity)
 
 
 def _dot(first: np.ndarray, second: np.ndarray) -> float:

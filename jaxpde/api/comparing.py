@@ -5,17 +5,21 @@ from collections.abc import Iterable, Mapping
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
+from jaxpde.api.tabular import Tabular
 from jaxpde.errors import InputError
 from jaxpde.inference.comparison import rank
 from jaxpde.io.summary import read_run
-from jaxpde.report.analyses import format_comparison
+from jaxpde.report.analyses import SUBSTANTIAL, format_comparison
+from jaxpde.report.analysis_plots import plot_comparison
 
 if TYPE_CHECKING:
+    import pandas
+
     from jaxpde.api.rebuilding import Fit
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(Tabular):
     """Fits of the same data, best first. It prints as a table.
 
     Each of `rows` has `run`, `n_parameters`, the textbook `bic` and `aic`, `adjusted_bic` and `adjusted_aic`,
@@ -31,6 +35,16 @@ class Comparison:
     @property
     def best(self) -> str:
         return self.rows[0]["run"]
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        import pandas
+
+        return pandas.DataFrame(self.rows).set_index("run")
+
+    def plot(self) -> Any:
+        """Each fit's BIC above the best. The dashed line is a substantial difference."""
+        criteria = {"adjusted_bic": "Adjusted BIC"} if self.inflation > 1 else {}
+        return plot_comparison(self.rows, criteria | {"bic": "BIC"}, SUBSTANTIAL)
 
     def __repr__(self) -> str:
         return format_comparison(self.rows, self.per_experiment, self.inflation, self.adjust)

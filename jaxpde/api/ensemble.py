@@ -10,15 +10,17 @@ import pandas
 from jaxpde.api.fields import circuit_of
 from jaxpde.api.fit_result import FitResult
 from jaxpde.api.result import Result, StoredResult
+from jaxpde.api.tabular import Tabular
 from jaxpde.errors import InputError
 from jaxpde.inference.fragility import fragility
 from jaxpde.io.circuit.file import read_circuit
 from jaxpde.io.run_folder import BEST_CIRCUIT
 from jaxpde.models.circuit.fitting import circuit_problem, simulate_circuit
 from jaxpde.models.circuit.mutants import mutant, positions_of
+from jaxpde.report.circuit_plots import Levels, plot_levels, plot_weights
 
 
-class Ensemble:
+class Ensemble(Tabular):
     """The good circuits of a fit, or of its folder, from the best down.
 
     Good means an RMS of at most `max_rms`, or by default within 10% of the best. `fits` holds their
@@ -56,6 +58,24 @@ class Ensemble:
 
     def __repr__(self) -> str:
         return f"Ensemble({len(self)} circuits, RMS {self.rms.min():.4g} to {self.rms.max():.4g})"
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """Its `network`."""
+        return self.network()
+
+    def plot(self, **options: Any) -> Any:
+        """The scatter of each weight, coloured by the consensus of `network`, which has the options."""
+        return plot_weights(self.weights().merge(self.network(**options)), self.circuit.regulator_names)
+
+    def plot_patterns(self, *knock_out: str, circuit: int = 0, genotype: int = 0, **options: Any) -> Any:
+        """One circuit's levels beside the data of the genotype. The arguments of `predict` make a mutant."""
+        table = self.predict(knock_out, genotype=genotype, fits=[self.fits[circuit]], **options)
+        facts, genes = self.circuit.genotypes[genotype].facts, self.circuit.gene_names
+        times, positions, levels = (
+            table[key].to_numpy().reshape(-1, len(genes)) for key in ("time", "position", "level")
+        )
+        data = Levels(facts.time, positions_of(self.circuit, facts.lineage), facts.values)
+        return plot_levels(Levels(times[:, 0], positions[:, 0], levels), data, genes, self.circuit.axis is None)
 
     def weights(self) -> pandas.DataFrame:
         """A row for each weight of each circuit. Its `effect` is the weight times the regulator's peak."""

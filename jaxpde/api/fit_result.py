@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -27,9 +28,11 @@ from jaxpde.optimize.multistart import Run
 from jaxpde.optimize.search import Evolved, affords_jacobian
 from jaxpde.problem.assembly import label_of
 from jaxpde.problem.layout import Values
+from jaxpde.problem.neighbours import pattern_share
 from jaxpde.problem.observations import Censored
 from jaxpde.problem.problem import Problem
 
+_SMALL = 2**22  # values
 _NEAR_BEST = 0.5  # in units of log-likelihood
 
 
@@ -124,8 +127,7 @@ class FitResult(Result):
     @property
     def starts_at_best(self) -> int:
         """How many starts ended within half a unit of log-likelihood of the best."""
-        margin = _NEAR_BEST * max(self.problem.full.nat(self.objective), np.finfo(float).eps)
-        return sum(bool(run.objective <= self.objective + margin) for run in self.runs)
+        return sum(bool(run.objective <= self.objective + _NEAR_BEST * self._nat) for run in self.runs)
 
     @property
     def at_bound(self) -> dict[str, str]:
@@ -166,7 +168,10 @@ class FitResult(Result):
 
     def summary(self, *, uncertainty: bool = True) -> dict[str, Any]:
         """The contents of summary.json. The keys on `uncertainty` take a Jacobian, and may be left out."""
-        statistics, notes = self._statistics if uncertainty else ({}, [])
+        with ThreadPoolExecutor(1) as beside:
+            if self.problem.full.count < _SMALL:
+                beside.submit(lambda: self._experiments)  # both mostly compile, each on one core
+            statistics, notes = self._statistics if uncertainty else ({}, [])
         return {
             "format_version": FORMAT_VERSION,
             **self._scores,
@@ -174,6 +179,7 @@ class FitResult(Result):
             "n_estimated": self.problem.n_estimated,
             "bic": self.bic,
             "aic": self.aic,
+            "nat": self._nat,
             "parameters": self.parameters,
             **statistics,
             "experiments": self._experiments,
@@ -205,6 +211,10 @@ class FitResult(Result):
     def origin(self) -> Mapping[str, Any]:
         """What a run folder knows the problem by."""
         return self._origin or identity_of(Descent(self.requested, None, Lanes()))
+
+    @property
+    def _nat(self) -> float:
+        return float(max(self.problem.full.nat(self.objective), np.finfo(float).eps))
 
     @cached_property
     def _unplaced_predictions(self) -> list[np.ndarray]:
@@ -283,18 +293,22 @@ class FitResult(Result):
     def _experiments(self) -> list[dict[str, Any]]:
         problem = self.problem
         losses = problem.losses(self.x) if len(problem.terms) > 1 else np.array([self.best.loss])
-        columns = problem.experiments, problem.parameters_seen(), problem.deviances(losses)
+        columns = problem.experiments, problem.parameters_seen(), problem.deviances(losses), self.fields
         return [
             {
                 "name": label_of(experiment, index),
                 "noise": type(experiment.noise).__name__,
                 "log_residuals": experiment.noise.log,
                 "n_values": int(experiment.used.sum()),
+                "n_outliers": int(np.sum(fields.outlier_probability > 0.5)),
+                "pattern_share": pattern_share(
+                    fields.residuals * (1 - fields.outlier_probability), experiment.positions
+                ),
                 "n_estimated": seen + (not problem.is_likelihood),
                 "deviance": float(deviance),
                 "data_sha256": data_hash(experiment),
             }
-            for index, (experiment, seen, deviance) in enumerate(zip(*columns, strict=True))
+            for index, (experiment, seen, deviance, fields) in enumerate(zip(*columns, strict=True))
         ]
 
     def _named(self, run: Run) -> Values:

@@ -5,7 +5,7 @@ import math
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -14,6 +14,7 @@ from jaxpde.api.fit_result import FitResult
 from jaxpde.api.fitting import check_level, check_options
 from jaxpde.api.rebuilding import Fit, analysing
 from jaxpde.api.saving import save
+from jaxpde.api.tabular import Tabular
 from jaxpde.errors import InputError
 from jaxpde.inference.pinning import PinnedFits
 from jaxpde.inference.profiles import Profile, Profiler, Side, crossing
@@ -23,8 +24,11 @@ from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.local import Status
 from jaxpde.optimize.search import local_method
 from jaxpde.report.analyses import format_profiles
-from jaxpde.report.profile_plot import plot_profiles
+from jaxpde.report.analysis_plots import plot_profiles
 from jaxpde.report.progress import progress_bar
+
+if TYPE_CHECKING:
+    import pandas
 
 _MOST_RESTARTS = 3
 
@@ -48,7 +52,7 @@ class Curve(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Profiles:
+class Profiles(Tabular):
     """Profile likelihoods, followed as far as `level` needs. It prints as a table.
 
     `fit` is the fit that they surround. It is a new one if they found a better optimum, by `gain`.
@@ -103,22 +107,27 @@ class Profiles:
 
     def plot(self) -> Any:
         """A Matplotlib figure with a panel for each quantity."""
-        return plot_profiles(self.curves, self.intervals())
+        return plot_profiles(self._records(), self.fit.problem.units)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """Each quantity's estimate and interval. An open end is NaN."""
+        import pandas
+
+        table = pandas.DataFrame.from_dict(self._records(), orient="index").rename_axis("quantity")
+        return table[["estimate", *Interval._fields]].astype(float)
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Add `intervals` and `profiles` to the fit's summary.json."""
-        textbook, reasons = self.intervals(adjust=False), self.open_ends
-        profiles = {
-            label: {
-                "values": curve.values,
-                "rise": curve.rise,
-                "threshold": curve.threshold,
-                "adjusted": self.adjust,
-            }
-            | {"textbook": textbook[label]._asdict(), "open": reasons.get(label, {})}
+        """Add `intervals` and `profiles` to the fit's summary.json, and to its report."""
+        save(self.fit, Path(folder), {"intervals": self._by_name(), "profiles": self._records()})
+
+    def _records(self) -> dict[str, dict[str, Any]]:
+        intervals, textbook, reasons = self.intervals(), self.intervals(adjust=False), self.open_ends
+        return {
+            label: curve._asdict()
+            | intervals[label]._asdict()
+            | {"adjusted": self.adjust, "textbook": textbook[label]._asdict(), "open": reasons.get(label, {})}
             for label, curve in self.curves.items()
         }
-        save(self.fit, Path(folder), {"intervals": self._by_name(), "profiles": profiles})
 
     def __repr__(self) -> str:
         return format_profiles(

@@ -8,12 +8,21 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxpde.api.tabular import Tabular
+from jaxpde.errors import InputError
+from jaxpde.io.atomic import write_text
 from jaxpde.io.result_file import Convergence, Fields, read_arrays
-from jaxpde.io.run_folder import RESULT, folder_of
-from jaxpde.io.summary import read_run
-from jaxpde.report.table import format_fit
+from jaxpde.io.run_folder import REPORT, RESULT, folder_of
+from jaxpde.io.summary import plain, read_run
+from jaxpde.report.circuit_plots import plot_network
+from jaxpde.report.fit_plots import plot_fit, plot_residuals, plot_starts
+from jaxpde.report.image_plots import plot_recovery
+from jaxpde.report.page import render_report
+from jaxpde.report.table import Entry, entries_of, format_fit
 
 if TYPE_CHECKING:
+    import pandas
+
     from jaxpde.api.fit_result import FitResult
     from jaxpde.api.scoring import Source
 
@@ -27,7 +36,7 @@ class Start(NamedTuple):
     iterations: int
 
 
-class Result(abc.ABC):
+class Result(Tabular):
     """A fit, fresh or stored. It prints as a table."""
 
     @abc.abstractmethod
@@ -44,8 +53,43 @@ class Result(abc.ABC):
     def convergence(self) -> list[Convergence]:
         """Each run's generations, if the method was a strategy."""
 
+    def to_pandas(self) -> "pandas.DataFrame":
+        """A row for each number of each parameter."""
+        import pandas
+
+        return pandas.DataFrame(entries_of(self.summary()), columns=Entry._fields).set_index("parameter")
+
+    def plot(self, experiment: int = 0) -> Any:
+        """A Matplotlib figure of the data, the model, the residuals and the outliers, or of gene patterns."""
+        return plot_fit(self.summary(), experiment, self._fields_of(experiment))
+
+    def plot_residuals(self, experiment: int = 0) -> Any:
+        """Their histogram, with the noise model and any components of it."""
+        return plot_residuals(self.summary(), experiment, self._fields_of(experiment))
+
+    def plot_recovery(self, experiment: int = 0) -> Any:
+        """For a series of frames, the recovery curve and kymographs."""
+        return plot_recovery(self._fields_of(experiment))
+
+    def plot_starts(self) -> Any:
+        """The waterfall of the starts."""
+        return plot_starts(self.summary())
+
+    def plot_network(self) -> Any:
+        """For a gene circuit, who regulates whom."""
+        return plot_network(self.summary())
+
+    def report(self, path: str | PathLike[str]) -> None:
+        """Write the report, as one HTML page."""
+        write_text(Path(path), render_report(plain(self.summary()), self.fields, self.convergence))
+
     def __repr__(self) -> str:
         return format_fit(self.summary())
+
+    def _fields_of(self, experiment: int) -> Fields:
+        if experiment not in range(len(self.fields)):
+            raise InputError(f"the experiment must be 0 to {len(self.fields) - 1}; got {experiment!r}.")
+        return self.fields[experiment]
 
 
 class StoredResult(Result):
@@ -109,3 +153,10 @@ class StoredResult(Result):
 def read_result(folder: str | PathLike[str]) -> StoredResult:
     """The fit in a run folder. It runs none of the model's code."""
     return StoredResult(folder)
+
+
+def write_report(folder: str | PathLike[str]) -> Path:
+    """Write a run folder's report.html again from its stored numbers, and return its path."""
+    result = StoredResult(folder)
+    result.report(path := result.folder / REPORT)
+    return path

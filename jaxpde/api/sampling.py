@@ -5,7 +5,7 @@ import math
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -14,6 +14,7 @@ from jaxpde.api.fit_result import FitResult
 from jaxpde.api.fitting import check_level, check_options
 from jaxpde.api.rebuilding import Fit, analysing
 from jaxpde.api.saving import save
+from jaxpde.api.tabular import Tabular
 from jaxpde.errors import InputError, optional
 from jaxpde.inference.bands import Band, band_of
 from jaxpde.inference.chains import Draws, diagnostics_of, run_chains
@@ -22,14 +23,18 @@ from jaxpde.io.run_folder import SAMPLES
 from jaxpde.io.samples_file import write_samples
 from jaxpde.problem.layout import Values
 from jaxpde.report.analyses import format_samples
+from jaxpde.report.analysis_plots import plot_draws
 from jaxpde.report.progress import progress_bar
+
+if TYPE_CHECKING:
+    import pandas
 
 _MOST_NUMBERS = 10**8
 _BAND_DRAWS = 400
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Samples:
+class Samples(Tabular):
     """Draws from the posterior around `fit`, after the warm-up. It prints as a table."""
 
     fit: FitResult
@@ -71,6 +76,18 @@ class Samples:
         points = points[np.linspace(0, len(points) - 1, min(len(points), _BAND_DRAWS)).astype(int)]
         loss = self.fit.best.loss if noise else None
         return [band_of(problem, index, points, level, loss) for index in range(len(problem.terms))]
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """The `statistics`."""
+        import pandas
+
+        return pandas.DataFrame.from_dict(self.statistics(), orient="index").rename_axis("parameter")
+
+    def plot(self) -> Any:
+        """A histogram of each chain, for each of the first twelve free entries."""
+        problem = self.fit.problem
+        free = np.moveaxis(self._natural[..., problem.layout.is_free], -1, 0)
+        return plot_draws(dict(zip(problem.layout.free_labels(), free, strict=True)), problem.units)
 
     def to_arviz(self) -> Any:
         """The draws as ArviZ's data. It needs the extra `arviz`."""

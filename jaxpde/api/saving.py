@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxpde.api.result import write_report
 from jaxpde.io.atomic import spare_inputs, write_text
 from jaxpde.io.circuit.file import circuit_file_of
 from jaxpde.io.field_files import MAPS, band_paths, map_paths, write_fields
@@ -16,6 +17,7 @@ from jaxpde.io.provenance import problem_hash
 from jaxpde.io.result_file import write_arrays
 from jaxpde.io.run_folder import (
     BEST_CIRCUIT,
+    REPORT,
     RESULT,
     SAMPLES,
     locked,
@@ -48,7 +50,7 @@ def identity_of(descent: Descent) -> dict[str, Any]:
 @contextmanager
 def writing_to(folder: Path, problem: Problem, origin: Mapping[str, Any]) -> Iterator[None]:
     """Lock a folder, unless it is another problem's or a result would replace an input."""
-    for path in [*_fit_files(folder, problem), folder / SAMPLES]:
+    for path in [*_fit_files(folder, problem), folder / SAMPLES, folder / REPORT]:
         spare_inputs(path, problem.files)
     for index, experiment in enumerate(problem.experiments):
         for path in band_paths(folder, experiment, index):
@@ -70,15 +72,16 @@ def save(
         stored = read_run(folder) if (folder / SUMMARY).exists() else {}
         is_new = not stored or not _holds(stored, fit, is_analysed=bool(tables))
         is_whole = not is_new and all(path.exists() for path in _fit_files(folder, fit.problem))
-        if is_whole and not tables:
-            return
-        summary = {**fit.summary(), **fit.origin, "inputs": _inputs(fit, folder)} if is_new else stored
-        summary |= {key: {**summary.get(key, {}), **table} for key, table in tables.items()}
-        with staged(folder, is_new_fit=is_new) as stage:
-            if not is_whole:
-                _write_fit(stage, fit)
-            write_more(stage)
-            write_text(stage / SUMMARY, to_json(summary) + "\n")
+        if tables or not is_whole:
+            summary = {**fit.summary(), **fit.origin, "inputs": _inputs(fit, folder)} if is_new else stored
+            summary |= {key: {**summary.get(key, {}), **table} for key, table in tables.items()}
+            with staged(folder, is_new_fit=is_new) as stage:
+                if not is_whole:
+                    _write_fit(stage, fit)
+                write_more(stage)
+                write_text(stage / SUMMARY, to_json(summary) + "\n")
+        if tables or not (folder / REPORT).exists():
+            write_report(folder)
 
 
 def _holds(stored: Mapping[str, Any], fit: "FitResult", *, is_analysed: bool) -> bool:

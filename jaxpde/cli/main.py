@@ -133,7 +133,7 @@ def fit(
     scheduler: Scheduler = None,
     quiet: Quiet = False,
 ) -> None:
-    """Fit a model, print the result, and write DIR/summary.json.
+    """Fit a model, and write the result and its report to DIR. The same command resumes a run.
 
     With --section or --parameters, the first start begins at those values.
     """
@@ -154,7 +154,7 @@ def fit(
             progress=not quiet,
             out=out,
         )
-    typer.echo(f"{result}\nSaved in {out}.")
+    typer.echo(f"{result}\nSaved in {out}. Open {out / 'report.html'}.")
 
 
 @app.command()
@@ -249,6 +249,13 @@ def compare(
 
         found = jaxpde.compare(folders, adjust=adjust)
     typer.echo(to_json(found.rows) if as_json else found)
+
+
+@app.command()
+def report(folder: Run) -> None:
+    """Write DIR/report.html again from the stored result. It runs none of the model's code."""
+    with _explaining():
+        typer.echo(f"Wrote {jaxpde.write_report(folder)}.")
 
 
 def _given(section: str | None, parameters: Path | None) -> Any:

@@ -23,7 +23,7 @@ BEST_CIRCUIT = "best.circuit"
 EARLIER = "earlier"
 
 _CLAIM = f"{CHECKPOINTS}/run.json"
-_ANALYSES = (SAMPLES, "band_*[0-9].tif", "band_*[0-9].csv")
+_ANALYSES = (REPORT, SAMPLES, "band_*[0-9].tif", "band_*[0-9].csv")
 _SAME_PROBE = 1e-6
 
 

@@ -28,6 +28,8 @@ class _Experiment(BaseModel):
     noise: str
     log_residuals: bool
     n_values: PositiveInt
+    n_outliers: int
+    pattern_share: float
     n_estimated: int
     deviance: float
     data_sha256: str
@@ -57,6 +59,7 @@ class _Run(BaseModel):
     objective: float
     bic: float
     aic: float
+    nat: PositiveFloat
     n_data: int
     standard_errors: dict[str, Any] | None
     identifiability: dict[str, list[str]] | None
@@ -86,7 +89,7 @@ class _Run(BaseModel):
 
 def to_json(content: Any) -> str:
     """Strict JSON at full precision, with null for any number that is not finite."""
-    return json.dumps(_plain(content), indent=2, allow_nan=False)
+    return json.dumps(plain(content), indent=2, allow_nan=False)
 
 
 def read_summary(path: str | PathLike[str]) -> dict[str, Any]:
@@ -126,11 +129,12 @@ def check_version(version: object) -> None:
         )
 
 
-def _plain(content: Any) -> Any:
+def plain(content: Any) -> Any:
+    """As JSON would give it back."""
     if isinstance(content, Mapping):
-        return {key: _plain(value) for key, value in content.items()}
+        return {key: plain(value) for key, value in content.items()}
     if hasattr(content, "tolist"):
         content = content.tolist()
     if isinstance(content, list | tuple):
-        return [_plain(item) for item in content]
+        return [plain(item) for item in content]
     return None if isinstance(content, float) and not math.isfinite(content) else content

@@ -12,6 +12,7 @@ _FEWEST_BLOCKS, _MOST_BLOCKS = 8, 256
 _BLOCK_IN_LAGS = 8  # a block's length over the mean distance between values that share noise
 _SIGNIFICANT = 2.5  # standard errors
 _FIRST_LAGS = 4
+_MOST_TILES, _LEAST_IN_TILE, _FEW_LAYERS = 64, 16, 12
 _STRIP_VALUES, _FEWEST_STRIPS = 4096, 8
 
 
@@ -33,7 +34,7 @@ class Blocks(NamedTuple):
 
 def find_blocks(experiment: Experiment, residuals: np.ndarray) -> Blocks | None:
     """Blocks for residuals that are 0 where unused, or `None` if neighbours show no positive correlation."""
-    field, in_data_order = _on_lattice(experiment, residuals)
+    field, in_data_order = _on_lattice(experiment.positions, residuals)
     if not field.any():
         return None
     occupied = [
@@ -55,11 +56,31 @@ def find_blocks(experiment: Experiment, residuals: np.ndarray) -> Blocks | None:
     return Blocks(in_data_order(labels), tuple(np.round(lengths).astype(int).tolist()), factor)
 
 
+def pattern_share(residuals: np.ndarray, positions: np.ndarray | None) -> float:
+    """The share of the residuals' variance that lies between large tiles, or 0 if chance explains it.
+
+    A short axis, such as one of genes or channels, has tiles for each of its layers. NaN is left out.
+    """
+    is_used = np.isfinite(residuals)
+    known = np.where(is_used, residuals, 0)
+    sums, counts = (_on_lattice(positions, each)[0] for each in (known, is_used))
+    short = math.prod(size for size in sums.shape if size <= _FEW_LAYERS)
+    wanted = min(_MOST_TILES, is_used.sum() / _LEAST_IN_TILE / short)
+    pieces = max(1, round(wanted ** (1 / max(1, sum(size > _FEW_LAYERS for size in sums.shape)))))
+    for axis, size in reversed(list(enumerate(sums.shape))):
+        edges = np.unique(np.arange(pieces) * size // pieces) if size > _FEW_LAYERS else np.arange(size)
+        sums, counts = (np.add.reduceat(each, edges, axis, dtype=float) for each in (sums, counts))
+    tiles, total = np.count_nonzero(counts), float(np.sum(known**2, dtype=float))
+    between = float(np.sum(sums**2 / np.maximum(counts, 1)))
+    by_chance = tiles * (total - between) / max(counts.sum() - tiles, 1)
+    is_clear = counts.sum() >= 4 * tiles > 0 and between > by_chance * (1 + 4 * math.sqrt(2 / tiles))
+    return (between - by_chance) / total if is_clear else 0.0
+
+
 def _on_lattice(
-    experiment: Experiment, residuals: np.ndarray
+    positions: np.ndarray | None, residuals: np.ndarray
 ) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
     """The residuals with neighbours next to each other, and the way back. Rows in one cell are added."""
-    positions = experiment.positions
     if positions is None:
         return residuals, lambda field: field
     rows, axes = positions.shape

@@ -9,7 +9,11 @@ Rows = Sequence[Mapping[str, Any]]
 
 # Vehtari et al. 2021
 _HIGHEST_R_HAT, _LEAST_ESS = 1.01, 400
-_SUBSTANTIAL = 10  # the difference in BIC that Hross et al. ask for
+SUBSTANTIAL = 10  # the difference in BIC that Hross et al. ask for
+
+
+def format_span(lower: float | None, upper: float | None) -> str:
+    return " to ".join("open" if end is None else f"{end:.5g}" for end in (lower, upper))
 
 
 def format_profiles(
@@ -19,9 +23,6 @@ def format_profiles(
     open_ends: Mapping[str, Mapping[str, str]],
     gain: float,
 ) -> str:
-    def span(interval: Any) -> str:
-        return " to ".join("open" if end is None else f"{end:.5g}" for end in interval[:2])
-
     def is_wider(own: Any, plain: Any) -> bool:
         if None in own or None in plain:
             return (own.lower is None, own.upper is None) != (plain.lower is None, plain.upper is None)
@@ -31,7 +32,12 @@ def format_profiles(
     differs = any(is_wider(own, textbook[label]) for label, own in intervals.items())
     rows = [["quantity", "estimate", f"{100 * level:g}% interval", *["textbook interval"] * differs]]
     rows += [
-        [label, f"{curve.estimate:.5g}", span(intervals[label]), *[span(textbook[label])] * differs]
+        [
+            label,
+            f"{curve.estimate:.5g}",
+            format_span(*intervals[label][:2]),
+            *[format_span(*textbook[label][:2])] * differs,
+        ]
         for label, curve in curves.items()
     ]
     notes = [
@@ -46,20 +52,25 @@ def format_profiles(
     return "\n".join([*aligned(rows), *[""] * bool(notes), *notes])
 
 
-def format_samples(summary: Mapping[str, Any]) -> str:
-    statistics = summary["parameters"]
-    rows = [["parameter", "median", "sd", "95% interval", "R-hat", "ESS"]]
-    rows += [
+def sample_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+    def cell(value: float | None, form: str) -> str:
+        return "nan" if value is None else format(value, form)
+
+    return [["parameter", "median", "sd", "95% interval", "R-hat", "ESS"]] + [
         [
             label,
-            f"{own['median']:.5g}",
-            f"{own['sd']:.2g}",
-            f"{own['lower']:.5g} to {own['upper']:.5g}",
-            f"{own['r_hat']:.3f}",
-            f"{own['ess']:.0f}",
+            cell(own["median"], ".5g"),
+            cell(own["sd"], ".2g"),
+            format_span(own["lower"], own["upper"]),
+            cell(own["r_hat"], ".3f"),
+            cell(own["ess"], ".0f"),
         ]
-        for label, own in statistics.items()
+        for label, own in summary["parameters"].items()
     ]
+
+
+def format_samples(summary: Mapping[str, Any]) -> str:
+    statistics, rows = summary["parameters"], sample_rows(summary)
     lines = [
         f"{summary['chains']} chains of {summary['draws']:,} draws, with {summary['divergences']} divergences."
     ]
@@ -87,7 +98,7 @@ def format_comparison(rows: Rows, per_experiment: Mapping[str, Rows], inflation:
         )
     lead = rows[1][deciding]
     verdict = (
-        "is substantial" if lead >= _SUBSTANTIAL else f"is below the {_SUBSTANTIAL} that would be substantial"
+        "is substantial" if lead >= SUBSTANTIAL else f"is below the {SUBSTANTIAL} that would be substantial"
     )
     lines.append(printable(f"{rows[0]['run']} leads by {lead:.1f}, which {verdict}."))
     if len(per_experiment) > 1:

@@ -1,11 +1,12 @@
 """The convergence of evolution strategies, after figure 5 of Fomekong-Nanfack et al."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxpde.errors import InputError
+from jaxpde.io.result_file import Convergence
 from jaxpde.report.figures import colour, literal, panels
 
 
@@ -15,18 +16,22 @@ def plot_convergence(results: Any) -> Any:
     Thin lines are runs, and thick ones their mean. Values are those that the search saw.
     """
     named = results if isinstance(results, Mapping) else {"": results}
-    figure, (axis,) = panels(1, size=(5.5, 3.6))
-    for index, (name, result) in enumerate(named.items()):
-        if not result.convergence:
-            raise InputError("only an evolution strategy has generations to plot.")
-        runs = result.convergence
+    return plot_runs({name: result.convergence for name, result in named.items()})
+
+
+def plot_runs(named: Mapping[str, Sequence[Convergence]]) -> Any:
+    if not all(named.values()):
+        raise InputError("only an evolution strategy has generations to plot.")
+    figure, (axis,) = panels(1, size=(5.2, 3.2))
+    for index, (name, runs) in enumerate(named.items()):
         spent = max((run.evaluations for run in runs), key=len)
         best = np.array(
             [np.pad(np.fmin.accumulate(run.values), (0, len(spent) - len(run.values)), "edge") for run in runs]
         )
         axis.plot(spent, best.T, color=colour(index), linewidth=0.5, alpha=0.4)
         axis.plot(spent, best.mean(axis=0), color=colour(index), linewidth=2, label=literal(name))
-        axis.set(xlabel="Evaluations", ylabel="Objective", yscale="log" if np.all(best > 0) else "linear")
-    if isinstance(results, Mapping):
+    low, high = axis.dataLim.intervaly
+    axis.set(xlabel="Evaluations", ylabel="Objective", yscale="log" if 0 < 10 * low < high else "linear")
+    if any(named):
         axis.legend(frameon=False)
     return figure

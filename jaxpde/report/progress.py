@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 from jaxpde.optimize.multistart import Progress
 
@@ -23,7 +24,9 @@ def progress_bar(shown: bool) -> Iterator[Progress]:
         progress.TextColumn("{task.fields[best]}"),
         progress.TimeElapsedColumn(),
     ]
-    with progress.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
+    # In a notebook, Rich can redraw a bar only with the widgets.
+    console = Console(stderr=True, force_jupyter=None if find_spec("ipywidgets") else False)
+    with progress.Progress(*columns, console=console, redirect_stdout=False) as bar:
         tasks: dict[str, progress.TaskID] = {}
 
         def show(stage: str, done: int, total: int, best: float) -> None:

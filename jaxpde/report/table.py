@@ -1,15 +1,14 @@
-"""A fit as plain text."""
+"""A fit's parameters as a table, and the fit as plain text."""
 
-from collections import Counter
+import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxpde.inference.combinations import Identifiability
+from jaxpde.report.checks import Summary, checks_of
+from jaxpde.report.figures import with_unit
 from jaxpde.report.text import aligned, printable
-
-Summary = Mapping[str, Any]
 
 _MOST_ROWS = 12  # of one array; summary.json has them all
 _MOST_COLUMNS = 12
@@ -29,7 +28,34 @@ class Block(NamedTuple):
         return self.label + (str(list(index)) if index else "")
 
 
-def blocks_of(summary: Summary) -> Iterator[Block]:
+class Entry(NamedTuple):
+    """One number of a parameter. `at_bound` is "lower", "upper" or empty."""
+
+    parameter: str
+    value: float
+    standard_error: float
+    unit: str
+    is_free: bool
+    at_bound: str
+
+
+def entries_of(summary: Summary, most: int | None = None) -> Iterator[Entry]:
+    """Up to `most` of each parameter's."""
+    for block in _blocks(summary):
+        for at in itertools.islice(np.ndindex(block.values.shape), most):
+            label, is_free = block.label_at(at), bool(block.free[at])
+            error = block.errors[at] if block.errors is not None and is_free else np.nan
+            yield Entry(
+                label,
+                float(block.values[at]),
+                float(error),
+                block.unit,
+                is_free,
+                summary["at_bound"].get(label, ""),
+            )
+
+
+def _blocks(summary: Summary) -> Iterator[Block]:
     """The parameters, without those of outliers if the mixture fell back. An undetermined error is infinite."""
     for entry in summary["layout"]:
         name, index = entry["name"], entry["index"]
@@ -55,7 +81,7 @@ def format_fit(summary: Summary) -> str:
 
 
 def _parameter_table(summary: Summary) -> list[str]:
-    blocks = [block for block in blocks_of(summary) if block.values.size]
+    blocks = [block for block in _blocks(summary) if block.values.size]
     has_column = any(block.errors is not None and not block.values.ndim for block in blocks)
     rows = [["parameter", "value", *["standard error"] * has_column]]
     for block in blocks:
@@ -68,7 +94,7 @@ def _parameter_table(summary: Summary) -> list[str]:
 
 
 def _rows(block: Block, at_bound: Mapping[str, str]) -> Iterator[list[str]]:
-    shape, unit = block.values.shape, f" ({block.unit})" * bool(block.unit)
+    shape = block.values.shape
     count = block.values.size // (shape[-1] if shape else 1)
     for row in range(min(count, _MOST_ROWS)):
         stem = tuple(map(int, np.unravel_index(row, shape[:-1])))
@@ -81,7 +107,11 @@ def _rows(block: Block, at_bound: Mapping[str, str]) -> Iterator[list[str]]:
         label = f"{block.label}[{', '.join(map(str, stem))}, :]" if stem else block.label
         errors = block.errors if block.free[stem].any() else None
         spreads = [] if errors is None else [format_error(errors[at]) * bool(block.free[at]) for at in line]
-        yield [label + unit, *cells, *(["…"] * (shape[-1] > _MOST_COLUMNS) if shape else spreads)]
+        yield [
+            with_unit(label, block.unit),
+            *cells,
+            *(["…"] * (shape[-1] > _MOST_COLUMNS) if shape else spreads),
+        ]
         if shape and spreads:
             yield ["", *spreads]
     if count > _MOST_ROWS:
@@ -92,37 +122,20 @@ def format_error(error: float) -> str:
     return f"± {float(f'{error:.2g}'):g}" if np.isfinite(error) else "± ∞"
 
 
-def _verdict(summary: Summary) -> list[str]:
-    statuses = Counter(start["status"] for start in summary["starts"])
+def format_score(summary: Summary) -> str:
     rms = f", RMS {summary['rms']:.4g}" if "rms" in summary else ""
-    seconds, censored = summary["seconds"], summary["censored"]
-    lines = [
+    return (
         f"Objective {summary['objective']:.9g}{rms}, BIC {summary['bic']:.9g}, "
-        f"from {summary['n_data']:,} values and {summary['n_parameters']} parameters.",
-        f"{summary['starts_at_best']} of {statuses.total()} starts reached the best value "
-        f"({', '.join(f'{count} {status}' for status, count in statuses.most_common())}).",
-    ]
-    if summary["at_bound"]:
-        flagged = [f"{label} ({side})" for label, side in summary["at_bound"].items()]
-        more = f" and {len(flagged) - _MOST_ROWS} more" if len(flagged) > _MOST_ROWS else ""
-        lines.append(f"At a bound: {', '.join(flagged[:_MOST_ROWS])}{more}.")
-    if any(censored.values()):
-        lines.append(
-            f"Censored: {censored['below']:,} values too dark to measure and {censored['above']:,} saturated."
-        )
-    if summary["mixture_fell_back"]:
-        lines.append(
-            "The outlier mixture does not beat plain log-normal noise by BIC, so this is the plain fit."
-        )
-    if summary["dependence"] and any(summary["dependence"]["blocks"]):
-        lines.append(
-            f"Neighbouring values share noise: about {summary['dependence']['inflation']:.3g} count as one. "
-            "The standard errors allow for that."
-        )
-    lines += Identifiability(**summary["identifiability"]).sentences() if summary["identifiability"] else []
-    lines += summary["notes"]
-    lines.append(
-        f"{summary['evaluations']:,} evaluations in {seconds['total']:.1f} s, "
-        f"{seconds['compile']:.1f} s of it compiling."
+        f"from {summary['n_data']:,} values and {summary['n_parameters']} parameters."
     )
-    return lines
+
+
+def _verdict(summary: Summary) -> list[str]:
+    seconds = summary["seconds"]
+    return [
+        format_score(summary),
+        *("! " * (not check.is_sound) + check.text for check in checks_of(summary)),
+        *summary["notes"],
+        f"{summary['evaluations']:,} evaluations in {seconds['total']:.1f} s, "
+        f"{seconds['compile']:.1f} s of it compiling.",
+    ]

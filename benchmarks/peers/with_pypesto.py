@@ -1,6 +1,6 @@
-"""95% profile intervals by pyPESTO, with a process on each core."""
+"""Fits and 95% profile intervals by pyPESTO, with a process on each core."""
 
-import os
+import logging
 import time
 from collections.abc import Callable
 
@@ -14,7 +14,6 @@ def pypesto_intervals(
     import pypesto
     from pypesto import engine, optimize, profile
 
-    os.environ.update(OPENBLAS_NUM_THREADS="1", MALLOC_TOP_PAD_=str(2**28))
     problem = pypesto.Problem(
         pypesto.Objective(fun=value_and_gradient, grad=True), lower, upper, x_guesses=best[None]
     )
@@ -44,3 +43,23 @@ def pypesto_intervals(
     return np.array(
         [profile.calculate_approximate_ci(path.x_path[index], path.ratio_path, ratio) for index, path in paths]
     ), seconds
+
+
+def fides_starts(peer, starts: np.ndarray, bounds: np.ndarray) -> np.ndarray:
+    """The objective at the end of each start, by a trust region with BFGS updates, on the mean loss."""
+    import fides
+    import pypesto
+    from pypesto import engine, optimize
+
+    count = peer.log_image.size
+
+    def mean(x: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = peer.value_and_gradient(x)
+        return value / count, gradient / count
+
+    problem = pypesto.Problem(pypesto.Objective(fun=mean, grad=True), *bounds.T, x_guesses=starts)
+    optimizer = optimize.FidesOptimizer(hessian_update=fides.BFGS(), verbose=logging.ERROR)
+    result = optimize.minimize(
+        problem, optimizer, len(starts), engine=engine.MultiProcessEngine(method="spawn"), progress_bar=False
+    )
+    return np.array(result.optimize_result.fval) * count

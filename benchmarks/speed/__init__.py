@@ -1,0 +1,1 @@
+"""jaxpde beside its peers, in one run on the same cores."""
