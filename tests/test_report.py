@@ -75,6 +75,7 @@ def test_the_checks_pass_a_sound_fit_and_name_each_fault():
     t = np.linspace(0, 1, 400)
     noise = np.random.default_rng(0).normal(0, 0.1, t.size)
     assert doubts(fitted(linear_problem(t + noise, np.column_stack([t, t])), 3)) == {"Parameters"}
+    assert doubts(fitted(linear_problem(t + noise + 2 * (np.arange(400) % 9 == 0), t[:, None]), 3)) == {"Noise"}
     assert "Residuals" in doubts(fitted(linear_problem(np.sin(9 * t) + noise, np.column_stack([t, t**0])), 3))
 
 

@@ -14,7 +14,7 @@ from jaxpde.problem.noise import Expected
 from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.problem import Problem
 
-_DRAWS, _MOST_BINNED = 100_000, 1_000_000
+_DRAWS, _FEWEST_DRAWS, _MOST_BINNED = 500_000, 50_000, 1_000_000
 
 
 def fields_of(
@@ -69,10 +69,10 @@ def _histogram(
     low, high = np.quantile(seen, [0.0002, 0.9998])
     margin = 0.05 * (high - low) + 1e-9 * (1 + abs(high))
     edges = np.linspace(low - margin, high + margin, bins + 1)
-    picked = random.choice(places, _DRAWS)
+    picked = random.choice(places, max(_DRAWS // len(problem.terms), _FEWEST_DRAWS))
     location = prediction.ravel()[picked]
     location = np.log(location) if noise.log else location
-    weight = np.ones(_DRAWS) if experiment.weights is None else experiment.weights.ravel()[picked]
+    weight = np.ones(picked.size) if experiment.weights is None else experiment.weights.ravel()[picked]
     expected = Expected(location, weight, location - problem.terms[index].observations.typical)
 
     def density(values: np.ndarray, shares: Any) -> np.ndarray:
@@ -87,3 +87,9 @@ def _histogram(
     outliers = density(drawn(1.0), share) if share else np.zeros(bins)
     columns = density(seen, 1 - chance), density(seen, chance), density(drawn(0.0), 1 - share), outliers
     return np.column_stack([(edges[1:] + edges[:-1]) / 2, *columns])
+
+
+def noise_mismatch(histogram: np.ndarray) -> float:
+    """Kolmogorov's distance between the residuals and the noise model: the largest share that is misplaced."""
+    seen, expected = (histogram[:, columns].sum(axis=1).cumsum() for columns in ([1, 2], [3, 4]))
+    return float(np.abs(seen / seen[-1] - expected / expected[-1]).max()) if np.any(expected) else 0.0

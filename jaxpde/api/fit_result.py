@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxpde.api.fields import circuit_of, fields_of
+from jaxpde.api.fields import circuit_of, fields_of, noise_mismatch
 from jaxpde.api.result import Result, Start, StoredResult
 from jaxpde.api.saving import identity_of, save
 from jaxpde.api.scoring import scores
@@ -304,6 +304,7 @@ class FitResult(Result):
                 "pattern_share": pattern_share(
                     fields.residuals * (1 - fields.outlier_probability), experiment.positions
                 ),
+                "noise_mismatch": noise_mismatch(fields.histogram),
                 "n_estimated": seen + (not problem.is_likelihood),
                 "deviance": float(deviance),
                 "data_sha256": data_hash(experiment),

@@ -30,6 +30,7 @@ class _Experiment(BaseModel):
     n_values: PositiveInt
     n_outliers: int
     pattern_share: float
+    noise_mismatch: float
     n_estimated: int
     deviance: float
     data_sha256: str

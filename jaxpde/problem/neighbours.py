@@ -12,7 +12,7 @@ _FEWEST_BLOCKS, _MOST_BLOCKS = 8, 256
 _BLOCK_IN_LAGS = 8  # a block's length over the mean distance between values that share noise
 _SIGNIFICANT = 2.5  # standard errors
 _FIRST_LAGS = 4
-_MOST_TILES, _LEAST_IN_TILE, _FEW_LAYERS = 64, 16, 12
+_MOST_PIECES, _LEAST_IN_TILE, _FEW_LAYERS = 8, 16, 12
 _STRIP_VALUES, _FEWEST_STRIPS = 4096, 8
 
 
@@ -65,8 +65,9 @@ def pattern_share(residuals: np.ndarray, positions: np.ndarray | None) -> float:
     known = np.where(is_used, residuals, 0)
     sums, counts = (_on_lattice(positions, each)[0] for each in (known, is_used))
     short = math.prod(size for size in sums.shape if size <= _FEW_LAYERS)
-    wanted = min(_MOST_TILES, is_used.sum() / _LEAST_IN_TILE / short)
-    pieces = max(1, round(wanted ** (1 / max(1, sum(size > _FEW_LAYERS for size in sums.shape)))))
+    long = max(1, sum(size > _FEW_LAYERS for size in sums.shape))
+    wanted = min(_MOST_PIECES ** max(long, 2), is_used.sum() / _LEAST_IN_TILE / short)
+    pieces = max(1, round(wanted ** (1 / long)))
     for axis, size in reversed(list(enumerate(sums.shape))):
         edges = np.unique(np.arange(pieces) * size // pieces) if size > _FEW_LAYERS else np.arange(size)
         sums, counts = (np.add.reduceat(each, edges, axis, dtype=float) for each in (sums, counts))

@@ -26,7 +26,7 @@ def plot_profiles(profiles: Mapping[str, Mapping[str, Any]], units: Mapping[str,
         if is_log and values[-1] > 10 * values[0]:
             axis.set_xscale("log")
         else:
-            axis.xaxis.set_major_locator(MaxNLocator(3))
+            axis.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         left, right = axis.get_xlim()
         axis.axvspan(
             left if lower is None else lower,
@@ -58,7 +58,7 @@ def plot_draws(draws: Mapping[str, np.ndarray], units: Mapping[str, str]) -> Any
         for index, chain in enumerate(chains):
             axis.hist(chain, edges, density=True, histtype="step", color=colour(index), linewidth=0.8)
         axis.set(xlabel=literal(with_unit(label, units.get(label, ""))), yticks=[])
-        axis.xaxis.set_major_locator(MaxNLocator(3))
+        axis.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     figure.supylabel("Density, by chain", fontsize="medium")
     return figure
 

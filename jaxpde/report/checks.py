@@ -10,6 +10,7 @@ Summary = Mapping[str, Any]
 
 _MOST_NAMED = 12
 _PATTERNED = 0.05  # of the residuals' variance
+_MISPLACED, _BY_CHANCE = 0.06, 1.6  # Kolmogorov's distance: a plain mismatch, and chance's times √n
 _MANY = 0.25  # of the values
 
 
@@ -20,7 +21,7 @@ class Check(NamedTuple):
 
 
 def checks_of(summary: Summary) -> list[Check]:
-    return [_starts(summary), *_parameters(summary), _residuals(summary), *_values(summary)]
+    return [_starts(summary), *_parameters(summary), _residuals(summary), *_noise(summary), *_values(summary)]
 
 
 def _starts(summary: Summary) -> Check:
@@ -75,6 +76,20 @@ def _residuals(summary: Summary) -> Check:
             "The standard errors allow for that."
         )
     return Check("Residuals", is_sound, text)
+
+
+def _noise(summary: Summary) -> Iterator[Check]:
+    """Censored values have no residual to judge, and least squares claims no distribution."""
+    experiments, inflation = summary["experiments"], (summary["dependence"] or {}).get("inflation", 1)
+    if sum(summary["censored"].values()) > 0.02 * summary["n_data"] or experiments[0]["noise"] == "LeastSquares":
+        return
+    if any(
+        own["noise_mismatch"] > max(_MISPLACED, _BY_CHANCE * (inflation / own["n_values"]) ** 0.5)
+        for own in experiments
+    ):
+        yield Check("Noise", False, "The residuals do not follow the noise model. See their histogram, and try another.")
+    else:
+        yield Check("Noise", True, "The residuals follow the noise model.")
 
 
 def _values(summary: Summary) -> Iterator[Check]:

@@ -40,7 +40,7 @@ def plot_levels(model: Levels, data: Levels, genes: Sequence[str], is_fly: bool)
             axis.plot(measured, own, "o", color=colour(index), markersize=2.2, markeredgewidth=0)
         axis.set_title(f"t = {time:g}" + " min" * is_fly, fontsize="medium")
     figure.supxlabel("Position" + " (% of egg length)" * is_fly, fontsize="medium")
-    figure.supylabel("Level (model as lines, data as dots)", fontsize="medium")
+    figure.supylabel("Level (dots are data)", fontsize="medium")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
     return figure
 
@@ -81,16 +81,17 @@ def _draw_graph(axis: Any, strengths: np.ndarray, is_drawn: np.ndarray, names: l
         axis.text(*node.center, name, ha="center", va="center", fontsize=min(10, 90 / len(names)), zorder=4)
     for target, regulator in np.argwhere(is_drawn):
         strength, outwards = strengths[target, regulator], places[target]
-        ends, bend = (places[regulator], outwards), 0.12
+        ends, bend, clips = (places[regulator], outwards), 0.12, (nodes[regulator], nodes[target])
         if target == regulator:
-            aside = 0.7 * radius * np.array([-outwards[1], outwards[0]])
-            ends, bend = (outwards * (1 + radius / 2) - aside, outwards * (1 + radius / 2) + aside), 2.2
+            aside, foot = 0.65 * radius * np.array([-outwards[1], outwards[0]]), outwards * (1 + 0.8 * radius)
+            ends, bend, clips = (foot - aside, foot + aside), 1.7, (None, None)
         arrow = FancyArrowPatch(
             *ends,
             arrowstyle="-|>" if strength > 0 else "|-|, widthA=0, widthB=0.3",
             connectionstyle=f"arc3, rad={bend}",
-            patchA=nodes[regulator],
-            patchB=nodes[target],
+            patchA=clips[0],
+            patchB=clips[1],
+            shrinkA=0,
             shrinkB=3,
             mutation_scale=11,
             linewidth=0.4 + 2.2 * min(abs(strength), 1),
