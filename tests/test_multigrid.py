@@ -6,8 +6,8 @@ from scipy.sparse.linalg import spsolve
 
 import jaxpde as jp
 from jaxpde.numerics.finite_volumes import Discretisation
-from jaxpde.numerics.krylov import bicgstab
-from jaxpde.numerics.multigrid import build_multigrid, cycle
+from jaxpde.numerics.krylov import conjugate_gradients
+from jaxpde.numerics.multigrid import build_multigrid, rough_cycle
 
 
 def sponge(shape):
@@ -45,7 +45,7 @@ def test_the_count_of_cycles_does_not_grow_with_the_grid(small, large):
         source = setting.grid.centres()[-1] < 0.3
         cells = Discretisation(jp.ReactionDiffusion(0.1, 1.0, source, domain=setting.inputs["domain"]), setting)
         multigrid = build_multigrid(cells.stencil, cells.decay[None], setting.grid.aspect)
-        return bicgstab(multigrid.apply, lambda b: cycle(multigrid, b), cells.source, 1e-8)[1]
+        return conjugate_gradients(multigrid.apply, rough_cycle(multigrid), cells.source, 1e-8)[1]
 
     few, many = (
         cycles(jp.Setting(jp.Grid(shape, 1 / np.array(shape)), {"domain": sponge(shape)}))
@@ -65,3 +65,18 @@ def test_a_part_of_the_domain_without_a_sink_is_empty_or_has_no_steady_state(sha
 
     np.testing.assert_allclose(solve(0.0), np.broadcast_to(3.0 * (np.arange(30) < 20), shape), atol=1e-8)
     assert np.isnan(solve(1.0)).all()
+
+
+def test_values_outside_the_domain_and_a_long_reach_spoil_nothing():
+    shape = (48, 64)
+    setting = jp.Setting(jp.Grid(shape, 1 / 64), {"domain": sponge(shape), "source": np.eye(*shape)})
+
+    @jax.jit
+    @jax.value_and_grad
+    def misfit(decay, diffusion):
+        pde = jp.ReactionDiffusion(diffusion, decay, setting.inputs["source"], domain=setting.inputs["domain"])
+        return (jp.steady_state(pde, setting) - 1).sum()
+
+    made = np.sum(setting.inputs["source"] * setting.inputs["domain"])
+    for diffusion in (1e-40, 0.1, 1e5):
+        np.testing.assert_allclose(misfit(2.0, diffusion), [made / 2 - 48 * 64, -made / 4], rtol=1e-7)

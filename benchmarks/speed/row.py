@@ -17,7 +17,14 @@ class Row(NamedTuple):
         ratio = self.ours / self.theirs if self.at_most else self.theirs / self.ours
         is_met = ratio <= self.target if self.at_most else ratio >= self.target
         target = f"{'≤ ' * self.at_most}{self.target:g}×{', missed' * (not is_met)}"
-        cells = self.job, _time(self.ours), _time(self.theirs), f"{ratio:.3g}×", target, self.note
+        cells = (
+            self.job,
+            _time(self.ours),
+            _time(self.theirs),
+            f"{float(f'{ratio:.3g}'):,g}×",
+            target,
+            self.note,
+        )
         return f"| {' | '.join(cells)} |"
 
 

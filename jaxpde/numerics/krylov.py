@@ -1,6 +1,6 @@
-"""Preconditioned BiCGStab, stopped by its error and NaN unless it converges.
+"""Preconditioned Krylov methods, stopped by their error and NaN unless they converge.
 
-JAX's own judges by the residual, which says little on a fine grid, and returns its last iterate without a word.
+JAX's own judge by the residual, which says little on a fine grid, and return their last iterate without a word.
 """
 
 from collections.abc import Callable
@@ -37,27 +37,22 @@ def bicgstab(
 
     The loop takes half an iteration at a time, so the preconditioner is compiled once.
     """
-    tolerance = jnp.maximum(tolerance, 100 * jnp.finfo(b.dtype).eps).astype(b.dtype)
-    size = jnp.abs(b * weights).max()
-    b = b / jnp.where(size > 0, size, 1)
+    b, size, tolerance = _scaled(b, weights, tolerance)
 
     def dot(first: States, second: States) -> Array:
         return jnp.vdot(first * weights**2, second)
-
-    def quotient(above: Array, below: Array) -> Array:
-        return jnp.where(below == 0, 0, above / below)
 
     def half_step(now: _Iterate) -> _Iterate:
         along_residual = now.cycles % 2 == 1
         move = precondition(jnp.where(along_residual, now.residual, now.direction))
         image = apply(move)
         probe = jnp.where(along_residual, image, b)
-        length = quotient(dot(probe, now.residual), dot(probe, image))
+        length = _quotient(dot(probe, now.residual), dot(probe, image))
         u, residual = now.u + length * move, now.residual - length * image
 
         def turn() -> tuple[States, States, Array, Array]:
             overlap = dot(b, residual)
-            kept = quotient(overlap * now.length, now.overlap * length)
+            kept = _quotient(overlap * now.length, now.overlap * length)
             # The preconditioned residual is about the error before this step.
             is_close = (dot(move, move) <= tolerance**2 * dot(u, u)) & (
                 dot(residual, residual) <= tolerance * first
@@ -71,5 +66,44 @@ def bicgstab(
 
     first = dot(b, b)
     start = _Iterate(0 * b, b, b, b, first, jnp.ones((), b.dtype), jnp.zeros((), int), ~(size > 0))
-    end = lax.while_loop(lambda now: ~now.finished & (now.cycles < _MAX_CYCLES), half_step, start)
+    return _converged(half_step, start, size)
+
+
+def conjugate_gradients(
+    apply: Callable[[States], States], precondition: Callable[[States], States], b: States, tolerance: ArrayLike
+) -> tuple[States, Array]:
+    """As `bicgstab`, for a symmetric matrix. It takes fewer cycles, and bears a preconditioner's rounding."""
+    b, size, tolerance = _scaled(b, 1.0, tolerance)
+
+    def step(now: _Iterate) -> _Iterate:
+        move = precondition(now.residual)
+        direction = move - _quotient(jnp.vdot(move, now.image), now.overlap) * now.direction
+        image = apply(direction)
+        overlap = jnp.vdot(direction, image)
+        length = _quotient(jnp.vdot(direction, now.residual), overlap)
+        u, residual = now.u + length * direction, now.residual - length * image
+        change = jnp.maximum(jnp.vdot(move, move), length**2 * jnp.vdot(direction, direction))
+        is_close = (change <= tolerance**2 * jnp.vdot(u, u)) & (
+            jnp.vdot(residual, residual) <= tolerance * first
+        )
+        return _Iterate(
+            u, residual, direction, image, overlap, length, now.cycles + 1, is_close | ~jnp.isfinite(length)
+        )
+
+    first, zero = jnp.vdot(b, b), jnp.zeros((), b.dtype)
+    return _converged(step, _Iterate(0 * b, b, b, b, zero, zero, jnp.zeros((), int), ~(size > 0)), size)
+
+
+def _scaled(b: States, weights: ArrayLike, tolerance: ArrayLike) -> tuple[States, Array, Array]:
+    size = jnp.abs(b * weights).max()
+    reachable = jnp.maximum(tolerance, 100 * jnp.finfo(b.dtype).eps).astype(b.dtype)
+    return b / jnp.where(size > 0, size, 1), size, reachable
+
+
+def _converged(step: Callable[[_Iterate], _Iterate], start: _Iterate, size: Array) -> tuple[States, Array]:
+    end = lax.while_loop(lambda now: ~now.finished & (now.cycles < _MAX_CYCLES), step, start)
     return jnp.where(end.finished, end.u * size, jnp.nan), end.cycles
+
+
+def _quotient(above: Array, below: Array) -> Array:
+    return jnp.where(below == 0, 0, above / below)

@@ -4,7 +4,9 @@ Coarse cells are unions of fine ones, so masks, walls and odd shapes need no spe
 inverts each cell's block, which takes the stiffness of the reactions out.
 """
 
+import dataclasses
 import math
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -72,10 +74,18 @@ def cycle(multigrid: Multigrid, b: States, depth: int = 0) -> States:
         return (multigrid.inverse @ b.ravel()).reshape(b.shape)
     level, factors = multigrid.levels[depth], multigrid.factors[depth]
     u = _smooth(level, b, None)
-    correction = cycle(multigrid, _summed(b - level.apply(u), factors), depth + 1)
+    left = _summed(b - level.apply(u), factors).astype(multigrid.inverse.dtype)
+    correction = cycle(multigrid, left, depth + 1).astype(b.dtype)
     for axis, factor in enumerate(factors, start=1):
         correction = lax.slice_in_dim(jnp.repeat(correction, factor, axis), 0, b.shape[axis], axis=axis)
     return _smooth(level, b, u + jnp.where(diagonal_of(level.inverse_diagonal) != 0, correction, 0))
+
+
+def rough_cycle(multigrid: Multigrid) -> Callable[[States], States]:
+    """`cycle` with its finest level, where the time goes, in single precision. The matrix must be near 1."""
+    finest = jax.tree.map(lambda leaf: leaf.astype(jnp.float32), multigrid.levels[0])
+    rough = dataclasses.replace(multigrid, levels=[finest, *multigrid.levels[1:]])
+    return lambda b: cycle(rough, b.astype(jnp.float32)).astype(b.dtype)
 
 
 def _level(stencil: Stencil, blocks: Blocks) -> _Level:

@@ -1,7 +1,6 @@
 """Steady states, by the solver that suits the equation."""
 
 import dataclasses
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +11,8 @@ from jaxpde.numerics.boundary import Flux, NoFlux, Periodic
 from jaxpde.numerics.direct import solve_chain, solve_no_flux
 from jaxpde.numerics.equation import Fields, ReactionDiffusion, is_zero
 from jaxpde.numerics.finite_volumes import Discretisation
-from jaxpde.numerics.krylov import bicgstab
-from jaxpde.numerics.multigrid import build_multigrid, cycle
+from jaxpde.numerics.krylov import conjugate_gradients
+from jaxpde.numerics.multigrid import build_multigrid, rough_cycle
 from jaxpde.numerics.nonlinear import stable_state
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.stencil import States
@@ -61,14 +60,19 @@ def _linear(cells: Discretisation) -> States:
             supply[0], (sink + cells.stencil.leak() + (cells.volume == 0))[0], cells.stencil.faces[0][0]
         )[None]
     stencil = cells.stencil
-    multigrid = build_multigrid(*lax.stop_gradient((stencil, sink[None])), cells.grid.aspect)
+    scale = lax.stop_gradient(1 / jnp.max(stencil.conductance() + stencil.leak() + sink))
+    scaled = jax.tree.map(lambda leaf: scale * lax.stop_gradient(leaf), (stencil, sink[None]))
+    multigrid = build_multigrid(*scaled, cells.grid.aspect)
     # Narrow necks in a domain hide some of the error from the preconditioner.
     tolerance = 0.01 * lax.stop_gradient(cells.setting.tolerance)
+
+    def solve(_: object, b: States) -> States:
+        # A cotangent may be other than zero outside the domain, where no equation could meet it.
+        inside = jnp.where(multigrid.levels[0].inverse_diagonal[0] != 0, scale * b, 0)
+        return conjugate_gradients(multigrid.apply, rough_cycle(multigrid), inside, tolerance)[0]
+
     return lax.custom_linear_solve(
-        lambda u: stencil.outflow(u) + (stencil.leak() + sink) * u,
-        supply,
-        lambda _, b: bicgstab(multigrid.apply, partial(cycle, multigrid), b, tolerance)[0],
-        symmetric=True,
+        lambda u: stencil.outflow(u) + (stencil.leak() + sink) * u, supply, solve, symmetric=True
     )
 
 

@@ -81,13 +81,18 @@ def _residuals(summary: Summary) -> Check:
 def _noise(summary: Summary) -> Iterator[Check]:
     """Censored values have no residual to judge, and least squares claims no distribution."""
     experiments, inflation = summary["experiments"], (summary["dependence"] or {}).get("inflation", 1)
-    if sum(summary["censored"].values()) > 0.02 * summary["n_data"] or experiments[0]["noise"] == "LeastSquares":
+    if (
+        sum(summary["censored"].values()) > 0.02 * summary["n_data"]
+        or experiments[0]["noise"] == "LeastSquares"
+    ):
         return
     if any(
         own["noise_mismatch"] > max(_MISPLACED, _BY_CHANCE * (inflation / own["n_values"]) ** 0.5)
         for own in experiments
     ):
-        yield Check("Noise", False, "The residuals do not follow the noise model. See their histogram, and try another.")
+        yield Check(
+            "Noise", False, "The residuals do not follow the noise model. See their histogram, and try another."
+        )
     else:
         yield Check("Noise", True, "The residuals follow the noise model.")
 
