@@ -1,3 +1,4 @@
+import dataclasses
 import json
 
 import jax
@@ -69,6 +70,22 @@ def test_cost_weights_gaps_and_penalty():
     expected["objective"] = expected["weighted_sse"] + expected["penalty"]
     assert expected["penalty"] > 1
     assert jp.score(jp.circuit_problem(strong.circuit), file.parameters()) == pytest.approx(expected, rel=1e-7)
+
+
+def test_single_precision_gives_the_levels_and_the_jacobian_that_steers():
+    toy = ToyCircuit()
+    file = jp.CircuitFile(toy.text())
+    problem = jp.circuit_problem(file.circuit)
+    term = dataclasses.replace(problem.terms[0], passes=problem.full.stacks[0].passes)
+    natural = problem.layout.flatten(file.parameters())
+    rough = dataclasses.replace(term, setting=term.setting.astype(np.float32))
+    np.testing.assert_allclose(
+        problem.predict_term(rough, file.parameters(), 1e-5), toy.solve()[:, 2:], atol=0.02
+    )
+    (exact,), (steering,) = jax.jit(lambda p: (term.linearise(p, 1e-9)[1], term.rough_jacobian(p, 1e-5)))(
+        natural
+    )
+    assert np.all(np.linalg.norm(steering - exact, axis=1) < 0.01 * np.linalg.norm(exact, axis=1))
 
 
 def test_derivatives_match_finite_differences():

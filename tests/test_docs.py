@@ -43,7 +43,7 @@ def test_the_table_of_the_papers_names_real_files():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for file, heading in re.findall(r"\]\(([^)#:]*)#?([^)]*)\)", page.read_text()):
+    for file, heading in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
         assert target.exists()
         assert not heading or f"# {heading}\n".replace("-", " ") in target.read_text().lower().replace("-", " ")

@@ -54,7 +54,7 @@ def test_runs_repeat_by_seed_whatever_the_cores_and_the_other_runs(monkeypatch):
         ]
 
     first = ends(seed=1)
-    monkeypatch.setattr(lanes, "_cores", lambda: 1)
+    monkeypatch.setattr(lanes, "cores", lambda: 1)
     np.testing.assert_array_equal(first, ends(seed=1, starts=3)[:2])
     assert not np.array_equal(first[0], first[1]) and not np.array_equal(first, ends(seed=2))
 

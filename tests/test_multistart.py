@@ -119,7 +119,7 @@ def test_the_seed_alone_decides_the_result(monkeypatch):
 
     first = ends(starts=12, seed=3)
     assert ends(starts=12, seed=4) != first
-    monkeypatch.setattr(lanes, "_cores", lambda: 1)
+    monkeypatch.setattr(lanes, "cores", lambda: 1)
     assert ends(starts=15, seed=3)[:12] == first
     assert len(np.unique(np.round(first, 2))) > 4 and min(abs(np.subtract(first, 7))) < 0.01
 

@@ -53,6 +53,22 @@ def test_the_spot_mixture_holds_the_papers():
     np.testing.assert_allclose(gradient, central_differences(spots.objective, x, 1e-5), rtol=1e-5)
 
 
+def test_the_spot_mixtures_curvature_is_the_hessian_on_its_own_data():
+    from jaxpde.problem.noise import Expected
+
+    truth = {"level": 80.0, "sigma": 0.15, "outlier_weight": 0.3, "outlier_shift": 1.0, "outlier_sigma": 0.4}
+    truth |= {"outlier_additivity": 0.6, "outlier_halo": 0.3}
+    shape, noise = np.linspace(0.4, 2.5, 40_000), jp.SpotMixture()
+    location = np.log(80 * shape)
+    expected = Expected(location, np.ones(()), location - location.mean() - 0.25)
+    counts = np.exp(noise.draw(expected, truth, np.random.default_rng(0))).round().astype(int)
+    experiment = jp.Experiment(lambda p, _: p["level"] * shape, counts, noise=noise)
+    problem = jp.Problem({"level": jp.Parameter(1, 1e3)}, [experiment])
+    quadratic, x = jax.jit(lambda x: problem.full.quadratic(x, 1e-10)[0]), np.asarray(problem.pack(truth))
+    hessian = central_differences(lambda x: quadratic(x).gradient, x, 1e-5)
+    np.testing.assert_allclose(np.linalg.eigvals(np.linalg.solve(hessian, quadratic(x).curvature)), 1, atol=0.1)
+
+
 def test_blurred_noise_keeps_its_size_and_has_the_stated_range():
     made = jp.artificial_image(spots=0, noise_blur=2.0)
     noise = np.log(made.image.values / made.clean)

@@ -18,6 +18,7 @@ from jaxpde.problem.problem import Problem
 from jaxpde.problem.term import Quadratic, expansion
 
 _PROBES = 24
+_REMOTE = 10.0  # in log-density
 _GUIDE_ERROR = 0.4  # in log-density: about four proposals in five are then accepted
 
 
@@ -135,8 +136,16 @@ def guided(posterior: Posterior, problem: Problem, uncertainty: Uncertainty, lan
     )
     candidate = dataclasses.replace(posterior, guide=dataclasses.replace(guide, correction=correction))
     probes = np.random.default_rng(0).normal(size=(_PROBES, size))
-    errors = lanes.map(lanes.compile(Job(Posterior.guide_error, candidate, probes[0]))[0], list(probes))
-    return candidate if np.std(errors) < _GUIDE_ERROR else posterior
+    errors, densities = np.transpose(
+        lanes.map(lanes.compile(Job(_probe, candidate, probes[0]))[0], list(probes))
+    )
+    # Near a bound a probe can land far out in a tail, where no chain would go.
+    is_remote = np.maximum(densities, densities + errors) < np.median(densities) - _REMOTE
+    return candidate if np.std(errors[~is_remote]) < _GUIDE_ERROR else posterior
+
+
+def _probe(posterior: Posterior, u: Array) -> tuple[Array, Array]:
+    return posterior.guide_error(u), posterior.steering(u)
 
 
 def _expansion(shared: tuple[_Guide, Array], x: Array) -> Quadratic:

@@ -41,8 +41,9 @@ def _starts(summary: Summary) -> Check:
 
 def _parameters(summary: Summary) -> Iterator[Check]:
     flagged = summary["at_bound"]
-    # A mixture at its bounds only takes a simpler form.
-    is_sound = all(label.startswith("outlier_") and label != "outlier_weight" for label in flagged)
+    is_sound = all(
+        _is_incidental(label) or (label, side) == ("outlier_weight", "lower") for label, side in flagged.items()
+    )
     named = _listed(f"{label} ({side})" for label, side in flagged.items())
     advice = "" if is_sound else " A bound decides such a value, and the data do not."
     yield Check(
@@ -52,12 +53,19 @@ def _parameters(summary: Summary) -> Iterator[Check]:
         yield Check("Parameters", False, "It is not known whether the data determine every parameter.")
         return
     found = Identifiability(**summary["identifiability"])
-    open_ends = [label for label, own in summary.get("profiles", {}).items() if own["open"]]
+    open_ends = [
+        label for label, own in summary.get("profiles", {}).items() if own["open"] and not _is_incidental(label)
+    ]
     lines = [
         *map(str.strip, found.sentences()),
         *[f"The interval is open for {_listed(open_ends)}."] * bool(open_ends),
     ]
     yield Check("Parameters", not lines, " ".join(lines) or repr(found))
+
+
+def _is_incidental(label: str) -> bool:
+    """Whether it shapes the noise's tails. At a bound, such a parameter only gives the noise a simpler form."""
+    return label == "degrees_of_freedom" or (label.startswith("outlier_") and label != "outlier_weight")
 
 
 def _residuals(summary: Summary) -> Check:
