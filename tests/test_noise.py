@@ -132,7 +132,7 @@ def test_least_squares_and_its_bic():
     problem, cost = problem_of(jp.LeastSquares(), data, y, weights=weights), 1 + 1 + 0.25 + 2.25
     assert problem.objective({}) == pytest.approx(cost)
     log_likelihood = stats.norm(y, np.sqrt(cost / 4) / weights).logpdf(data).sum()
-    assert problem.bic(cost) == pytest.approx(-2 * log_likelihood + np.log(4))
+    assert problem.deviance(cost) == pytest.approx(-2 * log_likelihood) and problem.n_estimated == 1
 
 
 LOW = np.array([-1e30, -1e30, -40.0, -3.0, -0.2, -1e-4, 0.0, 2.0, 8.0, 300.0, 5.0, -2.0])

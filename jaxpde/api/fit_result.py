@@ -1,6 +1,5 @@
 """The result of a fit, with its problem."""
 
-import math
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -26,6 +25,7 @@ from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.multistart import Run
 from jaxpde.optimize.search import Evolved, affords_jacobian
+from jaxpde.problem import criteria
 from jaxpde.problem.assembly import label_of
 from jaxpde.problem.layout import Values
 from jaxpde.problem.neighbours import pattern_share
@@ -83,11 +83,13 @@ class FitResult(Result):
 
     @property
     def bic(self) -> float:
-        return self.problem.bic(self.best.loss)
+        return criteria.bic(
+            self.problem.deviance(self.best.loss), self.problem.n_estimated, self.problem.full.count
+        )
 
     @property
     def aic(self) -> float:
-        return self.bic + self.problem.n_estimated * (2 - math.log(self.problem.full.count))
+        return criteria.aic(self.problem.deviance(self.best.loss), self.problem.n_estimated)
 
     @cached_property
     def uncertainty(self) -> Uncertainty:

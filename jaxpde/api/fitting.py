@@ -96,15 +96,14 @@ def fit(
         settings, origin = search.settings() | {"initial": first, "width": lanes.width}, None
         if folder is not None:
             stack.enter_context(writing_to(folder, problem, {"problem_sha256": problem_hash(problem)}))
-            # Now, as they may be edited during a long fit.
-            inputs = keep_inputs(folder, problem.files)
         with progress_bar(progress) as show:
             show("compiling", 0, 1, math.nan)
             descent = Descent(problem, search.local, lanes)
             show("compiling", 1, 1, math.nan)
             if folder is not None:
-                origin = identity_of(descent) | {"inputs": inputs}
-                claim(folder, origin | {"settings": settings})
+                claim(folder, (origin := identity_of(descent)) | {"settings": settings})
+                # Now, as they may be edited during a long fit.
+                origin["inputs"] = keep_inputs(folder, problem.files)
             outcome = search.run(descent, first, show)
             del descent  # its copy of the data
         if all(run.status == Status.FAILED for run in outcome.runs):

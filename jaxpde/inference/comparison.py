@@ -1,10 +1,10 @@
 """Ranking fits of the same data by their information criteria, from their summaries alone."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
 from jaxpde.errors import InputError
+from jaxpde.problem.criteria import aic, bic
 
 Summary = Mapping[str, Any]
 Rows = list[dict[str, Any]]
@@ -30,12 +30,8 @@ def rank(summaries: Mapping[str, Summary], adjust: bool) -> tuple[Rows, dict[str
 
 
 def _overall(summary: Summary) -> dict[str, float]:
-    count, estimated = sum(each["n_values"] for each in summary["experiments"]), summary["n_estimated"]
-    return {
-        "deviance": summary["bic"] - estimated * math.log(count),
-        "n_values": count,
-        "n_estimated": estimated,
-    }
+    totals = {key: sum(each[key] for each in summary["experiments"]) for key in ("deviance", "n_values")}
+    return totals | {"n_estimated": summary["n_estimated"]}
 
 
 def _ranked(fits: Mapping[str, Mapping[str, Any]], inflation: float, adjust: bool) -> Rows:
@@ -43,9 +39,8 @@ def _ranked(fits: Mapping[str, Mapping[str, Any]], inflation: float, adjust: boo
     for run, fit in fits.items():
         row = {"run": run, "n_parameters": fit["n_estimated"]}
         for prefix, factor in (("", 1.0), ("adjusted_", inflation)):
-            deviance, count = fit["deviance"] / factor, max(fit["n_values"] / factor, min(fit["n_values"], 8))
-            row[f"{prefix}bic"] = deviance + fit["n_estimated"] * math.log(count)
-            row[f"{prefix}aic"] = deviance + fit["n_estimated"] * 2
+            row[f"{prefix}bic"] = bic(fit["deviance"], fit["n_estimated"], fit["n_values"], factor)
+            row[f"{prefix}aic"] = aic(fit["deviance"], fit["n_estimated"], factor)
         rows.append(row)
     rows.sort(key=lambda row: row["adjusted_bic" if adjust else "bic"])
     criteria = "bic", "aic", "adjusted_bic", "adjusted_aic"

@@ -117,7 +117,7 @@ def read_run(path: str | PathLike[str]) -> dict[str, Any]:
             fault = errors.errors()[0]
             key = ".".join(map(str, fault["loc"]))
             raise InputError(
-                f"the summary's {key} is wrong ({fault['msg'].lower()}). Run the fit again."
+                f"the summary's {key} is wrong ({fault['msg'].lower()}). Delete it, and run the fit again."
             ) from None
     return summary
 

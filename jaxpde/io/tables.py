@@ -79,7 +79,7 @@ def _read(path: str | PathLike[str], names: Sequence[str], *, with_the_rest: boo
 
 
 def _plain_block(lines: list[str], separator: str, width: int) -> np.ndarray | None:
-    """The rows, if they hold nothing but plain numbers. That is thirty times as fast as looking at each cell."""
+    """The rows, if they hold nothing but plain numbers. That is ten times as fast as looking at each cell."""
     with suppress(ValueError):
         if any(map(str.strip, lines)):
             block = np.loadtxt(lines, delimiter=separator.strip(" ") or None, comments=None, ndmin=2)

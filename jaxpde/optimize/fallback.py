@@ -3,13 +3,12 @@
 On clean data the outliers can split off part of the ordinary noise, which biases the other parameters.
 """
 
-import math
-
 import numpy as np
 
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.multistart import Multistart, Progress, Run
+from jaxpde.problem.criteria import bic
 from jaxpde.problem.layout import Box
 from jaxpde.problem.neighbours import find_blocks
 from jaxpde.problem.noise import LogNormal
@@ -52,7 +51,7 @@ def search_with_fallback(
 
     def margin(with_outliers: float, plain: float, count: int, inflation: float = 1.0) -> float:
         """By how much the mixture wins by BIC, if `inflation` values are worth one independent value."""
-        return 2 * (plain - with_outliers) / inflation - pinned.sum() * math.log(max(count / inflation, 2))
+        return -bic(2 * (with_outliers - plain), int(pinned.sum()), count, inflation)
 
     if problem.stand_ins:
         # Outliers that pay for their parameters on a sample of the pixels do so on all of them.

@@ -184,11 +184,9 @@ class Problem:
         variance = max(losses.sum() / counts.sum(), np.finfo(float).tiny)
         return counts * math.log(2 * math.pi * variance) + losses / variance + 2 * constants
 
-    def bic(self, loss: float) -> float:
-        """BIC (Hross et al., equation 2.9) for the data's `loss`."""
-        # The total does not depend on how the loss is shared among the experiments.
-        deviance = self.deviances(np.full(len(self.terms), loss / len(self.terms))).sum()
-        return float(deviance) + self.n_estimated * math.log(self.full.count)
+    def deviance(self, loss: float) -> float:
+        """That of all the data. It does not depend on how their `loss` is shared among the experiments."""
+        return float(self.deviances(np.full(len(self.terms), loss / len(self.terms))).sum())
 
     def with_parameters(self, **changes: Mapping[str, Any]) -> "Problem":
         """A copy with some arguments of some parameters changed: `with_parameters(kappa={"value": 3})`.
