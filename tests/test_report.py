@@ -51,6 +51,8 @@ def test_the_report_opens_in_a_browser_and_names_stay_text(cli, tmp_path):
         assert page.title() == page.inner_text("h1") == f"Fit to {MARKUP}.csv"
         assert ", ".join(GENES) in page.inner_text("#methods")
         assert "Take care" in page.inner_text("#verdict") and "had not converged" in page.inner_text("#checks")
+        first = page.locator("#answer td").all_text_contents()[:2]
+        assert first == ["R[0]", f"{jp.read_result(report.parent).parameters['R'][0]:.5g}"]
         widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
         assert len(widths) == 4 and min(widths) > 400
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxpde.report.text import aligned, printable
+from jaxpde.report.text import aligned, printable, rounded
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -93,8 +93,8 @@ def format_comparison(rows: Rows, per_experiment: Mapping[str, Rows], inflation:
     if inflation > 1:
         deciding = "delta_adjusted_bic" if adjust else deciding
         lines.append(
-            f"Neighbouring values share noise: about {inflation:.3g} count as one in the adjusted criteria. "
-            f"The order is by {columns[deciding]}."
+            f"Neighbouring values share noise: about {rounded(inflation, 3)} count as one in the adjusted "
+            f"criteria. The order is by {columns[deciding]}."
         )
     lead = rows[1][deciding]
     verdict = (

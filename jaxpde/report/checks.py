@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from jaxpde.inference.combinations import Identifiability
+from jaxpde.report.text import rounded
 
 Summary = Mapping[str, Any]
 
@@ -80,18 +81,18 @@ def _residuals(summary: Summary) -> Check:
     )
     if dependence and any(dependence["blocks"]):
         text += (
-            f" Neighbouring values share noise: about {dependence['inflation']:.3g} count as one. "
+            f" Neighbouring values share noise: about {rounded(dependence['inflation'], 3)} count as one. "
             "The standard errors allow for that."
         )
     return Check("Residuals", is_sound, text)
 
 
 def _noise(summary: Summary) -> Iterator[Check]:
-    """Censored values have no residual to judge, and least squares claims no distribution."""
+    """Censored values have no residual to judge, and two noise models rest on the variance alone."""
     experiments, inflation = summary["experiments"], (summary["dependence"] or {}).get("inflation", 1)
-    if (
-        sum(summary["censored"].values()) > 0.02 * summary["n_data"]
-        or experiments[0]["noise"] == "LeastSquares"
+    if sum(summary["censored"].values()) > 0.02 * summary["n_data"] or experiments[0]["noise"] in (
+        "LeastSquares",
+        "Poisson",
     ):
         return
     if any(

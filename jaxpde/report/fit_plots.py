@@ -89,7 +89,7 @@ def _along_a_line(fields: Fields, is_log: bool) -> Any:
     order = np.argsort(places)[:: 1 + count // _MOST_POINTS]
     data, model, residuals, outlying = (np.reshape(each, (count, -1))[order].T for each in fields[:4])  # type: ignore[arg-type]
     figure, axes = panels(2, size=(3.9, 2.9), sharex=True)
-    style = {"markersize": float(np.clip(60 / len(order) ** 0.5, 1.5, 4)), "markeredgewidth": 0}
+    style = {"markersize": float(np.clip(90 / len(order) ** 0.5, 1.5, 4)), "markeredgewidth": 0}
     for column, is_outlier in enumerate(outlying > 0.5):
         own = colour(column) if len(data) > 1 else colour(0)
         for axis, values in zip(axes, (data[column], residuals[column]), strict=True):
@@ -110,7 +110,9 @@ def _along_a_line(fields: Fields, is_log: bool) -> Any:
     axes[0].set(xlabel=label, ylabel="Value")
     axes[1].set(xlabel=label, ylabel=residual_label(is_log))
     entries = dict(zip(*axes[0].get_legend_handles_labels()[::-1], strict=True))
-    figure.legend(entries.values(), entries, loc="outside right upper", frameon=False)
+    figure.legend(
+        entries.values(), entries, loc="outside right upper", frameon=False, markerscale=5 / style["markersize"]
+    )
     return figure
 
 

@@ -1,6 +1,7 @@
 """The paragraph on methods, for a paper."""
 
 from jaxpde.report.checks import Summary
+from jaxpde.report.text import rounded
 
 _HROSS = "Hross et al. 2018"
 _FOMEKONG = "Fomekong-Nanfack et al. 2007"
@@ -51,7 +52,7 @@ def _estimator(summary: Summary) -> str:
         + f" with jaxpde {versions['jaxpde']} (JAX {versions['jax']}), by {way}."
         + " The objective included priors or penalties." * any(each["penalty"] for each in summary["starts"])
         + " A mixture with outliers was rejected by BIC." * summary["mixture_fell_back"]
-        + f" {censored:,} dark or saturated values were treated as censored." * bool(censored)
+        + f" Dark or saturated values ({censored:,}) were treated as censored." * bool(censored)
     )
 
 
@@ -76,9 +77,9 @@ def _uncertainty(summary: Summary) -> list[str]:
     if dependence:
         sentences.append(
             "Standard errors are from a block sandwich estimator, which allows for correlation between "
-            f"neighbouring values (variance inflation {dependence['inflation']:.2g})."
+            f"neighbouring values (variance inflation {rounded(dependence['inflation'], 2)})."
             if any(dependence["blocks"])
-            else "Standard errors are from the curvature at the optimum; the residuals were not correlated."
+            else "Standard errors are from the curvature at the optimum; the residuals showed no correlation."
         )
     if profiles := list(summary.get("profiles", {}).values()):
         is_adjusted = dependence and any(dependence["blocks"]) and all(each["adjusted"] for each in profiles)

@@ -54,9 +54,7 @@ def _template() -> Any:
     environment = jinja2.Environment(
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        finalize=lambda value: (
-            printable(value) if isinstance(value, str) and not value.isprintable() else value
-        ),
+        finalize=lambda value: printable(value) if type(value) is str else value,  # not its own markup
         trim_blocks=True,
     )
     return environment.from_string((resources.files(__package__) / "page.html").read_text(encoding="utf-8"))

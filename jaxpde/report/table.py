@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxpde.report.checks import Summary, checks_of
 from jaxpde.report.figures import with_unit
-from jaxpde.report.text import aligned, printable
+from jaxpde.report.text import aligned, printable, rounded
 
 _MOST_ROWS = 12  # of one array; summary.json has them all
 _MOST_COLUMNS = 12
@@ -119,7 +119,7 @@ def _rows(block: Block, at_bound: Mapping[str, str]) -> Iterator[list[str]]:
 
 
 def format_error(error: float) -> str:
-    return f"± {float(f'{error:.2g}'):g}" if np.isfinite(error) else "± ∞"
+    return f"± {rounded(error, 2)}" if np.isfinite(error) else "± ∞"
 
 
 def format_score(summary: Summary) -> str:

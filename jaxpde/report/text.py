@@ -19,3 +19,8 @@ def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 def printable(text: str) -> str:
     """A user's text, with any control characters spelt out so that no terminal acts on them."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
+def rounded(number: float, digits: int) -> str:
+    """To so many significant digits, with an exponent only where it is very large or small."""
+    return f"{float(f'{number:.{digits}g}'):g}"
