@@ -28,6 +28,7 @@ def read(tmp_path, text, *names):
     "text",
     [
         CLEAN,
+        CLEAN.replace("level\n", "level\n-,-,-\n"),
         CLEAN + "Total,0,1230.25\n",
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
@@ -58,6 +59,7 @@ def test_flyex_channels_go_by_either_name(tmp_path):
         (CLEAN.replace("0.5", "0,5"), "line 2 has 4 cells"),
         ("x;level\n1;1,200\n", "fraction or thousands"),
         ("x;level\n1.5;2,5\n", "is not a number"),
+        ("x,level\n#DIV/0!,2\n", "line 2: '#DIV/0!' under 'x'"),
         ("1,2\n3,4\n", "Add a header"),
         ("x,level\n", "no rows"),
         (CLEAN.encode("utf-16"), "UTF-8"),

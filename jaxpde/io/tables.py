@@ -17,6 +17,7 @@ _HEADER_WITHIN = 200  # lines
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average", "median", "sd", "stdev", "sem"}
+_FORMULA_ERROR = re.compile(r"#n/a|#[A-Z/0]+[!?]", re.IGNORECASE)
 _PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([.,]\d*)?") for mark in ",."}
 
@@ -66,7 +67,9 @@ def _read(path: str | PathLike[str], names: Sequence[str], *, with_the_rest: boo
             if len(set(names)) < len(names):
                 raise InputError("two columns have the same name. Rename one.")
         rows = [
-            (line, cells) for line, cells in rows if any(cells[place] for place in places if place < len(cells))
+            (line, cells)
+            for line, cells in rows
+            if any(cells[place].lower() not in _MISSING for place in places if place < len(cells))
         ]
         if not rows:
             raise InputError("there are no rows below the header.")
@@ -171,7 +174,7 @@ def _places(header: list[list[str]], name: str) -> list[int]:
 
 def _rows(lines: list[str], first: int, separator: str, header: list[str]) -> Iterator[tuple[int, list[str]]]:
     for line, cells in enumerate(_split(lines[first:], separator), start=first + 1):
-        is_comment = bool(cells) and cells[0].startswith("#") and cells[0].lower() not in _MISSING
+        is_comment = bool(cells) and cells[0].startswith("#") and not _FORMULA_ERROR.fullmatch(cells[0])
         is_summary = any(cell.lower().rstrip(":") in _SUMMARIES for cell in cells)
         if not any(cells) or is_comment or is_summary or cells == header:
             continue
