@@ -138,6 +138,19 @@ def test_a_full_disk_is_explained_and_the_run_resumes(tmp_path, monkeypatch, wri
     assert stored(tmp_path / "run") == stored(tmp_path / "whole")
 
 
+def test_a_compiled_program_that_was_cut_short_is_replaced(tmp_path):
+    code = "import jax; from jaxpde.io.cache import keep_compiled_programs as k; k(); jax.jit(abs)(1.0)"
+
+    def run():
+        environment = os.environ | {"JAXPDE_CACHE": str(tmp_path)}
+        return subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, check=True)
+
+    run()
+    (entry,) = tmp_path.glob("compiled/jit_abs-*-cache")
+    entry.write_bytes(entry.read_bytes()[:50])
+    assert b"persistent" not in run().stderr and entry.stat().st_size > 50
+
+
 def test_another_model_of_the_same_data_is_another_problem(tmp_path):
     fitted(linear_problem(), out=tmp_path)
     files = contents(tmp_path)
