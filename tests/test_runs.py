@@ -10,7 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 import pytest
 from linear_model import DATA, DESIGN, fitted, linear_problem
@@ -166,7 +166,8 @@ def test_checkpoints_tell_apart_programs_that_differ_in_a_hidden_array():
     from jaxpde.optimize.programs import Job
 
     def identity(hidden):
-        return Program(Job(lambda _, x: x * jnp.asarray(hidden), None, np.ones(5000)), 1).identity
+        inner = jax.jit(lambda x: jax.lax.fori_loop(0, 3, lambda _, x: x * hidden, x))
+        return Program(Job(lambda _, x: inner(x), None, np.ones(5000)), 1).identity
 
     assert identity(np.arange(5000.0)) == identity(np.arange(5000.0)) != identity(np.arange(5000.0) % 4999)
 

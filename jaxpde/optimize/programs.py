@@ -5,7 +5,7 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
@@ -50,7 +50,8 @@ class Program:
         self.job, self.width, self._copies = job, width, {} if copies is None else copies
         self._arrays, self._static = split_static(job.shared)
         self._lane_tree: Any = jax.tree.structure(job.lane)
-        self._lowered = self._lower(self._arrays)
+        self._traced = self._trace(self._arrays)
+        self._lowered = self._traced.lower()
         self._devices: dict[Any, _OnDevice] = {}
         self._compiling = threading.Lock()
 
@@ -77,14 +78,14 @@ class Program:
     @cached_property
     def identity(self) -> str:
         """A hash of the computation and its data, which is the same in any process."""
-        return digest((self._lowered.as_text(), self._arrays))
+        return digest((self._lowered.as_text(), list(_constants(self._traced.jaxpr, set())), self._arrays))
 
     def _on(self, device: Any) -> _OnDevice:
         with self._compiling:
             if device not in self._devices:
                 is_first = device == jax.local_devices()[0]
                 arrays = [self._placed(array, None if is_first else device) for array in self._arrays]
-                compiled = (self._lowered if is_first else self._lower(arrays)).compile(
+                compiled = (self._lowered if is_first else self._trace(arrays).lower()).compile(
                     _options(device.platform, self.job.runs_long)
                 )
                 # As many calls at once as fit in the memory. That number cannot change a result.
@@ -101,9 +102,9 @@ class Program:
             copy = self._copies[key] = jax.device_put(array, device)
         return copy
 
-    def _lower(self, arrays: list[Any]) -> Any:
+    def _trace(self, arrays: list[Any]) -> Any:
         lanes = self._lane_tree.unflatten(self._stacked([self.job.lane]))
-        return _batched.lower(self.job.function, self._static, arrays, lanes)
+        return _batched.trace(self.job.function, self._static, arrays, lanes)
 
     def _stacked(self, batch: Sequence[PyTree]) -> Leaves:
         padded = [*batch, *[batch[-1]] * (self.width - len(batch))]
@@ -117,6 +118,21 @@ def _batched(function: Callable[..., PyTree], static: Any, arrays: list[Any], la
         return jax.vmap(for_lane)(lanes)
     # Even one lane of vmap turns slices into gathers and branches into selects.
     return jax.tree.map(lambda leaf: leaf[None], for_lane(jax.tree.map(lambda leaf: leaf[0], lanes)))
+
+
+def _constants(jaxpr: Any, seen: set[int]) -> Iterator[Any]:
+    """The arrays that functions closed over. Newer versions of JAX leave them out of a program's text."""
+    seen.add(id(jaxpr))
+    atoms = [*jaxpr.outvars] if hasattr(jaxpr, "outvars") else []
+    for equation in jaxpr.eqns:
+        atoms += equation.invars
+        for inner in jax.tree.leaves(dict(equation.params)):
+            if hasattr(inner, "eqns") and id(inner) not in seen:
+                yield from _constants(inner, seen)
+    for array in [*getattr(jaxpr, "consts", ()), *(atom.val for atom in atoms if hasattr(atom, "val"))]:
+        if np.ndim(array):
+            is_key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+            yield jax.random.key_data(array) if is_key else np.asarray(array)
 
 
 @cache
