@@ -1,4 +1,4 @@
-"""Times jaxpde beside its peers, and prints each ratio with its target. All jobs take about ten minutes."""
+"""Times jaxpde beside its peers, and prints each ratio with its target. All jobs take about a quarter of an hour."""
 
 import argparse
 import os
