@@ -1,4 +1,4 @@
-"""Times jaxpde beside its peers, and prints each ratio with its target. All jobs take about a quarter of an hour."""
+"""Times jaxpde beside its peers, and prints each ratio with its target. It takes about 15 minutes."""
 
 import argparse
 import os
