@@ -60,7 +60,7 @@ class OutlierMixture(Noise):
         return reduce(jnp.add, outlying) / whole
 
     def expansion(self, residuals: Residuals, counted: Array, shifted: Shifted, size: int) -> Expansion:
-        """In closed form, which is several times as fast as nested differentiation, and as quick to compile.
+        """In closed form, which is several times as fast as nested differentiation, and compiles sooner.
 
         Each component's shift and log σ count as linear in the parameters, as the prediction does.
         """
