@@ -124,6 +124,6 @@ def _scattered(fields: Fields, positions: np.ndarray, is_log: bool) -> Any:
         dots = axis.scatter(x, y, c=values[::step], s=np.clip(8000 / len(x), 1, 30), linewidths=0, **style)
         axis.set(aspect="equal", xlabel="x", facecolor="0.88")
         axis.set_title(title, fontsize="medium")
-        figure.colorbar(dots, ax=axis, label=label, location="bottom")
+        figure.colorbar(dots, ax=axis, label=label, location="bottom", shrink=0.85)
     axes[0].set(ylabel="y", ylim=axes[0].get_ylim()[::-1])
     return figure

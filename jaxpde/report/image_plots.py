@@ -57,7 +57,10 @@ def plot_images(fields: Fields, is_log: bool) -> Any:
         for axis, place in zip(column, shown, strict=True):
             plane = values[np.unravel_index(place, leading)][:: step if is_flat else 1, ::step]
             picture = axis.imshow(
-                plane, extent=(0, extent[1], extent[0], 0), aspect="equal" if is_flat else "auto", **style
+                plane,
+                extent=(0, extent[1], extent[0], 0),
+                **({} if is_flat else {"aspect": "auto", "interpolation": "nearest"}),
+                **style,
             )
             axis.set_facecolor("0.88")
             if is_flat:
@@ -70,7 +73,10 @@ def plot_images(fields: Fields, is_log: bool) -> Any:
             picture, ax=list(column), label=label, location="bottom", shrink=0.9, pad=0.04 / len(shown)
         )
     for axis, place in zip(grid[:, 0], shown, strict=True):
-        axis.set_ylabel(_plane_label(fields, np.unravel_index(place, leading)) + ("Row" * (not is_flat)))
+        axis.set_ylabel(
+            _plane_label(fields, np.unravel_index(place, leading))
+            + ("" if is_flat else "Row" if fields.times is None else "Frame")
+        )
     if is_flat:
         _scale_bar(grid[0, 0], extent[1])
     return figure
