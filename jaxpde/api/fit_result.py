@@ -151,11 +151,6 @@ class FitResult(Result):
         return [experiment.placed(field) for experiment, field in pairs]
 
     @property
-    def outlier_probability(self) -> list[np.ndarray]:
-        """For each experiment, each value's probability of being an outlier, and NaN where it is not used."""
-        return [each.outlier_probability for each in self.fields]
-
-    @property
     def fields(self) -> list[Fields]:
         return self._fields
 

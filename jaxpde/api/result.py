@@ -53,6 +53,11 @@ class Result(Tabular):
     def convergence(self) -> list[Convergence]:
         """Each run's generations, if the method was a strategy."""
 
+    @property
+    def outlier_probability(self) -> list[np.ndarray]:
+        """For each experiment, each value's probability of being an outlier, and NaN where it is not used."""
+        return [each.outlier_probability for each in self.fields]
+
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each number of each parameter."""
         import pandas
@@ -124,10 +129,6 @@ class StoredResult(Result):
     @property
     def predictions(self) -> list[np.ndarray]:
         return [each.prediction for each in self.fields]
-
-    @property
-    def outlier_probability(self) -> list[np.ndarray]:
-        return [each.outlier_probability for each in self.fields]
 
     def rebuild(self, problem: "Source | None" = None) -> "FitResult":
         """The fit with its problem, which is built again. That runs the model's Python file, if it has one.

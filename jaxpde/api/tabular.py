@@ -15,7 +15,8 @@ class Tabular(abc.ABC):
 
     def _remarks(self) -> list[str]:
         """What its printed form says below the table."""
-        return repr(self).split("\n\n")[1].splitlines() if "\n\n" in repr(self) else []
+        _, *below = repr(self).split("\n\n")
+        return below[0].splitlines() if below else []
 
     def _repr_html_(self) -> str:
         table = self.to_pandas().to_html(max_rows=40, float_format="{:.5g}".format, na_rep="")
