@@ -1,12 +1,9 @@
 """A user's own model: a Python function that builds the problem from a problem file's data."""
 
-import importlib.util
 import inspect
-import modulefinder
-import sys
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +12,7 @@ import numpy as np
 from jaxpde.errors import InputError, JaxpdeError, located, unknown
 from jaxpde.io.document import Document
 from jaxpde.io.masks import read_labels
+from jaxpde.io.project import Project
 from jaxpde.io.schema import AnyKeys, FrameKeys, ImageKeys, TableKeys, checked
 from jaxpde.problem.image import Image
 from jaxpde.problem.problem import Problem
@@ -79,8 +77,8 @@ class ExperimentFiles:
         return image
 
     def _refuse_unused(self) -> None:
-        for key in sorted(self._table.keys() - self._asked):
-            raise unknown("key, which the model does not use:", key, sorted(self._asked))
+        if unused := self._table.keys() - self._asked:
+            raise unknown("key, which the model does not use:", min(unused), sorted(self._asked))
 
 
 def from_user_model(document: Document) -> Problem:
@@ -88,17 +86,15 @@ def from_user_model(document: Document) -> Problem:
     file, _, name = document.keys.model.strip().rpartition(".py")
     path, name = document.path(f"{file}.py"), name.removeprefix(":") or "build"
     experiments = [ExperimentFiles(document, table) for table in document.tables]
-    with located(path), _running(path):
-        path.stat()
-        specification: Any = importlib.util.spec_from_file_location(f"jaxpde_model_{path.stem}", path)
-        module = sys.modules[specification.name] = importlib.util.module_from_spec(specification)
-        specification.loader.exec_module(module)
+    project = Project([path.parent, document.files[0].parent])
+    with located(path), _explaining(path), project.importing():
+        module = project.run(path)
         if not callable(build := getattr(module, name, None)):
             raise unknown(
                 "function", name, [key for key, value in vars(module).items() if inspect.isfunction(value)]
             )
         signature = inspect.signature(build)
-        arguments = [experiments] * bool(experiments)
+        arguments = [experiments] if experiments else []
         try:
             signature.bind(*arguments, **document.keys.options)
         except TypeError as error:
@@ -109,7 +105,8 @@ def from_user_model(document: Document) -> Problem:
         problem = build(*arguments, **document.keys.options)
         if not isinstance(problem, Problem):
             raise InputError(f"{name} must return a jaxpde.Problem; got {type(problem).__name__}.")
-        document.files.extend(_imported_neighbours(path))
+    with located(path):
+        document.files.extend(project.files(path))  # part of the model, so a run folder keeps them too
     for experiment in experiments:
         experiment._refuse_unused()
     if document.noise is None:
@@ -117,27 +114,21 @@ def from_user_model(document: Document) -> Problem:
     return problem.replace(experiments=[each.copy(noise=document.noise) for each in problem.experiments])
 
 
-def _imported_neighbours(path: Path) -> list[Path]:
-    """They are part of the model, so a run folder keeps them too."""
-    finder = modulefinder.ModuleFinder([str(path.parent)])
-    # The finder fails on a folder without __init__.py, which Python itself imports.
-    with suppress(AttributeError, SyntaxError):
-        finder.run_script(str(path))
-    found = (getattr(module, "__file__", None) for name, module in finder.modules.items() if name != "__main__")
-    return sorted(Path(file) for file in found if file)
-
-
 @contextmanager
-def _running(path: Path) -> Iterator[None]:
-    """Let the file import its neighbours, and turn its errors into messages that give the line."""
-    sys.path.insert(0, folder := str(path.parent))
+def _explaining(path: Path) -> Iterator[None]:
+    """Turn the errors of the model's code into messages that give the line, and any helper's file."""
     try:
         yield
     except (JaxpdeError, OSError):
         raise
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if Path(frame.filename).resolve() == path.resolve()]
-        raise InputError(f"{f'line {lines[-1]}: ' if lines else ''}{type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(folder)
+        places = {
+            frame.f_code.co_filename: line
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if "__project__" in frame.f_globals
+        }
+        lines = "".join(
+            f"line {line}: " if file == str(path.absolute()) else f"{Path(file).name}, line {line}: "
+            for file, line in places.items()
+        )
+        raise InputError(f"{lines}{type(error).__name__}: {error}") from error

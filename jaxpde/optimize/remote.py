@@ -7,7 +7,6 @@ can take any call, and one that is lost costs only the call that it was on.
 import logging
 import os
 import pickle
-import site
 import subprocess
 import sys
 import threading
@@ -22,6 +21,7 @@ from typing import Any
 
 from jaxpde.errors import InputError, WorkerError, optional
 from jaxpde.optimize.programs import Job, Leaves, Program
+from jaxpde.problem.modules import is_users
 
 _TRIES = 3
 _BYTES_IN_TRANSIT = 2**29
@@ -103,12 +103,10 @@ def _packed(content: Any) -> bytes:
     """A pickle that holds the user's own modules by value, as the workers need not have them."""
     import cloudpickle
 
-    installed = (sys.prefix, sys.base_prefix, site.getusersitepackages())
     own = [
         module
         for name, module in list(sys.modules.items())
-        if str(file := getattr(module, "__dict__", {}).get("__file__")).endswith(".py")
-        and not (str(file).startswith(installed) or "-packages" in str(file) or name.split(".")[0] == "jaxpde")
+        if is_users(module)
         and module.__name__ == name
         and name not in cloudpickle.list_registry_pickle_by_value()
     ]
