@@ -3,9 +3,8 @@
 import math
 from collections.abc import Sequence
 
-import psutil
-
 from jaxpde.errors import InputError
+from jaxpde.problem.memory import memory
 
 MAX_VALUES = 2**28
 MAX_FRAMES = 100_000
@@ -34,14 +33,14 @@ def check_parameters(count: int) -> None:
 
 def check_memory(values: int) -> None:
     """Refuse a data set that the system would kill the process for."""
-    needed, installed = values * _BYTES_PER_VALUE, psutil.virtual_memory().total
-    if needed > installed:
+    needed, allowed = values * _BYTES_PER_VALUE, memory()
+    if needed > allowed.total:
         raise InputError(
-            f"fitting {values:,} values takes about {needed / 1e9:.0f} GB of memory, and this machine has "
-            f"{installed / 1e9:.0f} GB. Crop or bin them."
+            f"fitting {values:,} values takes about {needed / 1e9:.1f} GB of memory, and {allowed.holder} has "
+            f"{allowed.total / 1e9:.1f} GB. Crop or bin them."
         )
 
 
 def working_memory() -> int:
     """The bytes that all running calls of one program may take together."""
-    return min(psutil.virtual_memory().available // 2, _MOST_WORKING_MEMORY)
+    return min(memory().free // 2, _MOST_WORKING_MEMORY)
