@@ -103,7 +103,8 @@ def test_a_run_folder_rebuilds_after_the_originals_are_gone(tmp_path, layout):
 
 def test_helpers_reach_a_worker_that_has_none_of_the_files(tmp_path):
     problems = [
-        jp.read_problem(write_project(tmp_path / "work" / str(k), layout, k)) for k, layout in enumerate(LAYOUTS)
+        jp.read_problem(write_project(tmp_path / "work" / str(k), layout, k))
+        for k, layout in enumerate(LAYOUTS)
     ]
     parcel = _packed([problem.experiments[0].predict for problem in problems])
     shutil.rmtree(tmp_path / "work")

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxpde import datasets
 from jaxpde.errors import InputError, located, unknown
-from jaxpde.io.atomic import replacing, write_text
+from jaxpde.io.atomic import write_bytes, write_text
 from jaxpde.io.circuit.file import CircuitFile, read_circuit
 from jaxpde.io.images import write_image
 from jaxpde.io.summary import SUMMARY, to_json
@@ -45,8 +45,7 @@ def write_demo(name: str, folder: Path) -> Path:
         ]:
             raise InputError(f"the demo would replace {', '.join(taken)}. Choose a new folder.")
     for path, content in contents.items():
-        with replacing(path) as temporary:
-            temporary.write_bytes(content)
+        write_bytes(path, content)
     return folder / main
 
 

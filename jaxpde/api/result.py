@@ -11,9 +11,11 @@ import numpy as np
 from jaxpde.api.tabular import Tabular
 from jaxpde.errors import InputError
 from jaxpde.io.atomic import write_text
-from jaxpde.io.result_file import Convergence, Fields, read_arrays
+from jaxpde.io.result_check import read_checked
+from jaxpde.io.result_file import Convergence, Fields
 from jaxpde.io.run_folder import REPORT, RESULT, folder_of
 from jaxpde.io.summary import plain, read_run
+from jaxpde.io.written import record
 from jaxpde.report.circuit_plots import plot_network
 from jaxpde.report.fit_plots import plot_fit, plot_residuals, plot_starts
 from jaxpde.report.image_plots import plot_recovery
@@ -141,7 +143,7 @@ class StoredResult(Result):
 
     @cached_property
     def _arrays(self) -> tuple[list[Fields], list[Convergence]]:
-        return read_arrays(self.folder / RESULT)
+        return read_checked(self.folder / RESULT, self._summary)
 
     def _as_arrays(self, named: dict[str, Any]) -> dict[str, Any]:
         local = {block["name"] for block in self._summary["layout"] if block["index"] is not None}
@@ -160,4 +162,5 @@ def write_report(folder: str | PathLike[str]) -> Path:
     """Write a run folder's report.html again from its stored numbers, and return its path."""
     result = StoredResult(folder)
     result.report(path := result.folder / REPORT)
+    record(result.folder, [path])
     return path

@@ -1,5 +1,6 @@
 """Writing a file whole or not at all, and never over an input."""
 
+import hashlib
 import os
 import threading
 from collections.abc import Iterable, Iterator
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from jaxpde.errors import InputError, located
 
-UNFINISHED = ".unfinished-"
+UNFINISHED = ".unfinished-jaxpde-"
 
 
 @contextmanager
@@ -31,6 +32,16 @@ def replacing(path: str | os.PathLike[str], *, durable: bool = True) -> Iterator
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def sha256_of(path: Path) -> str:
+    with located(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def spare_inputs(path: Path, inputs: Iterable[Path]) -> Path:

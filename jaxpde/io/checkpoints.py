@@ -10,6 +10,9 @@ from jaxpde.io.atomic import replacing
 
 CHECKPOINTS = "checkpoints"
 
+_KEY_LENGTH = 32
+_OWN_FILES = "[0-9a-f]" * _KEY_LENGTH + ".npz"
+
 
 class CheckpointFolder:
     """Those of one command. They only save time, so one that cannot be read is computed again."""
@@ -29,13 +32,13 @@ class CheckpointFolder:
             np.savez(file, *leaves)
 
     def is_empty(self) -> bool:
-        return not any(self._folder.glob("[!.]*.npz"))
+        return not any(self._folder.glob(_OWN_FILES))
 
     def clear(self) -> None:
-        for path in self._folder.glob("*.npz"):
+        for path in self._folder.glob(_OWN_FILES):
             path.unlink()
         with suppress(OSError):
             self._folder.rmdir()
 
     def _path(self, key: str) -> Path:
-        return self._folder / f"{key[:32]}.npz"
+        return self._folder / f"{key[:_KEY_LENGTH]}.npz"

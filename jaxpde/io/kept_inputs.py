@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxpde.errors import located
-from jaxpde.io.atomic import replacing
+from jaxpde.io.atomic import replacing, sha256_of
 from jaxpde.io.document import Relocation
 
 
@@ -23,7 +22,7 @@ def keep_inputs(folder: Path, files: Sequence[Path]) -> dict[str, Any] | None:
     depth = min(len(source.parts) - 1 for source in sources)
     while len({source.parts[:depth] for source in sources}) > 1 and depth > 1:
         depth -= 1
-    hashes = {Path(*source.parts[depth:]).as_posix(): _sha256(source) for source in sources}
+    hashes = {Path(*source.parts[depth:]).as_posix(): sha256_of(source) for source in sources}
     copy = f"inputs-{hashlib.sha256(repr(hashes).encode()).hexdigest()[:8]}"
     for source, name in zip(sources, hashes, strict=True):
         if not (folder / copy / name).exists():
@@ -44,8 +43,3 @@ def problem_files(folder: Path, record: Mapping[str, Any]) -> Iterator[tuple[Pat
 
 def _absolute(path: Path) -> Path:
     return Path(os.path.normpath(path.absolute()))
-
-
-def _sha256(path: Path) -> str:
-    with located(path), path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

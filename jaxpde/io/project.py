@@ -1,7 +1,8 @@
 """The Python files of one user's model, kept apart from those of every other.
 
-Python has one table of modules and trusts cached bytecode, so a second project, or an edited one, would get the
-first one's helpers. A project therefore compiles its own files, and has them in that table only while it imports.
+Python has one table of modules and trusts cached bytecode, so a second project, or an edited one, would get
+the first one's helpers. A project therefore compiles its own files, and has them in that table only while it
+imports. It is a finder and a loader in the sense of `importlib`.
 """
 
 import ast

@@ -34,10 +34,21 @@ def problem_hash(problem: Problem) -> str:
     arrays = [(each.values(), each.weights, each.setting) for each in problem.experiments], problem.penalties
     for array in filter(eqx.is_array, jax.tree.leaves(arrays)):
         digest.update(np.ascontiguousarray(array).data)
-    for name, _, parameter, _ in problem.layout.blocks:
-        limits = np.stack([parameter.lower, parameter.upper, parameter.value]).astype(np.float32)
-        digest.update(name.encode() + limits.tobytes())
+    digest.update(_ranges(problem))
     return digest.hexdigest()
+
+
+def ranges_hash(problem: Problem) -> str:
+    """A hash of the parameters' names, bounds and fixed values."""
+    return hashlib.sha256(_ranges(problem)).hexdigest()
+
+
+def _ranges(problem: Problem) -> bytes:
+    return b"".join(
+        name.encode()
+        + np.stack([parameter.lower, parameter.upper, parameter.value]).astype(np.float32).tobytes()
+        for name, _, parameter, _ in problem.layout.blocks
+    )
 
 
 def versions() -> dict[str, str]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxpde.errors import InputError, located
-from jaxpde.io.atomic import replacing
+from jaxpde.io.atomic import write_bytes
 from jaxpde.io.summary import FORMAT_VERSION, check_version
 
 
@@ -38,6 +38,12 @@ class Convergence(NamedTuple):
     values: np.ndarray
 
 
+def noise_mismatch(histogram: np.ndarray) -> float:
+    """Kolmogorov's distance between the residuals and the noise model: the largest share that is misplaced."""
+    seen, expected = (histogram[:, columns].sum(axis=1).cumsum() for columns in ([1, 2], [3, 4]))
+    return float(np.abs(seen / seen[-1] - expected / expected[-1]).max()) if np.any(expected) else 0.0
+
+
 def write_arrays(path: Path, fields: Sequence[Fields], runs: Sequence[Convergence]) -> None:
     import h5py
 
@@ -51,8 +57,7 @@ def write_arrays(path: Path, fields: Sequence[Fields], runs: Sequence[Convergenc
                 for name, array in record._asdict().items():
                     if array is not None:
                         group[f"{number}/{name}"] = array
-    with replacing(path) as temporary:
-        temporary.write_bytes(content.getbuffer())
+    write_bytes(path, content.getbuffer())
 
 
 def read_arrays(path: Path) -> tuple[list[Fields], list[Convergence]]:
@@ -67,5 +72,13 @@ def read_arrays(path: Path) -> tuple[list[Fields], list[Convergence]]:
             with h5py.File(content) as file:
                 check_version(int(file.attrs["format_version"]))
                 return records(file["experiments"], Fields), records(file["runs"], Convergence)
-        except (OSError, KeyError, TypeError, RuntimeError) as error:
-            raise InputError(f"the file is damaged ({error}). Delete it, and run the same fit again.") from None
+        except InputError:
+            raise
+        except (OSError, KeyError, TypeError, ValueError, RuntimeError, OverflowError) as error:
+            raise not_the_runs(str(error)) from None
+
+
+def not_the_runs(cause: str) -> InputError:
+    return InputError(
+        f"the file is damaged, or belongs to another fit ({cause}). Run the same fit again, which restores it."
+    )

@@ -1,18 +1,20 @@
 """Draws as a NetCDF file in ArviZ's layout."""
 
+import io
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
-from jaxpde.io.atomic import replacing
+from jaxpde.io.atomic import write_bytes
 
 
 def write_samples(path: Path, groups: Mapping[str, Mapping[str, np.ndarray]]) -> None:
     """Each array's first two axes are the chain and the draw."""
     import h5netcdf
 
-    with replacing(path) as temporary, h5netcdf.File(temporary, "w") as file:
+    # In memory first, as HDF5 does not recover from a full disk.
+    with h5netcdf.File(content := io.BytesIO(), "w") as file:
         for title, variables in groups.items():
             group = file.create_group(title)
             for given, values in variables.items():
@@ -26,3 +28,4 @@ def write_samples(path: Path, groups: Mapping[str, Mapping[str, np.ndarray]]) ->
                 is_bool = values.dtype == bool
                 variable = group.create_variable(name, axes, data=values.astype(np.int8) if is_bool else values)
                 variable.attrs.update({"dtype": "bool"} if is_bool else {})
+    write_bytes(path, content.getbuffer())

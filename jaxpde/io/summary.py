@@ -80,6 +80,8 @@ class _Run(BaseModel):
     seconds: dict[str, float]
     problem_sha256: str
     probes: list[float | None]
+    ranges_sha256: str | None = None
+    result_sha256: str | None = None
     settings: dict[str, Any]
     versions: dict[str, str]
     layout: list[_Block]
@@ -117,7 +119,7 @@ def read_run(path: str | PathLike[str]) -> dict[str, Any]:
             fault = errors.errors()[0]
             key = ".".join(map(str, fault["loc"]))
             raise InputError(
-                f"the summary's {key} is wrong ({fault['msg'].lower()}). Delete it, and run the fit again."
+                f"the summary's {key} is wrong ({fault['msg'].lower()}). Fit again, in a new folder."
             ) from None
     return summary
 
