@@ -51,6 +51,8 @@ def located(place: object) -> Iterator[None]:
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise StorageError(f"{place}: {error.strerror}. Make room, and run the same again.") from error
+        if " requested and " in str(error.args[:1]):  # NumPy's error for a short write has no number
+            raise StorageError(f"{place}: {error}. Make room, and run the same again.") from error
         raise InputError(f"{place}: {error.strerror or error}. Check the path.") from error
 
 

@@ -12,6 +12,7 @@ from waves import answer, write_waves
 import jaxpde as jp
 
 STARTS = 60
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
 
 
 @pytest.fixture(scope="module")
@@ -36,13 +37,8 @@ def ends(result):
 def test_a_dask_cluster_that_loses_a_worker_gives_the_same_fit(cli, waves, tmp_path):
     distributed = pytest.importorskip("distributed")
     cli("fit", waves, "--starts", STARTS, "--out", tmp_path / "alone")
-    loopback = {
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "scheduler_kwargs": {"dashboard": False},
-    }
     with (
-        distributed.LocalCluster(n_workers=0, **loopback) as cluster,
+        distributed.LocalCluster(n_workers=0, **LOOPBACK) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
         ThreadPoolExecutor(1) as background,
     ):
@@ -104,3 +100,19 @@ print(len(starts), len(used), starts[-1].objective)
         [sys.executable, "-c", code, waves], env=environment, capture_output=True, check=True
     )
     assert printed.stdout.decode().split() == [str(STARTS), "3", str(alone.starts[-1].objective)]
+
+
+def test_a_lost_scheduler_is_one_message(problem, caplog):
+    distributed = pytest.importorskip("distributed")
+    with (
+        distributed.LocalCluster(n_workers=0, **LOOPBACK) as cluster,
+        distributed.Client(cluster.scheduler_address, set_as_default=False, timeout=2) as client,
+        ThreadPoolExecutor(1) as background,
+    ):
+        fit = background.submit(jp.fit, problem, executor=client, progress=False)
+        while not cluster.scheduler.tasks and not fit.done():
+            time.sleep(0.01)
+        cluster.close()
+        with pytest.raises(jp.WorkerError, match="connection to the Dask scheduler was lost"):
+            fit.result()
+    assert not [record for record in caplog.records if record.exc_info]

@@ -13,7 +13,7 @@ import threading
 import uuid
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import BrokenExecutor, CancelledError, Executor, wait
+from concurrent.futures import BrokenExecutor, CancelledError, Executor
 from contextlib import contextmanager
 from functools import cache
 from multiprocessing.connection import Connection, Pipe
@@ -44,16 +44,57 @@ def connected(executor: Any) -> Iterator[Executor | None]:
             raise InputError(
                 f"no Dask scheduler answers at {executor!r} ({error}). Start one, and give its address."
             ) from None
-        with client, connected(client) as own:
+        with _without_dasks_tracebacks(), client, connected(client) as own:
             yield own
     elif hasattr(executor, "get_executor"):
-        with warnings.catch_warnings():
+        with _without_dasks_tracebacks(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # once for each worker
-            yield executor.get_executor(pure=False)
+            yield _Cluster(executor)
     elif executor is None or hasattr(executor, "submit"):
         yield executor
     else:
         raise InputError(f"an executor is an Executor, a Dask client or its address; got {executor!r}.")
+
+
+@contextmanager
+def _without_dasks_tracebacks() -> Iterator[None]:
+    """Dask logs one wherever it meets a broken connection. The run's own error says what happened."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and isinstance(record.exc_info[1], OSError))
+
+    loggers = [logging.getLogger(f"distributed.{name}") for name in ("batched", "client", "utils")]
+    for logger in loggers:
+        logger.addFilter(is_shown)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(is_shown)
+
+
+class _Cluster(Executor):
+    """A Dask client. Its own executor would log a traceback for each open call if the scheduler died."""
+
+    def __init__(self, client: Any):
+        self._client = client
+
+    def submit(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._client.submit(function, *arguments, pure=False, **keywords)
+
+    def check(self) -> None:
+        """While it is "connecting", the client may yet find the scheduler again."""
+        stream = self._client.scheduler_comm
+        if self._client.status != "connecting" and (self._client.status != "running" or stream is None):
+            raise WorkerError(
+                "the connection to the Dask scheduler was lost. Start the scheduler again, or go on without "
+                "one. A run with a folder resumes."
+            ) from None
+
+
+def _check_connection(executor: Executor) -> None:
+    if isinstance(executor, _Cluster):
+        executor.check()
 
 
 class RemoteProgram(Program):
@@ -82,6 +123,7 @@ class RemoteProgram(Program):
                     logging.getLogger("jaxpde").warning("The executor broke. This process does its work.")
                 self._executor = None
             except Exception as error:  # each kind of executor has its own errors for a lost worker
+                _check_connection(executor)
                 if self._cancelled.is_set() or not tries_left:
                     raise WorkerError(
                         f"the workers failed {_TRIES} times ({type(error).__name__}: {error}). They need "
@@ -92,7 +134,10 @@ class RemoteProgram(Program):
     def _ask(self, executor: Executor, parcel: bytes | None, lanes: Leaves) -> Any:
         # The last argument keeps an executor from answering out of its cache.
         future = executor.submit(_work, self._name, parcel, lanes, uuid.uuid4().hex)
-        while not (future.done() or wait([future], timeout=0.2).done):
+        is_done = threading.Event()
+        future.add_done_callback(lambda _: is_done.set())
+        while not is_done.wait(0.2):
+            _check_connection(executor)
             if self._cancelled.is_set():
                 future.cancel()
                 raise CancelledError
