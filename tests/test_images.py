@@ -5,6 +5,7 @@ import pytest
 import tifffile
 
 import jaxpde as jp
+from jaxpde.problem import limits
 
 PIXELS = np.random.default_rng(0).integers(0, 250, (12, 17)).astype(np.uint8)
 DEEP = PIXELS.astype(np.uint16) * 200
@@ -184,3 +185,129 @@ def test_further_axes_and_series_are_chosen_and_never_guessed(tmp_path):
         jp.read_image(tmp_path / "b.ome.tif")
     second = jp.read_image(tmp_path / "b.ome.tif", select={"series": 1})
     assert np.array_equal(second, DEEP) and second.grid.spacing.tolist() == [2, 2]
+
+
+INSIDE = PIXELS > 200
+OPAQUE = (255 * INSIDE).astype(np.uint8)
+
+
+def saved(pixels, **options):
+    return lambda path: PIL.Image.fromarray(pixels).save(path, **options)
+
+
+def tiff(pixels, **options):
+    return lambda path: tifffile.imwrite(path, pixels, **options)
+
+
+def with_clear_colour(path):
+    picture = PIL.Image.fromarray(1 - INSIDE.astype(np.uint8))
+    picture.putpalette([200, 0, 0, 255, 255, 255])
+    picture.save(path, transparency=1)
+
+
+MASKS = {
+    "bilevel.tif": saved(INSIDE, tiffinfo={262: 0}),
+    "fax.tif": saved(INSIDE, tiffinfo={262: 0}, compression="group4"),
+    "white_is_zero.tif": tiff(255 - OPAQUE, photometric="miniswhite"),
+    "deep_white_is_zero.tif": tiff(65535 - INSIDE.astype("u2"), photometric="miniswhite"),
+    "erased.png": saved(np.dstack([BLANK + 255] * 3 + [OPAQUE])),
+    "erased.tif": saved(np.dstack([BLANK + 255] * 3 + [OPAQUE])),
+    "black_on_clear.png": saved(np.dstack([BLANK, OPAQUE])),
+    "faint_layer.png": saved(np.dstack([BLANK + 255, BLANK, BLANK, np.where(INSIDE, 100, 20).astype("u1")])),
+    "all_opaque.png": saved(np.dstack([OPAQUE, BLANK + 255])),
+    "clear_grey.png": saved(255 - OPAQUE, transparency=255),
+    "clear_white.png": saved(np.dstack([BLANK + 255, 255 - OPAQUE, 255 - OPAQUE]), transparency=(255,) * 3),
+    "clear_index.png": with_clear_colour,
+    "misnamed.jpg": saved(OPAQUE, format="PNG"),
+    "misnamed.roi": saved(OPAQUE, format="TIFF"),
+}
+
+
+@pytest.mark.parametrize("name", MASKS)
+def test_a_mask_is_what_a_viewer_shows(tmp_path, name):
+    MASKS[name](tmp_path / name)
+    np.testing.assert_array_equal(jp.read_mask(tmp_path / name), INSIDE)
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (saved(OPAQUE, format="JPEG"), "JPEG blurs"),
+        (tiff(OPAQUE, compression="jpeg"), "JPEG blurs"),
+        (tiff(OPAQUE.T), r"the mask has the shape \(17, 12\)"),
+    ],
+)
+def test_a_faulty_mask_is_named(tmp_path, write, message):
+    write(tmp_path / "mask.tif")
+    with pytest.raises(jp.InputError, match=rf"mask\.tif: {message}"):
+        jp.read_mask(tmp_path / "mask.tif", PIXELS.shape)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_erased_pixels_are_missing(tmp_path, name):
+    saved(np.dstack([PIXELS] * 3 + [255 - OPAQUE]))(tmp_path / name)
+    np.testing.assert_array_equal(
+        jp.read_image(tmp_path / name, pixel_size=1), np.where(INSIDE, np.nan, PIXELS)
+    )
+
+
+@pytest.mark.parametrize(("photometric", "count"), [("minisblack", 2), ("minisblack", 4), ("rgb", 4)])
+def test_a_further_sample_is_alpha_only_if_the_file_says_so(tmp_path, photometric, count):
+    samples = np.dstack([PIXELS] * (count - 1) + [PIXELS[::-1]])
+    extra = [0] * (count - (3 if photometric == "rgb" else 1))
+    options = {"photometric": photometric, "planarconfig": "contig"}
+    tifffile.imwrite(tmp_path / "a.tif", samples, extrasamples=extra, **options)
+    with pytest.raises(jp.InputError, match="Give channel"):
+        jp.read_image(tmp_path / "a.tif", pixel_size=1)
+    last = jp.read_image(tmp_path / "a.tif", pixel_size=1, channel=count - 1)
+    np.testing.assert_array_equal(last, PIXELS[::-1])
+    tifffile.imwrite(tmp_path / "a.tif", samples, extrasamples=[*extra[1:], 2], **options)
+    np.testing.assert_array_equal(jp.read_image(tmp_path / "a.tif", pixel_size=1), PIXELS)
+
+
+@pytest.mark.parametrize("name", ["t{}.btf", "t{}.png", "t{}", "t.00{}", "t{}.ome.tf8"])
+def test_a_tiff_is_known_by_its_content(tmp_path, name):
+    for number in range(3):
+        tifffile.imwrite(tmp_path / name.format(number), DEEP + number, bigtiff=number == 1, ome=False)
+    (tmp_path / "t3.txt").write_text("no frame")
+    np.testing.assert_array_equal(jp.read_image(tmp_path / name.format(1), pixel_size=1), DEEP + 1)
+    np.testing.assert_array_equal(jp.read_frames(tmp_path, pixel_size=1), [DEEP, DEEP + 1, DEEP + 2])
+
+
+@pytest.mark.parametrize(
+    ("bits", "stored", "offset"),
+    [
+        (12, lambda counts: (counts * 16).astype("u2"), 0),
+        (10, lambda counts: (counts * 64).astype("u2"), 0),
+        (12, lambda counts: (counts * 8).astype("i2"), 0),
+        (14, lambda counts: counts * 4.0, 0),
+        (12, lambda counts: (counts + 32768).astype("u2"), 32768),
+        (12, lambda counts: (counts * 4 + 32768).astype("u2"), 0),
+        (12, lambda counts: (counts + 100).astype("u2"), 100),
+        (12, lambda counts: counts - 97, 0),
+        (12, lambda counts: counts / 4095, 0),
+    ],
+)
+def test_clipping_is_found_in_shifted_data_and_only_if_there_is_any(bits, stored, offset):
+    full, rng = 2**bits - 1, np.random.default_rng(0)
+    light = rng.poisson(np.linspace(0.1, 1.1, 64) * full, (64, 64))
+    assert jp.Image(stored(np.minimum(light, full)), offset=offset).saturation == stored(np.array(full))
+    assert jp.Image(stored(light // 2), offset=offset).saturation == np.inf
+
+
+def test_a_computed_plateau_and_few_photons_are_not_clipped():
+    plateau = np.minimum(3000 * np.exp(-np.hypot(*np.indices((64, 64))) / 20), 1000)
+    photons = np.random.default_rng(0).poisson(8, (20, 64, 64))
+    for values in (plateau, plateau.astype(np.uint16), 1008 * INSIDE, photons, 16 * photons):
+        assert jp.Image(values).saturation == np.inf
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif"])
+def test_a_picture_too_large_for_the_memory_is_refused_from_its_header(tmp_path, monkeypatch, name):
+    """The pixels are cut off, so decoding them would give another error."""
+    saved(np.random.default_rng(0).integers(0, 256, (400, 400), np.uint8))(tmp_path / name)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:2000])
+    monkeypatch.setattr(limits, "_BYTES_PER_VALUE", 10**12)
+    for read in (jp.read_image, jp.read_frames, jp.read_mask):
+        with pytest.raises(jp.InputError, match="160,000 values"):
+            read(tmp_path / name)

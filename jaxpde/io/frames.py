@@ -9,11 +9,17 @@ from pathlib import Path
 import numpy as np
 
 from jaxpde.errors import InputError, located
-from jaxpde.io.images import pixel_size_of, stack_axis
-from jaxpde.io.pixels import SUFFIXES, Selection, Stored, read_pixels
+from jaxpde.io.formats import picture_format
+from jaxpde.io.images import measured, pixel_size_of, stack_axis
+from jaxpde.io.ome import full_path
+from jaxpde.io.pixels import data_set_of, read_pixels
+from jaxpde.io.stored import Selection, Stored
+from jaxpde.io.timing import Stacks, stated_times
 from jaxpde.problem.image import Image
 from jaxpde.problem.limits import check_frames, check_size
 
+_SUFFIXES = (".tif", ".tiff", ".png", ".jpg", ".jpeg")
+_SAME_SIZE = 1e-3  # relative, as programs round a pixel size
 _NUMBER = re.compile(r"(\d+(?:\.\d+)?)")
 
 
@@ -26,48 +32,100 @@ def read_frames(
     select: Selection = None,
     offset: float = 0.0,
     saturation: float | None = None,
+    own_times: bool = True,
 ) -> Image:
     """Read a TIFF stack, a folder of numbered frames, a pattern such as `t*.png`, or a list of files.
 
-    `interval` is in seconds. By default the times are the files' own. See `read_image` for the rest.
+    `interval` is in seconds. By default the times are the files' own, and faulty ones are refused.
+    `own_times=False` leaves those unread, for frames whose times you give later. See `read_image` for the rest.
     """
-    files = (
-        frame_files(Path(path), evenly=interval is not None)
-        if isinstance(path, str | PathLike)
-        else list(map(Path, path))
-    )
+    is_listed = not isinstance(path, str | PathLike)
+    files = frame_files(Path(path), evenly=False) if isinstance(path, str | PathLike) else list(map(Path, path))
     if not files:
         raise InputError("the list of frames is empty.")
+    stacks = _read_stacks(files, channel, select)
     with located(files[0]):
-        first = read_pixels(files[0], select)
-        size, values = pixel_size_of(first, pixel_size), _frames_in(first, channel, len(files) == 1)
-        check_frames(len(files) * len(values))
-        check_size((len(files), *values.shape))
-    parts, stamps = [values], [first.calibration.times]
-    for file in files[1:]:
+        size = pixel_size_of(stacks[0][1], pixel_size)
+    if pixel_size is None:
+        _check_pixel_sizes(stacks, size)
+    with located(files[0]):
+        values, clipped_at = measured([stack for _, stack in stacks], offset)
+    times = stated_times(stacks) if own_times and not interval else None
+    is_evenly_timed = bool(interval) or (times is not None and stacks[0][1].stamps is None)
+    if is_evenly_timed and not is_listed:
+        with located(path):
+            _check_numbers([file for file, _ in stacks], evenly=True)
+    saturation = clipped_at if saturation is None else saturation
+    return Image(values, size, offset=offset, saturation=saturation, interval=interval, times=times)
+
+
+def _read_stacks(files: list[Path], channel: int | str | None, select: Selection) -> Stacks:
+    """Each file's frames along its first axis. Linked files are read once, through the first of them."""
+    named = {full_path(file) for file in files}
+    stacks: list[tuple[Path, Stored]] = []
+    linked: set[Path] = set()
+    frames = 0
+    for file in files:
+        if full_path(file) in linked:
+            continue
         with located(file):
-            parts.append(_frames_in(stored := read_pixels(file, select), channel, False))
-            stamps.append(stored.calibration.times)
-            if (parts[-1].shape[1:], parts[-1].dtype) != (values.shape[1:], values.dtype):
-                raise InputError(
-                    f"the frame is {parts[-1].dtype} of {parts[-1].shape[1:]}, but {files[0].name} is "
-                    f"{values.dtype} of {values.shape[1:]}. All must be alike."
-                )
-    frames = np.concatenate(parts)
-    times = np.concatenate([np.zeros(0) if own is None else own for own in stamps])
-    if interval or len(times) != len(frames) or not np.all(np.diff(times) > 0):
-        interval = interval or first.calibration.interval
-        times = interval * np.arange(len(frames)) if interval else None  # type: ignore[assignment]
-    return Image(
-        frames, size, offset=offset, saturation=saturation, times=None if times is None else times - times[0]
-    )
+            stored = read_pixels(file, select)
+            data_set = data_set_of(file) if len(named) > 1 else set()
+            if len(data_set & named) > 1:
+                _check_named_together(stored, data_set, named, select)
+                linked |= data_set
+            stack = _frames_in(stored, channel, is_alone=len(files) == 1 or named <= linked)
+            if stacks:
+                _check_alike(stack, *stacks[0])
+            frames += len(stack.pixels)
+            # Judged by the first file, too many are refused before the rest are read.
+            expected = frames if stacks or linked else frames * len(files)
+            check_frames(expected)
+            check_size((expected, *stack.pixels.shape[1:]))
+        stacks.append((file, stack))
+    return stacks
 
 
-def _frames_in(stored: Stored, channel: int | str | None, is_alone: bool) -> np.ndarray:
+def _check_named_together(stored: Stored, data_set: set[Path], named: set[Path], select: Selection) -> None:
+    """Several files of a data set stand for one series of it, and must be the whole of that."""
+    is_chosen = "series" in map(str.lower, select or {})
+    if not is_chosen and (others := sorted((data_set & named) - set(stored.files))):
+        raise InputError(
+            f"{others[0].name} is another series of the same data set, such as another position. "
+            "Name one file, or choose with select = { series = 0 }."
+        )
+    if left_out := [file for file in stored.files if file not in named and picture_format(file)]:
+        raise InputError(
+            f"the file is linked to {left_out[0].name}, which is not among those named. "
+            "Name all files of the data set, or any one of them."
+        )
+
+
+def _frames_in(stored: Stored, channel: int | str | None, *, is_alone: bool) -> Stored:
+    if "T" in stored.axes:
+        return stored.channel(channel, "T")
     if is_alone:
         # ImageJ calls the frames of a plain stack slices, and tifffile calls them channels.
-        return stored.channel(channel, stack_axis(stored, "T" if "T" in stored.axes else "IQZC"))
-    return stored.channel(channel, "T") if "T" in stored.axes else stored.channel(channel)[None]
+        return stored.channel(channel, stack_axis(stored, "IQZC"))
+    return stored.channel(channel).rearranged(lambda array: array[None], "TYX")
+
+
+def _check_alike(stack: Stored, first_file: Path, first: Stored) -> None:
+    own, expected = (f"{each.pixels.dtype} of {each.pixels.shape[1:]}" for each in (stack, first))
+    if own != expected:
+        raise InputError(f"the frame is {own}, but {first_file.name} is {expected}. All must be alike.")
+
+
+def _check_pixel_sizes(stacks: Stacks, expected: float | Sequence[float]) -> None:
+    for file, stack in stacks[1:]:
+        with located(file):
+            size = pixel_size_of(stack, None)
+            if not np.allclose(size, expected, rtol=_SAME_SIZE, atol=0):
+                own, first = (" × ".join(f"{side:g}" for side in np.ravel(each)) for each in (size, expected))
+                raise InputError(
+                    f"the pixels measure {own} µm, but those of {stacks[0][0].name} {first} µm. "
+                    "If one of them is wrong, give pixel_size."
+                )
 
 
 def frame_files(path: Path, *, evenly: bool, ignored: Collection[Path] = ()) -> list[Path]:
@@ -77,33 +135,55 @@ def frame_files(path: Path, *, evenly: bool, ignored: Collection[Path] = ()) -> 
     with located(path):
         candidates = path.iterdir() if path.is_dir() else path.parent.glob(path.name)
         skipped = {other.resolve() for other in ignored}
-        files = sorted(
-            file
-            for file in candidates
-            if file.suffix.lower() in SUFFIXES
-            and not file.name.startswith(".")
-            and file.resolve() not in skipped
+        files = _pictures(
+            sorted(
+                file for file in candidates if not file.name.startswith(".") and file.resolve() not in skipped
+            )
         )
         if not files:
             raise InputError("there is no TIFF, PNG or JPEG file here.")
-        parts = [_NUMBER.split(file.stem.lower()) for file in files]
-        numbers = [tuple(map(float, each[1::2])) for each in parts]
-        for file, each in zip(files, parts, strict=True):
-            if each[::2] != parts[0][::2] or (len(each) == 1 < len(files)):
+    if data_set_of(files[0]) >= set(map(full_path, files)):
+        return files  # their metadata give the order
+    with located(path):
+        for file in files:
+            if _words(file) != _words(files[0]) or (len(files) > 1 and not _numbers(file)):
                 raise InputError(
                     f"the order of {files[0].name} and {file.name} is unclear. Frames must differ in a number "
                     "only. Give a pattern such as frames/t*.tif, or a list of files."
                 )
-        ordered = sorted(zip(numbers, files, strict=True))
-        _check_numbers(np.array([number for number, _ in ordered]), [file.name for _, file in ordered], evenly)
-        return [file for _, file in ordered]
+        files.sort(key=_numbers)
+        _check_numbers(files, evenly=evenly)
+        return files
 
 
-def _check_numbers(numbers: np.ndarray, names: list[str], evenly: bool) -> None:
+def _pictures(files: list[Path]) -> list[Path]:
+    """Beside files with a picture's suffix, others count only if they are named like them."""
+    usual = [file for file in files if file.suffix.lower() in _SUFFIXES]
+    others = [file for file in files if file.suffix.lower() not in _SUFFIXES and file.is_file()]
+    if usual:
+        others = [file for file in others if _words(file) == _words(usual[0])]
+    return usual + [file for file in others if picture_format(file)]
+
+
+def _name_parts(file: Path) -> list[str]:
+    """Words and numbers in turn. A suffix such as .001 is one of the numbers."""
+    return _NUMBER.split((file.name if file.suffix[1:].isdigit() else file.stem).lower())
+
+
+def _words(file: Path) -> list[str]:
+    return _name_parts(file)[::2]
+
+
+def _numbers(file: Path) -> list[float]:
+    return [float(number) for number in _name_parts(file)[1::2]]
+
+
+def _check_numbers(files: list[Path], *, evenly: bool) -> None:
     """The first number that changes counts the frames."""
-    if len(names) < 2:
+    if len(files) < 2:
         return
-    steps = np.diff(numbers, axis=0)
+    names = [file.name for file in files]
+    steps = np.diff([_numbers(file) for file in files], axis=0)
     counter = steps[:, np.argmax(steps.any(axis=0))]
     if (repeats := np.flatnonzero(counter == 0)).size:
         raise InputError(

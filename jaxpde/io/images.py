@@ -9,7 +9,9 @@ from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError, located
 from jaxpde.io.atomic import replacing
-from jaxpde.io.pixels import Selection, Stored, read_pixels
+from jaxpde.io.pixels import read_pixels
+from jaxpde.io.stored import Selection, Stored
+from jaxpde.problem.clipping import clipping_level
 from jaxpde.problem.image import Image
 
 
@@ -29,16 +31,41 @@ def read_image(
     `select` takes one place along other axes, as `{"t": 0}` does. They are `t`, `z`, `series` and `page`.
     """
     with located(path):
-        stored = read_pixels(Path(path), select)
-        depth = stack_axis(stored, "ZQI") if np.size(pixel_size or 0) == 3 else "Z" * ("Z" in stored.axes)
+        is_volume = np.size(pixel_size) == 3  # type: ignore[arg-type]
+        stored = read_pixels(Path(path), select, volume="ZQI" if is_volume and channel is None else "Z")
+        depth = stack_axis(stored, "ZQI") if is_volume or "Z" in stored.axes else ""
         if depth and pixel_size is None and (own := stored.calibration).pixel_size and own.depth:
             pixel_size = (own.depth, *own.pixel_size)
-        if depth and np.size(pixel_size or 0) != 3:
+        if depth and np.size(pixel_size) != 3:  # type: ignore[arg-type]
             raise InputError(
                 "the file is a stack of planes. Give pixel_size as [z, y, x], or select = { z = 0 } for one."
             )
         size = pixel_size_of(stored, pixel_size)
-        return Image(stored.channel(channel, depth), size, offset=offset, saturation=saturation)
+        values, clipped_at = measured([stored.channel(channel, depth)], offset)
+        return Image(values, size, offset=offset, saturation=clipped_at if saturation is None else saturation)
+
+
+def measured(parts: Sequence[Stored], offset: float) -> tuple[np.ndarray, float]:
+    """The values that the levels of these frames stand for, and the value at which they were clipped."""
+    levels = np.concatenate([part.pixels for part in parts])
+    functions = {part.function for part in parts}
+    top = clipping_level(levels, 0 if any(functions) else offset)
+    if not any(functions) and all(part.opacity is None for part in parts):
+        return levels, top
+    values = np.concatenate([_values(part) for part in parts])
+    # Under a function that falls, the clipped pixels are not the brightest, and no saturation describes them.
+    clipped, others = values[levels >= top], values[levels < top]
+    lowest = np.fmin.reduce(clipped.astype(float), initial=np.inf)
+    return values, lowest if not others.size or lowest >= np.fmax.reduce(others) else np.inf
+
+
+def _values(part: Stored) -> np.ndarray:
+    values = part.function(part.pixels) if part.function else part.pixels
+    if part.opacity is None or part.opacity.all():
+        return values
+    # Some programs call any fourth channel alpha. In a picture that was partly erased, the rest is opaque.
+    is_erased = 2 * np.count_nonzero(part.opacity == part.opacity.max()) > np.count_nonzero(part.opacity) > 0
+    return np.where(part.opacity == 0, np.nan, values) if is_erased else values
 
 
 def stack_axis(stored: Stored, preferred: str) -> str:
@@ -52,7 +79,8 @@ def stack_axis(stored: Stored, preferred: str) -> str:
 def pixel_size_of(stored: Stored, given: float | Sequence[float] | None) -> float | Sequence[float]:
     size = stored.calibration.pixel_size if given is None else given
     if size is None:
-        raise InputError("the file has no spatial calibration. Give pixel_size, in µm.")
+        cause = f": {stored.calibration.remark}" if stored.calibration.remark else ""
+        raise InputError(f"the file has no spatial calibration{cause}. Give pixel_size, in µm.")
     return size
 
 

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError
 from jaxpde.numerics.grid import Grid
+from jaxpde.problem.clipping import clipping_level
 
 
 class Image:
@@ -17,7 +18,7 @@ class Image:
     - `pixel_size`: in µm. One number for a 2D image, or one for each spatial axis.
     - `offset`: the camera's dark level. Models predict the intensity above it.
     - `saturation`: the grey level at which the camera clips. By default the type's maximum, or a
-      pile-up at 2ᵏ − 1.
+      pile-up at the brightest level.
     - `interval` or `times`: the seconds from one frame to the next, or the time of each, if known.
 
     Whole numbers are counts, even in a floating-point array: each stands for the interval ± ½ around it.
@@ -52,7 +53,7 @@ class Image:
         self.holds_counts = self.values.dtype.kind != "f" or np.array_equal(
             self.values, np.round(self.values), equal_nan=True
         )
-        self.saturation = self._find_saturation() if saturation is None else float(saturation)
+        self.saturation = clipping_level(self.values, self.offset) if saturation is None else float(saturation)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -90,14 +91,3 @@ class Image:
 
     def __repr__(self) -> str:
         return f"Image({self.values.dtype}{list(self.shape)}, pixel_size={self.grid.spacing.tolist()})"
-
-    def _find_saturation(self) -> float:
-        brightest = np.fmax.reduce(self.values, axis=None)
-        if self.values.dtype.kind != "f" and brightest == np.iinfo(self.values.dtype).max:
-            return float(brightest)
-        if not (self.holds_counts and 63 <= brightest < np.inf and np.log2(float(brightest) + 1).is_integer()):
-            return np.inf
-        # Without clipping, a histogram falls towards its end.
-        at_top = np.count_nonzero(self.values == brightest)
-        just_below = np.count_nonzero(self.values >= brightest - 4) - at_top
-        return float(brightest) if at_top > 1 + just_below / 2 else np.inf
