@@ -20,14 +20,18 @@ def stated_times(stacks: Stacks) -> np.ndarray | None:
         times = _on_one_clock(stacks)
         return times - times[0]
     if _all_state("an interval", [(file, stack.calibration.interval is not None) for file, stack in stacks]):
-        # No file says how long the pause after it was, so its last frame lasts as long as the others.
-        times, start = [], 0.0
-        for _, stack in stacks:
-            own = start + stack.calibration.interval * np.arange(len(stack.pixels) + 1)
-            times.append(own[:-1])
-            start = own[-1]
-        return np.concatenate(times)
+        return _end_to_end([stack for _, stack in stacks])
     return None
+
+
+def _end_to_end(stacks: Sequence[Stored]) -> np.ndarray:
+    """No file says how long the pause after it was, so its last frame lasts as long as its others."""
+    times, start = [], 0.0
+    for stack in stacks:
+        assert stack.calibration.interval is not None
+        times.append(start + stack.calibration.interval * np.arange(len(stack.pixels)))
+        start += stack.calibration.interval * len(stack.pixels)
+    return np.concatenate(times)
 
 
 def _all_state(what: str, files: Sequence[tuple[Path, bool]]) -> bool:

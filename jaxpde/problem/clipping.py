@@ -18,12 +18,12 @@ def clipping_level(values: np.ndarray, offset: float) -> float:
     brightest = np.fmax.reduce(values, axis=None)
     if values.dtype.kind != "f" and brightest == np.iinfo(values.dtype).max:
         return float(brightest)
-    top, at_top = float(brightest), np.count_nonzero(values == brightest)
+    top, at_top = float(brightest), int(np.count_nonzero(values == brightest))
     if at_top < 2 or not np.isfinite(top):
         return np.inf
     is_whole = values.dtype.kind != "f" or np.array_equal(values, np.round(values), equal_nan=True)
     if is_whole:  # most images are decided here, without sorting their pixels
-        if not _is_piled_up(at_top, np.count_nonzero(values >= top - _NEIGHBOURS) - at_top):
+        if not _is_piled_up(at_top, int(np.count_nonzero(values >= top - _NEIGHBOURS)) - at_top):
             return np.inf
         if _is_full_scale(top):
             return top
@@ -55,4 +55,4 @@ def _is_noisy(pixels: np.ndarray) -> bool:
     """Pure noise turns up or down at two pixels of three, and a smooth picture hardly ever."""
     rises, falls = pixels[1:] > pixels[:-1], pixels[1:] < pixels[:-1]
     turns = (rises[1:] & falls[:-1]) | (falls[1:] & rises[:-1])
-    return np.count_nonzero(turns) > turns.size / 4
+    return bool(turns.mean() > 1 / 4)

@@ -3,6 +3,7 @@
 //     java -Djava.awt.headless=true -cp ij.jar WriteWithImageJ.java FOLDER COUNT SIZE
 //
 // imagej/ holds what ImageJ 1.53t wrote for COUNT = 2 outlines of each kind on SIZE = 100 pixels.
+// imagej-1.54/ holds single files that ImageJ 1.54 wrote, each outline with its mask.
 
 import ij.*;
 import ij.gui.*;
