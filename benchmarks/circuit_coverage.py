@@ -8,6 +8,7 @@ import numpy as np
 import jaxpde as jp
 from benchmarks.common import on_every_core, six_genes
 from benchmarks.coverage import holds
+from jaxpde.models.circuit.mutants import positions_of
 
 NOISE = 5.0
 THREE_GENES = {
@@ -32,16 +33,28 @@ def three_genes() -> jp.Problem:
     return jp.circuit_problem(jp.circuit_from_table(table, maternal="maternal"))
 
 
+def six_genes_as_table() -> jp.Problem:
+    """The paper's data as a user would give them: with the defaults of a table, and every threshold free."""
+    circuit = six_genes().source
+    (genotype,) = circuit.genotypes
+    rows = [genotype.bias, genotype.facts.rows(genotype.facts.time > 0)]
+    lineage, time, values = (np.concatenate(columns) for columns in zip(*rows, strict=True))
+    bcd = dict(zip(genotype.bcd.lineage, genotype.bcd.values[:, 0], strict=True))
+    table = {"time": time, "position": positions_of(circuit, lineage), "bcd": [bcd[each] for each in lineage]}
+    table |= dict(zip(circuit.gene_names, values.T, strict=True))
+    divisions, mitoses, _ = circuit.schedule
+    return jp.circuit_problem(
+        jp.circuit_from_table(table, maternal="bcd", divisions=divisions, mitoses=mitoses)
+    )
+
+
 def study(genes: int, known: dict, seed: int, profiled: bool, penalised: bool) -> list[list[float]]:
     """Whether each weight is within two standard errors, within its profile's interval, and that is closed."""
-    template = three_genes() if genes == 3 else six_genes()
+    template = three_genes() if genes == 3 else six_genes() if penalised else six_genes_as_table()
     (genotype,), (clean,) = template.source.genotypes, jp.simulate(template, known)
     noisy = clean + np.random.default_rng(seed).normal(0, NOISE, clean.shape) + 0 * genotype.facts.values
     artificial = dataclasses.replace(genotype, facts=genotype.facts._replace(values=noisy))
     problem = jp.circuit_problem(dataclasses.replace(template.source, genotypes=(artificial,)))
-    if genes == 6 and not penalised:
-        # The known circuit was fitted to real data, and lies where the labs' penalty already pulls.
-        problem = problem.replace(penalties=[])
     # Six genes take long to find from random starts, and it is the intervals that are on trial.
     result = jp.fit(problem, progress=False, **{"starts": 4} if genes == 3 else {"starts": 1, "initial": known})
     truth = {f"W{list(index)}": weight for index, weight in np.ndenumerate(known["W"])}
@@ -57,7 +70,9 @@ def main() -> None:
     parser.add_argument("--genes", type=int, choices=(3, 6), default=3)
     parser.add_argument("--sets", type=int, default=100)
     parser.add_argument("--profiled", type=int, default=100, help="how many of the data sets get profiles")
-    parser.add_argument("--penalty", action="store_true", help="keep the six genes' penalty")
+    parser.add_argument(
+        "--penalty", action="store_true", help="fit six genes as a lab's file, with its penalty"
+    )
     options = parser.parse_args()
     known = (
         THREE_GENES if options.genes == 3 else jp.fit(six_genes(), starts=2, seed=7, progress=False).parameters

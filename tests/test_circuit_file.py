@@ -1,3 +1,4 @@
+import dataclasses
 import re
 
 import jax
@@ -65,7 +66,7 @@ def test_a_rewrite_keeps_other_sections_and_foreign_bytes(tmp_path):
     before, after = (
         re.sub(rb"(?s)\$eqparms.*?\$\$", b"", (tmp_path / name).read_bytes()) for name in ("toy", "copy")
     )
-    assert before == after
+    assert after.startswith(before) and after.removeprefix(before).startswith(b"\n$hist\n")
 
 
 @given(arrays(float, (2, 2), elements=st.floats(allow_nan=False, allow_infinity=False)), st.booleans())
@@ -86,6 +87,42 @@ def test_a_circuit_survives_being_written_from_scratch(options):
     )
     file = jp.CircuitFile(text)
     assert_same(content(jp.CircuitFile.from_circuit(file.circuit)), content(file))
+
+
+@pytest.mark.parametrize("inputs", [False, True])
+def test_a_written_file_holds_every_section_that_it_names(inputs, tmp_path):
+    file = jp.CircuitFile(ToyCircuit(inputs=inputs).text())
+    for each in (file, jp.CircuitFile.from_circuit(file.circuit)):
+        each.write(tmp_path / "copy")
+        text = (tmp_path / "copy").read_text()
+        *names, _ = re.search(r"\$genotypes\n(.*)", text)[1].split()
+        assert len(names) == 5 and all(text.count(f"\n${name}\n") == 1 for name in names)
+        assert_same(content(jp.read_circuit(tmp_path / "copy")), content(file))
+
+
+@pytest.mark.parametrize(
+    ("options", "regulation"),
+    [
+        ("-s kr -t -i 0.2", "sqrt"),
+        ("-g t", "tanh"),
+        ("-ge", "tanh"),
+        ("-tg h -a 0.001", "step"),
+        ("-g t -g s", "sqrt"),
+        ("-so -wlog-go # -g t", "sqrt"),
+    ],
+)
+def test_the_command_line_names_the_regulation(options, regulation):
+    file = jp.CircuitFile(f"$version\nfly_sa version 9.3\n/home//fly-go/fly_sa.mpi {options} toy\n$$\n{CLEAN}")
+    assert file.circuit.regulation == regulation
+    assert file.with_regulation("step").with_regulation("sqrt").circuit.regulation == "sqrt"
+
+
+def test_a_schedule_of_its_own_is_written_as_the_labs_read_it():
+    circuit = jp.CircuitFile(ToyCircuit(divisions=2).text()).circuit
+    own = circuit.schedule._replace(divisions=(12.0, 33.0), mitoses=(2.0, 6.0), gastrulation=80.0)
+    file = jp.CircuitFile.from_circuit(dataclasses.replace(circuit, schedule=own))
+    assert "\n47.0 68.0 80.0\n" in file.text and "\n33.0 12.0 0.0\n" in file.text and "$jaxpde" not in file.text
+    assert file.circuit.schedule == own
 
 
 @pytest.mark.parametrize(
@@ -109,7 +146,12 @@ def test_a_circuit_survives_being_written_from_scratch(options):
         ("4102 5 50 50", "4190 5 50 50", "no ancestor"),
         ("4102 0 10 3\n", "", "bias: lineage 4102 has no value"),
         ("(10, 30) (10, 30)", "(30, 10) (10, 30)", "reversed"),
-        ("Lambda:\n0.01", "Lambda:\n0.01 0.02", "one Λ"),
+        ("$comment", "$version\nfly_sa -g k toy\n$comment", "-g 'k'"),
+        ("$comment", "$version\nfly_sa -o toy\n$comment", "three divisions"),
+        ("$comment", "$times\n1\n50\n0\n5.1\n$comment", "times end at those for 0"),
+        ("$comment", "$times\n2\n50\n0\n21.1\n5.1\n$comment", r"line \d+: expected at least 2 gastrulation"),
+        ("$comment", "$times\n3\n50 71.1\n0\n21.1\n33.5 12.4\n$comment", "do not go with"),
+        ("Lambda:\n0.01", "Lambda:\nN/A", "need a Λ"),
     ],
 )
 def test_faults_are_named_with_their_file(old, new, message, tmp_path):

@@ -4,6 +4,7 @@ import json
 import jax
 import numpy as np
 import pytest
+import toy_circuit
 from helpers import central_differences
 from toy_circuit import ToyCircuit
 
@@ -70,6 +71,47 @@ def test_cost_weights_gaps_and_penalty():
     expected["objective"] = expected["weighted_sse"] + expected["penalty"]
     assert expected["penalty"] > 1
     assert jp.score(jp.circuit_problem(strong.circuit), file.parameters()) == pytest.approx(expected, rel=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("statement", "schedule"),
+    [
+        ("$version\nfly_sa -to -g e toy", ([12, 28, 52], [4, 4, 4], 88)),
+        (
+            "$version\nfly_sa -gt toy\n$times\ntotal\n4\ngastrulation\n40 60 75 85\ndivisions\n0 -20 -35 -45\n"
+            "20 0 -15 -25\n35 15 0 -10\n45 25 10 0\nmitoses\n7 2 1 1",
+            ([10, 25, 45], [1, 2, 7], 85),
+        ),
+    ],
+)
+def test_a_file_is_solved_with_the_schedule_and_regulation_that_it_records(statement, schedule, monkeypatch):
+    monkeypatch.setitem(toy_circuit.SCHEDULES, 3, schedule)
+    toy = ToyCircuit(divisions=3, diffusion="E", regulation="tanh")
+    file = jp.CircuitFile(toy.text(toy.solve()) + statement)
+    assert jp.score(jp.circuit_problem(file.circuit), file.parameters())["rms"] < 1e-6
+
+
+def test_of_several_strengths_the_first_counts():
+    files = [
+        jp.CircuitFile(ToyCircuit().text().replace("Lambda:\n0.01", f"Lambda:\n{strengths}"))
+        for strengths in ("0.2", "0.2 0.5")
+    ]
+    one, several = (jp.circuit_problem(file.circuit) for file in files)
+    assert (
+        jp.score(one, files[0].parameters())["penalty"]
+        == jp.score(several, files[0].parameters())["penalty"]
+        > 0
+    )
+    assert not one.notes and "Only the first" in several.notes[0]
+
+
+@pytest.mark.parametrize(("strength", "is_active"), [(0.001, False), (0.1, True)])
+def test_a_result_says_when_the_penalty_is_active(strength, is_active):
+    toy = ToyCircuit()
+    file = jp.CircuitFile(toy.text(toy.solve()).replace("Lambda:\n0.01", f"Lambda:\n{strength}"))
+    result = jp.fit(jp.circuit_problem(file.circuit), starts=1, initial=toy.p, progress=False)
+    assert any("penalty" in note for note in result.summary(uncertainty=False)["notes"]) == is_active
+    assert np.allclose(result.parameters["W"], toy.p["W"], rtol=1e-2) != is_active
 
 
 def test_single_precision_gives_the_levels_and_the_jacobian_that_steers():

@@ -48,6 +48,13 @@ def test_trajectories(cli, files, reference, tmp_path, name, table):
     np.testing.assert_allclose(found.tolist(), wanted.tolist(), atol=1e-3, rtol=0)
 
 
+@pytest.mark.parametrize(("mitosis", "objective"), [(5.1, 108_478.4), (9.0, 391_288.9)])
+def test_a_file_with_its_own_times_scores_as_in_the_labs_program(files, tmp_path, mitosis, objective):
+    times = f"\n$times\n2\n50.0 71.1\n0 -21.1\n21.1 0.0\n{mitosis} 3.3\n$$\n"
+    (tmp_path / "b6").write_text(files[B6].read_text() + times)
+    assert jp.score(tmp_path / "b6")["objective"] == pytest.approx(objective, abs=0.05)
+
+
 def test_the_six_gene_problem_has_the_papers_size_and_an_exact_gradient(files, expected):
     source = jp.read_circuit(files["hkgn58c13k1_oldformat"]).circuit
     assert jp.circuit_problem(jp.six_gene_circuit(source, threshold=None)).n_parameters == 66

@@ -1,4 +1,5 @@
 import datetime
+from pathlib import Path
 
 import numpy as np
 import openpyxl
@@ -60,6 +61,11 @@ def test_flyex_channels_go_by_either_name(tmp_path):
         ("x;level\n1;1,200\n", "fraction or thousands"),
         ("x;level\n1.5;2,5\n", "is not a number"),
         ("x,level\n#DIV/0!,2\n", "line 2: '#DIV/0!' under 'x'"),
+        ('x,level,note\n0,10,ok\n1,9,"dim\n2,8,ok\n', "line 3 opens a quote"),
+        ('x,level,note\n0,10,dim\n1,9,"\n2,8,"\n3,7,ok\n', "line 3 opens a quote"),
+        ('note,x,level\nok,0,10\n"dim,1,9', "line 3 opens a quote"),
+        pytest.param('x,level,note\n0,1,"dim\n' + "1,2,fine\n" * 40_000, "line 2 .*quote", id="long quote"),
+        ("x,level\n0,10\n1,9\ntime,area\n5,6\n", "line 4: 'time' under 'x'"),
         ("1,2\n3,4\n", "Add a header"),
         ("x,level\n", "no rows"),
         (CLEAN.encode("utf-16"), "UTF-8"),
@@ -79,9 +85,51 @@ def test_a_damaged_table_gives_only_the_packages_error(tmp_path_factory, place, 
     assert x.shape == level.shape
 
 
-def test_a_whole_table_leaves_out_columns_of_text(tmp_path):
-    (tmp_path / "a.csv").write_text(CLEAN)
-    assert list(read_table(tmp_path / "a.csv", "LEVEL")) == ["LEVEL", "x"]
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x,y,,\n0,10,Mean,8.5\n1,9,SD,1.3\n2,8,,\n3,7,,\n",
+        "x,y,,\n0,10,,\n1,9,,\n2,8,Mean,8.5\n3,7,SD,1.3\n,,n,4\n",
+        "x,y\n0,10,,Mean,8.5\n1,9\n2,8\n3,7\n",
+        "region,x,y\nmedian,0,10\nlateral,1,9\nmedian,2,8\nlateral,3,7\n",
+        "genotype,x,y\nwt,0,10\nwt,1,9\nwt,2,8\nsd,3,7\n",
+        "fraction,x,y\ntotal,0,10\nnuclear,1,9\nnuclear,2,8\ntotal,3,7\n",
+        "embryo,x,y\n#1,0,10\n#1,1,9\n# new slide, 2, dim\n#2,2,8\nctrl,3,7\n",
+        "id x y\n#1 0 10\n# 5 5\n#2 1 9\n#3 2 8\n#4 3 7\n",
+        'x,y,note\n0,10,"dim,\nbut fine"\n1,9,5" away\n2,8,dim, blurred\n3,7,\n',
+        'note,x,y\n"two\nlines",0,10\n,1,9\n,2,8\n,3,7\n',
+        "x,y\nµm,a.u.\n0,10\n1,9\n2,8\n3,7\n\nExported on 2 May\n",
+        "x,y,day\n0,10,1\n1,9,1\nx,y,date\n2,8,2\n3,7,2\nMean,8.5,\n",
+        "genotype,x,y\nsd,0,10\nwt,1,9\nsd,2,8\nwt,3,7\nMean,1.5,8.5\nSD,1.29,1.29\nn,4,4\n",
+        "id,x,y\na,0,10\na,1,9\na Total,1,19\nb,2,8\nb,3,7\nb Total,5,15\nGrand Total,6,34\n",
+        "id;x;y;unit\nAvg:;1,5;8,5;min\nStd. Dev.;;1,118;min\n1;0;10;min\n2;1;9;min\n3;2;8;min\n4;3;7;min\n",
+    ],
+)
+def test_only_the_columns_asked_for_decide_what_is_data(tmp_path, text):
+    np.testing.assert_array_equal(read(tmp_path, text, "x", "y"), [[0, 1, 2, 3], [10, 9, 8, 7]])
+
+
+def test_imagej_results_end_before_their_summary():
+    columns, notes = read_table(Path(__file__).parent / "files" / "Results.csv", "X", "Mean")
+    assert columns["X"].tolist() == list(range(0, 100, 5)) and columns["Mean"][-1] == 57.202
+    assert notes == [
+        "Results.csv: left out lines 22–25 (a summary).",
+        "Results.csv: left out the column 'Label'.",
+    ]
+
+
+def test_a_problem_says_what_was_left_out_of_its_table(tmp_path):
+    rows = 'id,x,y,note\na,0,80,"two\nlines"\n# bleached\nb,1,40,\nc,2,,\nd,,,torn\ne,3,10,\nmax,4,5,\n'
+    (tmp_path / "a.csv").write_text(rows)
+    keys = 'model = "gradient"\n[[experiment]]\ntable = "a.csv"\nposition = "x"\nvalue = "y"\nsource = "left"'
+    (tmp_path / "a.toml").write_text(keys)
+    assert jp.read_problem(tmp_path / "a.toml").notes[:5] == (
+        "a.csv: left out line 4 (a comment).",
+        "a.csv: left out the missing values in line 6.",
+        "a.csv: left out line 7 (no values).",
+        "a.csv: took line 9 for data: the label names a summary, but the numbers differ.",
+        "a.csv: left out the columns 'id', 'note'.",
+    )
 
 
 def workbook(path, **sheets):
@@ -101,7 +149,7 @@ def test_a_workbook_reads_as_the_clean_table(tmp_path):
         [],
         ['"b', "1.5", "#N/A"],
         ["c\td", -2, 30],
-        ["Mean", 0, 1],
+        ["Mean", 0, 615.125],
     ]
     shifted = [["Embryo 3"], [], *([None, *row] for row in rows)]
     file = workbook(tmp_path / "a.XLSX", notes=[["x marks the spot"]], data=shifted)

@@ -1,4 +1,6 @@
+import functools
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas
@@ -18,6 +20,7 @@ TRUTH = {
 }
 TIMES = [0, 6, 12, 24, 30, 38, 48, 60]
 POSITIONS = 10 + 2.5 * np.arange(32)
+OPTIONS = {"time": "Time", "position": "Position", "maternal": "shh", "divisions": [18], "mitoses": [3]}
 
 
 def embryo(knock_out=None, dose=1.0, p=TRUTH):
@@ -71,13 +74,84 @@ def run(cli, tmp_path_factory):
 
 
 def test_a_circuit_from_a_table_is_the_model_that_made_it():
-    options = {"time": "Time", "position": "Position", "maternal": "shh", "divisions": [18], "mitoses": [3]}
-    problem = jp.circuit_problem(jp.circuit_from_table(embryo(), **options))
+    problem = jp.circuit_problem(jp.circuit_from_table(embryo(), **OPTIONS))
     assert problem.n_data == 3 * (2 * 16 + 5 * 32) and jp.score(problem, TRUTH | {"E": []})["rms"] < 1e-7
-    as_input = jp.circuit_from_table(embryo(), **options | {"maternal": None, "inputs": ["shh"]})
+    as_input = jp.circuit_from_table(embryo(), **OPTIONS | {"maternal": None, "inputs": ["shh"]})
     assert (
         jp.score(jp.circuit_problem(as_input), TRUTH | {"E": TRUTH["m"][:, None], "m": [0] * 3})["rms"] < 1e-7
     )
+
+
+@functools.cache
+def fit_in_units(level=1.0, time=1.0, position=1.0):
+    table = pandas.read_csv(Path(__file__).parent / "files" / "circuit.csv")
+    table = table * [time, position, level, level, level]
+    result = jp.fit(jp.circuit_problem(jp.circuit_from_table(table, maternal="bcd")), progress=False)
+    summary = result.summary()
+    return np.r_[summary["rms"] / level, (summary["parameters"]["W"] * level).ravel()], summary
+
+
+@pytest.mark.parametrize("units", [{"level": 1e12}, {"level": 1e-9, "time": 60, "position": 0.01}])
+def test_a_fit_does_not_depend_on_the_tables_units(units):
+    (found, summary), (expected, plain) = fit_in_units(**units), fit_in_units()
+    np.testing.assert_allclose(found, expected, rtol=1e-3)
+    errors = summary["standard_errors"]["W"] * units["level"]
+    np.testing.assert_allclose(errors, plain["standard_errors"]["W"], rtol=0.02)
+
+
+def test_strong_weights_are_not_pulled_towards_zero():
+    strong = TRUTH | {"W": 8 * TRUTH["W"], "m": 8 * TRUTH["m"], "h": 8 * TRUTH["h"], "E": []}
+    problem = jp.circuit_problem(jp.circuit_from_table(embryo(p=strong), **OPTIONS))
+    assert np.sum((strong["W"] * problem.source.maxima()["genes"]) ** 2) > 2000
+    found = jp.fit(problem.with_parameters(R={"upper": 1}), starts=1, initial=strong, progress=False)
+    np.testing.assert_allclose(found.parameters["W"], strong["W"], atol=0.01)
+
+
+def test_a_gene_in_units_of_its_own_counts_as_much_as_the_others():
+    table = noisy(embryo(), 0)
+    assert jp.circuit_from_table(table, **OPTIONS).genotypes[0].weights is None
+    circuit = jp.circuit_from_table(table.assign(wg=1e4 * table.wg), **OPTIONS)
+    np.testing.assert_allclose(circuit.genotypes[0].weights[0], [1, 1e4, 1e4], rtol=0.3)
+    assert "weighted" in circuit.notes[-1]
+
+
+@pytest.mark.parametrize("as_file", [False, True])
+def test_an_index_or_an_id_is_no_gene(as_file, tmp_path):
+    table = pandas.concat(
+        [noisy(embryo(), seed).assign(fly=17 * seed + 3) for seed in (0, 1)], ignore_index=True
+    )
+    random = np.random.default_rng(0)
+    others = {
+        "k": table.index + 1,
+        "place": table.index % 32,
+        "micrometres": 5.1 * table.Position + 0.3,
+        "shot": table.Time.rank(method="dense"),
+        "Track ID": random.integers(10**6, size=len(table)),
+        "slide": random.choice(["e1", "E2", "3"], len(table)),
+        "day": "2027-01-04",
+        "wg_sd": random.uniform(size=len(table)),
+        "blank": np.nan,
+    }
+    counts = {"Id1": random.poisson(20 * table.wg.abs()), "row": table.wg + 0.5}
+    table = table.assign(**others, **counts).sample(frac=1, random_state=0)
+    table.to_csv(tmp_path / "a.csv")
+    circuit = jp.circuit_from_table(tmp_path / "a.csv" if as_file else table, **OPTIONS)
+    assert circuit.gene_names == [*GENES, *counts]
+    fitted, left_out = jp.circuit_problem(circuit).notes[:2]
+    assert all(repr(name) in fitted for name in circuit.gene_names)
+    assert all(repr(name) in left_out for name in ["fly", *others])
+
+
+def test_a_gene_that_is_off_in_the_first_genotype_is_still_a_gene():
+    assert jp.circuit_from_table({"mutant": embryo("wg"), "wild": embryo()}, **OPTIONS).gene_names == GENES
+
+
+def test_a_level_of_minus_one_survives_in_a_circuit_file():
+    table = embryo()
+    table.loc[table.Time == 60, "wg"] = -1
+    circuit = jp.circuit_from_table(table, **OPTIONS)
+    written = jp.CircuitFile.from_circuit(circuit).circuit
+    np.testing.assert_allclose(written.genotypes[0].facts.values, circuit.genotypes[0].facts.values)
 
 
 def test_two_genotypes_are_fitted_to_noise_level_and_the_network_is_found(cli, run):
@@ -157,8 +231,9 @@ def test_names_stay_text_in_plots_and_tables(cli, run, tmp_path):
             {},
             "wg has no value at the first time",
         ),
-        (lambda table: table.assign(note="x"), {}, "Name the genes"),
+        (lambda table: table.assign(note="x"), {"genes": ["wg", "note"]}, "'note' is not all numbers"),
         (lambda table: table, {"maternal": "ssh"}, "Did you mean 'shh'"),
+        (lambda table: table.assign(wg=1e30 * table.wg), {}, "other units"),
         (lambda table: table, {"divisions": [20, 10]}, "in order"),
     ],
 )

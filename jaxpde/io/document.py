@@ -12,7 +12,7 @@ from jaxpde.io.images import read_image
 from jaxpde.io.masks import read_labels
 from jaxpde.io.parts import split_part
 from jaxpde.io.schema import AnyKeys, FileKeys, FilteredImageKeys, FrameKeys, ImageKeys, Keys, MserKeys, checked
-from jaxpde.io.tables import read_columns
+from jaxpde.io.tables import read_table
 from jaxpde.models.mser import find_spots
 from jaxpde.models.regions import matching
 from jaxpde.problem.image import Image
@@ -50,6 +50,7 @@ class Relocation(NamedTuple):
 class Document(NamedTuple):
     keys: FileKeys
     files: list[Path]  # the problem file, then each that it names
+    notes: list[str]  # on what was left out of those files
     relocation: Relocation | None = None
 
     @property
@@ -122,4 +123,6 @@ class Document(NamedTuple):
             return spots if marked is None else spots | (matching(image, "mask to exclude", marked) > 0)
 
     def columns(self, table: str, *names: str) -> list[np.ndarray]:
-        return read_columns(self.path(table), *names)
+        columns = read_table(self.path(table), *names)
+        self.notes.extend(columns.notes)
+        return list(columns.values.values())

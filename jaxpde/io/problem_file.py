@@ -46,7 +46,10 @@ def _from_problem_file(files: list[Path], relocation: Relocation | None) -> Prob
     build = from_user_model if re.search(r"\.py(:\w+)?$", model) else MODELS.get(model.lower())
     if build is None:
         raise unknown("model", keys.model, [*MODELS, "FILE.py:FUNCTION"])
-    problem = build(Document(keys, files, relocation))
+    document = Document(keys, files, [], relocation)
+    problem = build(document)
+    if document.notes:
+        problem = problem.replace(notes=[*document.notes, *problem.notes])
     with located("[parameters]"):
         changes = {name: _changes(name, given) for name, given in keys.parameters.items()}
         return problem.with_parameters(**changes) if changes else problem

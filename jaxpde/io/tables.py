@@ -2,83 +2,159 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxpde.errors import InputError, located, unknown
 from jaxpde.io.parts import WORKBOOKS, split_part
+from jaxpde.io.table_cells import csv_reader, decimal_mark, is_number, number, plain_number, rough_numbers
+from jaxpde.io.table_rows import Header, Row, data_rows
+from jaxpde.io.table_summaries import statistic_named, summary_rows
 from jaxpde.io.workbooks import read_sheets
 
 _MAX_BYTES = 200_000_000
 _HEADER_WITHIN = 200  # lines
 _SEPARATORS = ("\t", ";", ",", "|", " ")
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
-_SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average", "median", "sd", "stdev", "sem"}
-_FORMULA_ERROR = re.compile(r"#n/a|#[A-Z/0]+[!?]", re.IGNORECASE)
-_PLAIN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{mark}\d{{3}})+([.,]\d*)?") for mark in ",."}
+_MOST_LISTED = 20
+
+
+class Columns(NamedTuple):
+    """The columns that were asked for, by name, and `notes` on the rows and columns that were left out."""
+
+    values: dict[str, np.ndarray]
+    notes: list[str]
 
 
 def read_columns(path: str | PathLike[str], *names: str) -> list[np.ndarray]:
     """The columns with these names, in any letter case. Blank cells and NA are NaN.
 
-    The header is the first line that has all the names, so a title may stand above it. `book.xlsx:NAME`
-    chooses a sheet, which is needed if several have the columns.
+    The header is the first line that has all the names, so a title may stand above it. Comments, rows with no
+    values in these columns, and rows that sum up the others are left out. `book.xlsx:NAME` chooses a sheet,
+    which is needed if several have the columns.
     """
-    return list(_read(path, names, with_the_rest=False).values())
+    return list(read_table(path, *names).values.values())
 
 
-def read_table(path: str | PathLike[str], *names: str) -> dict[str, np.ndarray]:
-    """As `read_columns`, by name, and followed by every other named column that is not text."""
-    return _read(path, names, with_the_rest=True)
-
-
-def _read(path: str | PathLike[str], names: Sequence[str], *, with_the_rest: bool) -> dict[str, np.ndarray]:
-    if len(set(names)) < len(names):
-        raise InputError(f"{path}: a column is asked for twice, in {', '.join(names)}.")
+def read_table(path: str | PathLike[str], *names: str) -> Columns:
+    """As `read_columns`, with notes for a result."""
     file, sheet = split_part(path)
     with located(file):
-        if file.stat().st_size > _MAX_BYTES:
-            raise InputError(f"a table may have at most {_MAX_BYTES // 10**6} MB.")
-        if file.suffix.lower() in WORKBOOKS:
-            lines = _sheet_with(read_sheets(file, sheet), names)
+        lines, header = _open(file, sheet, names)
+        block = _plain_block(lines[header.line :], header.separator, len(header.names))
+        if block is None:
+            _, values, remarks = _read_rows(lines, header, names)
         else:
-            lines = file.read_text(encoding="utf-8-sig", errors="replace").split("\n")
-        if any("\0" in line for line in lines[:_HEADER_WITHIN]):
-            raise InputError("the file is not text in UTF-8. Save the table as CSV UTF-8, or as .xlsx.")
-        try:
-            first, separator, header, places = _find_header(lines, names)
-            if not with_the_rest and (block := _plain_block(lines[first:], separator, len(header))) is not None:
-                return {name: block[:, place] for name, place in zip(names, places, strict=True)}
-            rows = list(_rows(lines, first, separator, header))
-        except csv.Error as error:
-            raise InputError(f"the file is not a table ({error}).") from None
-        if with_the_rest:
-            rest = [place for place, name in enumerate(header) if name and place not in places]
-            rest = [
-                place
-                for place in rest
-                if not _is_text([cells[place] for _, cells in rows if place < len(cells)])
-            ]
-            names, places = [*names, *(header[place] for place in rest)], places + rest
-            if len(set(names)) < len(names):
-                raise InputError("two columns have the same name. Rename one.")
-        rows = [
-            (line, cells)
-            for line, cells in rows
-            if any(cells[place].lower() not in _MISSING for place in places if place < len(cells))
+            values, remarks = block[:, header.places], {}
+    notes = [*_notes_on_lines(remarks), *notes_on_columns(list(_other_places(header).keys()))]
+    return Columns(dict(zip(names, values.T, strict=True)), [f"{Path(path).name}: {note}" for note in notes])
+
+
+def survey_table(path: str | PathLike[str], *names: str) -> dict[str, np.ndarray]:
+    """These columns, and then every other that has a name, with NaN for whatever is not a number there."""
+    file, sheet = split_part(path)
+    with located(file):
+        lines, header = _open(file, sheet, names)
+        rows, values, _ = _read_rows(lines, header, names)
+    others = {
+        name: rough_numbers([row.cells[place] if place < len(row.cells) else "" for row in rows])
+        for name, place in _other_places(header).items()
+    }
+    return dict(zip(names, values.T, strict=True)) | others
+
+
+def notes_on_columns(left_out: Sequence[str]) -> list[str]:
+    if not left_out:
+        return []
+    return [f"left out the {_counted('column', len(left_out))} {_listed(list(map(repr, left_out)))}."]
+
+
+def _open(file: Path, sheet: str | None, names: Sequence[str]) -> tuple[list[str], Header]:
+    if file.stat().st_size > _MAX_BYTES:
+        raise InputError(f"a table may have at most {_MAX_BYTES // 10**6} MB.")
+    if file.suffix.lower() in WORKBOOKS:
+        lines = _sheet_with(read_sheets(file, sheet), names)
+    else:
+        lines = file.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+    if any("\0" in line for line in lines[:_HEADER_WITHIN]):
+        raise InputError("the file is not text in UTF-8. Save the table as CSV UTF-8, or as .xlsx.")
+    try:
+        header = _find_header(lines, names)
+    except csv.Error as error:
+        raise InputError(f"the file is not a table ({error}).") from None
+    if len(set(header.places)) < len(names):
+        raise InputError(f"a column is asked for twice, in {', '.join(names)}.")
+    return lines, header
+
+
+def _other_places(header: Header) -> dict[str, int]:
+    return {name: place for place, name in enumerate(header.names) if name and place not in header.places}
+
+
+def _read_rows(
+    lines: list[str], header: Header, names: Sequence[str]
+) -> tuple[list[Row], np.ndarray, dict[int, str]]:
+    """The rows of data, their values in the columns `names`, and what a result should say of each line."""
+    rows, left_out = data_rows(lines, header)
+    if not rows:
+        raise InputError("there are no rows below the header.")
+    mark = decimal_mark(((row.line, text) for row in rows for text in row.asked), header.separator)
+    values = np.array(
+        [
+            [number(row.line, text, name, mark) for text, name in zip(row.asked, names, strict=True)]
+            for row in rows
         ]
-        if not rows:
-            raise InputError("there are no rows below the header.")
-        columns = [
-            [(line, cells[place] if place < len(cells) else "") for line, cells in rows] for place in places
-        ]
-        mark = _decimal_mark([cell for column in columns for cell in column], separator)
-        pairs = zip(names, columns, strict=True)
-        return {name: np.array([_number(*cell, name, mark) for cell in column]) for name, column in pairs}
+    )
+    labels = _summary_labels(rows)
+    texts = {index: [plain_number(text, mark) or "" for text in rows[index].asked] for index in labels}
+    summaries = set(summary_rows(values, labels, texts))
+    kept = [index for index in range(len(rows)) if index not in summaries]
+
+    left_out |= {rows[index].line: "a summary" for index in summaries}
+    remarks = {line: f"left out {{}} ({reason})." for line, reason in left_out.items()}
+    for index in np.flatnonzero(np.isnan(values).any(axis=1)):
+        remarks.setdefault(rows[index].line, "left out the missing values in {}.")
+    uses = Counter(labels.values())
+    for index, label in labels.items():
+        if uses[label] == 1:
+            remarks.setdefault(
+                rows[index].line, "took {} for data: the label names a summary, but the numbers differ."
+            )
+    return [rows[index] for index in kept], values[kept], remarks
+
+
+def _summary_labels(rows: list[Row]) -> dict[int, str]:
+    """The cell that names a statistic, by its row's index. Of several, the rarest is the label."""
+    uses = Counter(text for row in rows for text in row.cells if not text[-1:].isdigit())
+    words = {text for text, count in uses.items() if count < len(rows) and statistic_named(text)}
+    return {
+        index: min(sorted(own), key=uses.__getitem__)
+        for index, row in enumerate(rows)
+        if (own := words.intersection(row.cells))
+    }
+
+
+def _notes_on_lines(remarks: Mapping[int, str]) -> Iterator[str]:
+    """A note for each kind of remark, whose `{}` stands for its lines."""
+    for remark in dict.fromkeys(remarks[line] for line in sorted(remarks)):
+        lines = np.sort([line for line, own in remarks.items() if own == remark])
+        runs = np.split(lines, np.flatnonzero(np.diff(lines) > 1) + 1)
+        spans = [f"{run[0]}–{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+        yield remark.format(f"{_counted('line', len(lines))} {_listed(spans)}")
+
+
+def _counted(noun: str, count: int) -> str:
+    return noun if count == 1 else f"{noun}s"
+
+
+def _listed(items: Sequence[str]) -> str:
+    shown = ", ".join(items[:_MOST_LISTED])
+    return shown if len(items) <= _MOST_LISTED else f"{shown} and more"
 
 
 def _plain_block(lines: list[str], separator: str, width: int) -> np.ndarray | None:
@@ -105,17 +181,8 @@ def _sheet_with(sheets: dict[str, list[str]], names: Sequence[str]) -> list[str]
     return sheets[matching[0]] if matching else max(sheets.values(), key=len, default=[])
 
 
-def _is_text(cells: list[str]) -> bool:
-    words = [cell for cell in cells if cell.lower() not in _MISSING]
-    return bool(words) and all(re.search(r"[^\W\d_eE]", cell) for cell in words)
-
-
 def _split(lines: Sequence[str], separator: str) -> Iterator[list[str]]:
-    if separator == " ":
-        lines = [line.replace("\t", " ").strip() for line in lines]
-    return (
-        [cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)
-    )
+    return ([cell.strip() for cell in row] for row in csv_reader(lines, separator))
 
 
 def _key(name: str) -> str:
@@ -136,16 +203,12 @@ def _headers(lines: list[str]) -> Iterator[tuple[int, str, list[list[str]]]]:
             yield index + 1, separator, [[cell] for cell in cells]
 
 
-def _find_header(lines: list[str], names: Sequence[str]) -> tuple[int, str, list[str], list[int]]:
+def _find_header(lines: list[str], names: Sequence[str]) -> Header:
     likeliest: tuple[tuple[int, bool, int], list[list[str]]] = ((-1, False, 0), [])
     for first, separator, header in _headers(lines):
         places = [_places(header, name) for name in names]
         below = next(
-            (
-                row
-                for row in _split(lines[first : first + 20], separator)
-                if any(row) and not row[0].startswith("#")
-            ),
+            (row for row in _split(lines[first : first + 20], separator) if any(row) and not _is_comment(row)),
             [],
         )
         fits = len(below) == len(header) or (separator != " " and len(header) > 1)
@@ -153,8 +216,8 @@ def _find_header(lines: list[str], names: Sequence[str]) -> tuple[int, str, list
             for name, found in zip(names, places, strict=True):
                 if len(found) > 1:
                     raise InputError(f"{len(found)} columns are named {name!r}. Rename all but one.")
-            return first, separator, [aliases[0] for aliases in header], [found[0] for found in places]
-        words = sum(not _PLAIN.fullmatch(aliases[0].replace(",", ".")) for aliases in header if aliases[0])
+            return Header(first, separator, [aliases[0] for aliases in header], [found[0] for found in places])
+        words = sum(not is_number(aliases[0]) for aliases in header if aliases[0])
         merit = sum(map(bool, places)) * fits, len(below) == len(header) > 1 and words == len(header), words
         likeliest = max(likeliest, (merit, header), key=lambda pair: pair[0])
     merit, header = likeliest
@@ -167,45 +230,11 @@ def _find_header(lines: list[str], names: Sequence[str]) -> tuple[int, str, list
     )
 
 
+def _is_comment(cells: list[str]) -> bool:
+    """Before the columns are known, a label such as "#1" is told from a comment by the numbers beside it."""
+    return cells[0] == "#" or (cells[0].startswith("#") and not any(map(is_number, cells)))
+
+
 def _places(header: list[list[str]], name: str) -> list[int]:
     exact = [place for place, aliases in enumerate(header) if name in aliases]
     return exact or [place for place, aliases in enumerate(header) if _key(name) in map(_key, aliases)]
-
-
-def _rows(lines: list[str], first: int, separator: str, header: list[str]) -> Iterator[tuple[int, list[str]]]:
-    for line, cells in enumerate(_split(lines[first:], separator), start=first + 1):
-        is_comment = bool(cells) and cells[0].startswith("#") and not _FORMULA_ERROR.fullmatch(cells[0])
-        is_summary = any(cell.lower().rstrip(":") in _SUMMARIES for cell in cells)
-        if not any(cells) or is_comment or is_summary or cells == header:
-            continue
-        if any(cells[len(header) :]) or (separator == " " and len(cells) < len(header)):
-            raise InputError(f"line {line} has {len(cells)} cells, but the header has {len(header)}.")
-        yield line, cells
-
-
-def _decimal_mark(cells: list[tuple[int, str]], separator: str) -> str:
-    """A mark that cannot be one between thousands settles it. 1,234 alone is refused, but not 1.234."""
-    for _, text in cells:
-        for mark in ".,":
-            is_last = mark in text and text.rfind(mark) == max(text.rfind("."), text.rfind(","))
-            if is_last and text.count(mark) == 1 and not re.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", text):
-                return mark
-    for line, text in cells:
-        if "," in text and separator != ",":
-            raise InputError(
-                f"line {line}: {text} may be a fraction or thousands. Save it with a decimal point."
-            )
-    return "."
-
-
-def _number(line: int, text: str, name: str, mark: str) -> float:
-    if text.lower() in _MISSING:
-        return np.nan
-    other = "," if mark == "." else "."
-    plain = re.sub(r"(?<=\d)[ \u00a0\u202f'](?=\d{3}(\D|$))", "", text.replace("\u2212", "-"))
-    plain = plain.replace(other, "") if _GROUPED[other].fullmatch(plain) else plain
-    if other in plain or not _PLAIN.fullmatch(plain := plain.replace(mark, ".")):
-        raise InputError(
-            f"line {line}: {text!r} under {name!r} is not a number. Correct it, or leave it blank."
-        )
-    return float(plain)

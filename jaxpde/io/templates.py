@@ -39,7 +39,7 @@ value = "intensity"
 """
 _FRAP = """
 [options]
-kinetics = "diffusion"  # "immobile" adds a mobile fraction, and "binding" a residence time
+# kinetics = "immobile"  # fits a mobile fraction; "binding" fits a residence time, and "diffusion" neither
 
 [[experiment]]  # repeat this table for each bleach
 image = "frames.tif"  # a stack, or a folder of numbered frames
@@ -54,10 +54,10 @@ image = "image.tif"
 """
 _CIRCUIT = """
 [options]
-regulation = "sqrt"  # or "tanh", or "step"
+# regulation = "sqrt"  # or "tanh", or "step"; by default "sqrt", or what a circuit file states
 # time = "time"  # the names of the table's columns
 # position = "position"
-# genes = ["a", "b"]  # by default all other columns
+# genes = ["a", "b"]  # by default the other columns of numbers, except indices and IDs
 # inputs = []  # regulators that are measured, and not fitted
 
 [[experiment]]  # repeat this table for each genotype, or give one circuit file as circuit = "FILE"

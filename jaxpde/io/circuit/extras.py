@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from jaxpde.io.circuit.sections import Line
-from jaxpde.models.circuit.description import FLY_SCHEDULES, Circuit, Schedule
+from jaxpde.models.circuit.description import Circuit, Regulation, Schedule
 
 EXTRAS = "jaxpde"
 
@@ -13,13 +13,18 @@ def format_extras(circuit: Circuit) -> str:
     """A line of JSON for each entry that differs from the labs' conventions."""
     entries = {
         "regulation": circuit.regulation != "sqrt" and circuit.regulation,
-        "schedule": circuit.schedule not in FLY_SCHEDULES and circuit.schedule,
         "names": circuit.names,
         "axis": circuit.axis,
     }
     text = "\n".join(f"{key}: {json.dumps(entry)}" for key, entry in entries.items() if entry)
     # In a name, these would begin a comment.
     return text.replace("#", "\\u0023").replace("/", "\\u002f")
+
+
+def extras_with_regulation(lines: list[Line], regulation: Regulation) -> str:
+    """The same entries with this Φ, which overrides that of $version."""
+    others = [line.text for line in lines if not line.text.lower().startswith("regulation")]
+    return "\n".join([f"regulation: {json.dumps(regulation)}", *others])
 
 
 def read_extras(lines: list[Line]) -> dict[str, Any]:

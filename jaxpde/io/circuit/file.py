@@ -1,6 +1,5 @@
 """A circuit file: its text, the circuit that it describes, and its stored parameters."""
 
-import dataclasses
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -10,11 +9,11 @@ import numpy as np
 
 from jaxpde.errors import InputError, located, unknown
 from jaxpde.io.atomic import replacing
-from jaxpde.io.circuit.extras import EXTRAS, format_extras
+from jaxpde.io.circuit.extras import EXTRAS, extras_with_regulation
 from jaxpde.io.circuit.parameters import format_values
 from jaxpde.io.circuit.reader import parse_circuit, stored_values
 from jaxpde.io.circuit.sections import Sections
-from jaxpde.io.circuit.writer import format_circuit
+from jaxpde.io.circuit.writer import format_absent_sections, format_circuit
 from jaxpde.models.circuit.description import Circuit, Regulation
 
 _MAX_BYTES = 100_000_000
@@ -62,16 +61,16 @@ class CircuitFile:
 
     def with_regulation(self, regulation: Regulation) -> "CircuitFile":
         """A copy that states another Φ."""
-        extras = format_extras(dataclasses.replace(self.circuit, regulation=regulation))
-        return (
-            self
-            if regulation == self.circuit.regulation
-            else CircuitFile(self._sections.text_with(EXTRAS, extras))
-        )
+        if regulation == self.circuit.regulation:
+            return self
+        lines = self._sections.lines(EXTRAS) if EXTRAS in self._sections else []
+        return CircuitFile(self._sections.text_with(EXTRAS, extras_with_regulation(lines, regulation)))
 
     def write(self, path: str | PathLike[str]) -> None:
+        """Write the text, and any section that a genotype names but the text lacks."""
+        text = self.text + format_absent_sections(self._sections, self.circuit)
         with replacing(path) as temporary:
-            temporary.write_text(self.text, encoding="utf-8", errors="surrogateescape")
+            temporary.write_text(text, encoding="utf-8", errors="surrogateescape")
 
 
 def read_circuit(path: str | PathLike[str]) -> CircuitFile:

@@ -63,7 +63,7 @@ def format_values(values: Mapping[str, Any]) -> str:
 def read_limits(lines: list[Line], shapes: Shapes) -> tuple[Ranges, tuple[float, ...]]:
     """Each parameter's bounds, infinite where it has no range, and the values of Λ."""
     strength = tuple(number for line in lines if line.holds_numbers() for number in line.numbers())
-    if any(number <= 0 for number in strength):
+    if strength and strength[0] <= 0:
         raise InputError("Λ must be positive.")
     rows = [line for line in lines if line.text.startswith("(") or _NO_RANGE.match(line.text)]
     if rows and _NO_RANGE.match(rows[0].text) and not strength:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxpde.errors import InputError, located
+from jaxpde.io.circuit.conventions import read_command_line, stated_schedule
 from jaxpde.io.circuit.extras import EXTRAS, read_extras
 from jaxpde.io.circuit.parameters import Shapes, read_limits, read_values
 from jaxpde.io.circuit.sections import Line, Sections
@@ -40,7 +41,7 @@ def parse_circuit(sections: Sections) -> Circuit:
     with located("$problem"):
         header = _header(sections.lines("problem"))
         shapes = parameter_shapes(len(header.genes), len(header.inputs), header.diffusion_schedule)
-    rows = [line for line in sections.lines("genotypes") if not line.text.endswith(":")]
+    rows = genotype_lines(sections)
     if not rows:
         raise InputError(
             "$genotypes is empty. List each genotype's bias, facts and bcd sections, and its alleles."
@@ -51,14 +52,19 @@ def parse_circuit(sections: Sections) -> Circuit:
         ranges, strength = read_limits(limits, shapes) if limits else ({}, ())
     with located(f"${EXTRAS}"):
         extras = read_extras(sections.lines(EXTRAS)) if EXTRAS in sections else {}
-    if "schedule" not in extras and header.divisions >= len(FLY_SCHEDULES):
+    command_line = read_command_line(sections)
+    extras.setdefault("regulation", command_line.regulation)
+    extra_schedule = extras.pop("schedule", None)
+    schedule = stated_schedule(sections, command_line, header.divisions) or extra_schedule
+    if schedule is None and header.divisions >= len(FLY_SCHEDULES):
         raise InputError(
-            f"$problem: the number of divisions must be 0 to {len(FLY_SCHEDULES) - 1}; got {header.divisions}."
+            f"$problem: without a $times section, the number of divisions must be 0 to "
+            f"{len(FLY_SCHEDULES) - 1}; got {header.divisions}."
         )
     return Circuit(
         header.genes,
         header.inputs,
-        extras.pop("schedule", None) or FLY_SCHEDULES[header.divisions],
+        schedule or FLY_SCHEDULES[header.divisions],
         header.diffusion_schedule,
         genotypes,
         ranges,
@@ -67,6 +73,10 @@ def parse_circuit(sections: Sections) -> Circuit:
         _peaks(sections, header, genotypes),
         **extras,
     )
+
+
+def genotype_lines(sections: Sections) -> list[Line]:
+    return [line for line in sections.lines("genotypes") if not line.text.endswith(":")]
 
 
 def stored_values(sections: Sections, name: str, shapes: Shapes) -> dict[str, np.ndarray]:

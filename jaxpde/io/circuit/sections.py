@@ -76,6 +76,11 @@ class Sections:
         )
         return [Line(number, text) for number, text in enumerate(texts, start=first + 2) if text.strip(",;")]
 
+    def words(self, name: str) -> list[str]:
+        """The words of a section of free text, in which `//` may be part of a path."""
+        lines = (line for first, end in self._spans.get(name, []) for line in self._lines[first + 1 : end])
+        return [word for line in lines for word in re.split(r"(?:^|\s)#", line)[0].split()]
+
     def number_lines(self, name: str) -> list[Line]:
         """The lines of a section that are neither labels nor comments."""
         return [line for line in self.lines(name) if line.holds_numbers()]

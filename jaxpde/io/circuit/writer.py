@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from jaxpde.io.circuit.conventions import format_times
 from jaxpde.io.circuit.extras import EXTRAS, format_extras
 from jaxpde.io.circuit.parameters import format_limits, format_values
-from jaxpde.io.circuit.reader import MISSING, PEAK_SECTIONS
-from jaxpde.io.circuit.sections import section
-from jaxpde.models.circuit.description import LAST_CYCLE, Circuit, Genotype, Table, names_of
+from jaxpde.io.circuit.reader import MISSING, PEAK_SECTIONS, genotype_lines
+from jaxpde.io.circuit.sections import Sections, section
+from jaxpde.models.circuit.description import FLY_SCHEDULES, LAST_CYCLE, Circuit, Genotype, Table, names_of
 from jaxpde.models.circuit.embryo import Nuclei
 
 
@@ -41,8 +42,10 @@ def format_circuit(circuit: Circuit) -> str:
             {name: flags.astype(int) for name, flags in fitted.items()} | {"delays": delays}
         ),
         "limits": format_limits({**circuit.ranges, "delays": (delays, delays)}, circuit.penalty_strength),
-        **{name: body for named in tables for name, body in named.items() if body},
+        **{name: body for named in tables for name, body in named.items()},
     }
+    if circuit.schedule not in FLY_SCHEDULES:
+        bodies["times"] = format_times(circuit.schedule)
     if extras := format_extras(circuit):
         bodies[EXTRAS] = extras
     for kind, peaks in circuit.peaks.items():
@@ -52,15 +55,32 @@ def format_circuit(circuit: Circuit) -> str:
     return "\n".join(section(name, body) for name, body in bodies.items())
 
 
+def format_absent_sections(sections: Sections, circuit: Circuit) -> str:
+    """The sections that are named but absent. jaxpde does not need them, but the labs' programs stop."""
+    absent: dict[str, str] = {}
+    for line, genotype in zip(genotype_lines(sections), circuit.genotypes, strict=True):
+        for name, body in zip(line.fields()[3:-1], _unused_tables(circuit, genotype), strict=False):
+            if name not in sections:
+                absent.setdefault(name, body)
+    return "".join("\n" + section(name, body) for name, body in absent.items())
+
+
+def _unused_tables(circuit: Circuit, genotype: Genotype) -> tuple[str, str]:
+    """A history of the initial values, and external inputs with no columns."""
+    no_inputs = genotype.bias._replace(values=genotype.bias.values[:, :0])
+    return _format_table(genotype.bias, names_of(circuit.genes)), _format_table(no_inputs, [])
+
+
 def _tables(circuit: Circuit, genotype: Genotype, index: int) -> dict[str, str]:
-    """The sections that a genotype's line names, in its order. Those that it does not have are empty."""
+    """The sections that a genotype's line names, in its order."""
     genes = names_of(circuit.genes)
+    history, no_inputs = _unused_tables(circuit, genotype)
     tables = {
         "bias": _format_table(genotype.bias, genes),
         "facts": _format_table(genotype.facts, genes),
         "bcd": _format_table(genotype.bcd, None),
-        "hist": "",
-        "ext": _format_table(genotype.external, names_of(circuit.inputs)) if genotype.external else "",
+        "hist": history,
+        "ext": _format_table(genotype.external, names_of(circuit.inputs)) if genotype.external else no_inputs,
     }
     if genotype.weights is not None:
         tables["weights"] = _format_table(genotype.facts._replace(values=genotype.weights), genes)
@@ -69,7 +89,9 @@ def _tables(circuit: Circuit, genotype: Genotype, index: int) -> dict[str, str]:
 
 def _format_table(table: Table, names: list[str] | None) -> str:
     """A table under a header with its genes' names. Without names it is a gradient, which has no times."""
-    values = np.nan_to_num(table.values, nan=MISSING)
+    # A measured −1 moves by its last bit, or it would be read back as missing.
+    values = np.where(table.values == MISSING, np.nextafter(MISSING, 0), table.values)
+    values = table.values if names is None else np.nan_to_num(values, nan=MISSING)
     rows = (values if names is None else np.column_stack([table.time, values])).tolist()
     lines = [
         " ".join(map(repr, [lineage, *row])) for lineage, row in zip(table.lineage.tolist(), rows, strict=True)

@@ -97,11 +97,12 @@ class Circuit:
     - `diffusion_schedule`: A to E, as in the labs' files.
     - `ranges`: each parameter's lower and upper bounds. Entries with infinite ones are under the penalty.
     - `fixed`: each parameter's fixed values, with NaN for entries that are fitted.
-    - `penalty_strength`: Λ. Files that give one for each gene can be simulated, but not scored.
+    - `penalty_strength`: Λ. Of one for each gene only the first counts, as in the labs' program.
     - `peaks`: further levels that the `"genes"`, the `"inputs"` and `"bcd"` reach outside these data.
     - `regulation`: Φ. `"sqrt"` is (u/√(1 + u²) + 1)/2, `"tanh"` is (tanh u + 1)/2, and `"step"` a step.
     - `names`: of the genes, the inputs and the maternal gradient, if not the fly's for their letters.
     - `axis`: the position of the last cycle's first nucleus, and the distance to the next, if known.
+    - `notes`: what a reader of a result should know of how the data were read.
     """
 
     genes: str
@@ -116,6 +117,7 @@ class Circuit:
     regulation: Regulation = "sqrt"
     names: tuple[str, ...] = ()
     axis: tuple[float, float] | None = None
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.regulation not in get_args(Regulation):
@@ -128,6 +130,11 @@ class Circuit:
                     f"the alleles {genotype.alleles!r} must be one of the letters W, R, T or S for each of "
                     f"the {len(self.genes)} genes."
                 )
+
+    @property
+    def has_lab_units(self) -> bool:
+        """Whether times are in minutes and levels on the labs' scale. A table may be in any units."""
+        return self.axis is None
 
     @property
     def gene_names(self) -> list[str]:

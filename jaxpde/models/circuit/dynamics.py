@@ -7,7 +7,7 @@ uᵃᵢ = Σ_b W[a,b] gᵇᵢ + Σ_e E[a,e] xᵉᵢ(t) + mₐ bcdᵢ + hₐ
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -75,7 +75,7 @@ class GeneCircuit(eqx.Module):
     """A circuit's prediction, as rows × genes. `setting.inputs` comes from `lay_out`."""
 
     regulation: Regulation = eqx.field(static=True, default="sqrt")
-    suits_float32: ClassVar[bool] = True
+    suits_float32: bool = eqx.field(static=True, default=True)
 
     def __call__(self, p: Mapping[str, Any], setting: Setting) -> Float[Array, "rows genes"]:
         inputs = setting.inputs
@@ -120,7 +120,8 @@ class GeneCircuit(eqx.Module):
             name: inputs[name]
             for name in ("start", "end", "mother", "producing", "coupling", "bcd", "external")
         }
-        _, levels = lax.scan(live_through, (jnp.asarray(inputs["initial"]), jnp.asarray(1.0, float)), spans)
+        first_step = jnp.asarray(inputs.get("first_step", 1.0), float)  # by default a minute
+        _, levels = lax.scan(live_through, (jnp.asarray(inputs["initial"]), first_step), spans)
         return levels[inputs["row_span"], :, inputs["row_nucleus"]]
 
 

@@ -18,6 +18,9 @@ from jaxpde.problem.noise import LeastSquares, Noise
 from jaxpde.problem.parameter import Gaussian, Parameter
 from jaxpde.problem.problem import Problem
 
+# A fit that the penalty holds back ends at ΛΠ = 1, and may do so just inside, where the penalty is zero.
+_ACTIVE_FROM = 0.99
+
 
 class RegulatoryPenalty(eqx.Module):
     """max(0, exp(ΛΠ) − e), where Π sums (parameter × reach)². An entry with a range has no reach."""
@@ -27,20 +30,36 @@ class RegulatoryPenalty(eqx.Module):
     is_constraint: ClassVar[bool] = True
 
     def __call__(self, p: Mapping[str, Array]) -> Array:
-        total = sum(jnp.sum((p[name] * reach) ** 2) for name, reach in self.reach.items())
-        return jnp.maximum(0.0, jnp.exp(self.strength * total) - jnp.e)
+        return jnp.maximum(0.0, jnp.exp(self.exponent(p)) - jnp.e)
+
+    def exponent(self, p: Mapping[str, Array]) -> Array:
+        """ΛΠ."""
+        return self.strength * sum(((p[name] * reach) ** 2).sum() for name, reach in self.reach.items())
+
+
+def penalty_notes(problem: Problem, values: Mapping[str, Any]) -> list[str]:
+    """A note if the labs' penalty acts on these values."""
+    penalties = [each for each in problem.penalties if isinstance(each, RegulatoryPenalty)]
+    if not any(penalty.exponent(values) >= _ACTIVE_FROM for penalty in penalties):
+        return []
+    return [
+        "The circuit's penalty on large weights is active. It pulls the weights and their intervals towards "
+        "zero. To see what the data alone say, lower Λ in $limits."
+    ]
 
 
 def circuit_problem(circuit: Circuit, *, noise: Noise | None = None, source: object = None) -> Problem:
     """The problem of fitting all of a circuit's genotypes, by default by weighted least squares."""
     if not circuit.ranges:
         raise InputError("the parameters have no ranges. Add a $limits section.")
+    # In single precision, rounding would steer the search to another end in each of a table's possible units.
+    model = GeneCircuit(circuit.regulation, suits_float32=circuit.has_lab_units)
     experiments = []
     for genotype in circuit.genotypes:
         with located(genotype.name):
             experiments.append(
                 Experiment(
-                    GeneCircuit(circuit.regulation),
+                    model,
                     genotype.facts.values,
                     inputs=lay_out(circuit, genotype),
                     noise=noise or LeastSquares(),
@@ -55,12 +74,16 @@ def circuit_problem(circuit: Circuit, *, noise: Noise | None = None, source: obj
     for name in circuit.shapes:
         with located(name):
             parameters[name] = _parameter(circuit, name, levels.get(name))
+    penalties, notes = _penalties(circuit, levels), list(circuit.notes)
+    if penalties and len(set(circuit.penalty_strength)) > 1:
+        notes.append("$limits has several values of Λ. Only the first is used, as in the labs' program.")
     return Problem(
         parameters,
         experiments,
-        penalties=_penalties(circuit, levels),
+        penalties=penalties,
+        notes=notes,
         source=source or circuit,
-        units={"R": "1/min", "D": "1/min", "half_life": "min"} if circuit.axis is None else {},
+        units={"R": "1/min", "D": "1/min", "half_life": "min"} if circuit.has_lab_units else {},
         description=f"The model is a gene circuit of {', '.join(circuit.gene_names)} in a row of nuclei, with "
         "regulated production, decay and diffusion (as in Fomekong-Nanfack et al. 2007).",
     )
@@ -107,7 +130,7 @@ def _parameter(circuit: Circuit, name: str, level: np.ndarray | None) -> Paramet
     # A threshold acts everywhere, and a regulator is on average at about a third of its peak.
     unit = 0.3 if name == "h" else per_peak
     # Beyond this, one entry alone would bring the penalty on.
-    reach = per_peak / np.sqrt(max(circuit.penalty_strength, default=0) or 0.001)
+    reach = per_peak / np.sqrt(circuit.penalty_strength[0] if circuit.penalty_strength else 0.001)
     start = Gaussian(centre, per_peak / 2)
     return Parameter(lower, upper, value=value, scale="linear", start=start, box=(-reach, reach), unit=unit)
 
@@ -116,10 +139,10 @@ def _penalties(circuit: Circuit, levels: Mapping[str, np.ndarray]) -> list[Regul
     unbounded = {name: np.isinf(circuit.ranges[name][0]) for name in levels}
     if not any(entries.any() for entries in unbounded.values()):
         return []
-    if len(circuit.penalty_strength) != 1:
+    if not circuit.penalty_strength:
         raise InputError(
-            f"parameters without a range need one Λ for their penalty, and there are "
-            f"{len(circuit.penalty_strength)}. Give a single Λ in $limits, or give every parameter a range."
+            "parameters without a range need a Λ for their penalty. Give one in $limits, or give every "
+            "parameter a range."
         )
     reach = {name: entries * levels[name] for name, entries in unbounded.items()}
     return [RegulatoryPenalty(np.asarray(circuit.penalty_strength[0]), reach)]

@@ -1,10 +1,12 @@
 """From levels by time and position to a circuit: nuclei, lineages, and ranges that follow the data."""
 
+import dataclasses
 import string
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError, located, unknown
 from jaxpde.models.circuit.description import (
@@ -17,9 +19,13 @@ from jaxpde.models.circuit.description import (
     Table,
     parameter_shapes,
 )
+from jaxpde.models.circuit.gene_weights import gene_weights
 
 _FIRST_NUCLEUS = 2 ** (LAST_CYCLE - 1)
-_PENALTY_STRENGTH = 0.001
+# The most that one regulator at its peak may add to u. Φ is long since a step there, so it decides no fit.
+_STRONGEST_EFFECT = 1000.0
+# A derivative by a weight is of the size of a level squared, and standard errors keep it in single precision.
+_FAINTEST, _BRIGHTEST = 1e-18, 1e18
 _LETTERS = string.ascii_letters
 
 
@@ -92,16 +98,26 @@ def circuit_of(
         with located(rows.name):
             genotypes.append(_genotype(rows, names, n_genes, axis, schedule))
     times = np.concatenate([rows.time for rows in measured])
-    peaks = np.fmax.reduce(np.vstack([rows.values for rows in measured]), initial=0.0)
-    pace = np.where(peaks > 0, peaks, peaks.max() or 1)[:n_genes] / (duration := np.ptp(times))
-    limits = {"R": (pace, 15 * pace), "D": (0, 20 / duration), "half_life": (duration / 20, duration / 2)}
+    peaks = np.fmax.reduce(np.abs(np.vstack([rows.values for rows in measured])), initial=0.0)
+    levels = np.where(peaks > 0, peaks, peaks.max() or 1)
+    if not _FAINTEST < levels.min() <= levels.max() < _BRIGHTEST:
+        raise InputError(
+            f"each column's peak must lie between {_FAINTEST:g} and {_BRIGHTEST:g}. Use other units."
+        )
+    levels_by_kind = {"genes": levels[:n_genes], "inputs": levels[n_genes:-1], "bcd": levels[-1:]}
+    limits = _limits(levels_by_kind, np.ptp(times))
     shapes = parameter_shapes(n_genes, n_inputs, "B")
-    ranges = {
-        name: tuple(np.full(shape, end, float) for end in limits.get(name, (-np.inf, np.inf)))
-        for name, shape in shapes.items()
-    }
+    ranges = {name: tuple(np.full(shape, end, float) for end in limits[name]) for name, shape in shapes.items()}
     fixed = {name: np.full(shape, np.nan) for name, shape in shapes.items()}
     fixed["m"][:] = np.nan if peaks[-1] > 0 else 0.0
+    notes = []
+    if (weights := gene_weights([each.facts for each in genotypes], levels[:n_genes])) is not None:
+        genotypes = [
+            dataclasses.replace(each, weights=np.broadcast_to(weights, each.facts.values.shape))
+            for each in genotypes
+        ]
+        listed = ", ".join(f"{name!r} by {weight:.3g}" for name, weight in zip(names, weights, strict=False))
+        notes.append(f"The genes are on different scales, so each is weighted for its noise: {listed}.")
     return Circuit(
         _LETTERS[:n_genes],
         _LETTERS[n_genes : n_genes + n_inputs],
@@ -110,12 +126,24 @@ def circuit_of(
         tuple(genotypes),
         ranges,  # type: ignore[arg-type]
         fixed,
-        (_PENALTY_STRENGTH,),
-        {"genes": peaks[:n_genes]},
-        regulation,
-        names,
-        (float(axis.first), float(axis.spacing)),
+        peaks={kind: own for kind, own in levels_by_kind.items() if own.size},
+        regulation=regulation,
+        names=names,
+        axis=(float(axis.first), float(axis.spacing)),
+        notes=tuple(notes),
     )
+
+
+def _limits(peaks: Mapping[str, np.ndarray], duration: float) -> dict[str, tuple[ArrayLike, ArrayLike]]:
+    """Ranges in the data's own units. Every parameter has one, so there is no penalty."""
+    pace = peaks["genes"] / duration
+    regulators = {"W": peaks["genes"], "E": peaks["inputs"], "m": peaks["bcd"], "h": np.ones(1)}
+    return {
+        "R": (pace, 15 * pace),
+        **{name: (-_STRONGEST_EFFECT / peak, _STRONGEST_EFFECT / peak) for name, peak in regulators.items()},
+        "D": (0, 20 / duration),
+        "half_life": (duration / 20, duration / 2),
+    }
 
 
 def _axis(measured: Sequence[Measurements], nuclei: int | None) -> _Axis:
