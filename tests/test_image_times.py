@@ -238,3 +238,29 @@ def test_micro_managers_positions(tmp_path, data, has_ome):
     np.testing.assert_array_equal(frames, tifffile.imread(original, key=range(1, 20, 2)))
     np.testing.assert_allclose(frames.times[:3], [0, 3.919, 8.876])
     assert frames.grid.spacing.tolist() == [5.2304, 5.2304]
+
+
+def test_a_problem_keeps_its_linked_files_and_names_a_faulty_mask(linked):
+    def read(level, key="vessels"):
+        tifffile.imwrite(linked / "mask.tif", np.full((6, 8), level, np.uint8))
+        tifffile.imwrite(linked / "good.tif", np.eye(6, 8, dtype=np.uint8))
+        masks = "\n".join(
+            f'{each} = "{name}"' for each, name in ({"vessels": "good.tif"} | {key: "mask.tif"}).items()
+        )
+        (linked / "p.toml").write_text(
+            f'model = "ccl21-time"\noptions.border = 0\n[[experiment]]\nimage = "t1.ome.tif"\n{masks}'
+        )
+        return jp.read_problem(linked / "p.toml")
+
+    for level, key in ((0, "vessels"), (1, "vessels"), (1, "exclude")):
+        with pytest.raises(jp.InputError, match=r"mask\.tif: the mask"):
+            read(level, key)
+    assert set(read(0, "exclude").files) == set(linked.iterdir())
+
+
+def test_given_times_stand_in_for_faulty_stamps(tmp_path):
+    stamped(tmp_path / "a.tif", [0, 0, 0])
+    tifffile.imwrite(tmp_path / "v.tif", np.eye(6, 8, dtype=np.uint8))
+    keys = 'image = "a.tif"\nvessels = "v.tif"\ntimes = [1, 2, 4]'
+    (tmp_path / "p.toml").write_text(f'model = "ccl21-time"\noptions.border = 0\n[[experiment]]\n{keys}')
+    assert jp.read_problem(tmp_path / "p.toml").experiments[0].image.times.tolist() == [1, 2, 4]

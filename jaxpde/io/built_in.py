@@ -46,7 +46,7 @@ class _Ccl21Frames(FrameKeys):
 def _with_vessels(document: Document, experiments: list[Any], images: list[Image]) -> dict[str, Any]:
     pairs = list(zip(experiments, images, strict=True))
     return {
-        "vessels": [document.labels(keys.vessels, image) for keys, image in pairs],
+        "vessels": [document.labels(keys.vessels, image, may_be_full=False) for keys, image in pairs],
         "exclude": [document.excluded(keys, image) for keys, image in pairs],
         "names": [keys.label for keys in experiments],
     }
@@ -86,7 +86,7 @@ class _FrapFrames(FrameKeys):
 def _frap(document: Document) -> Problem:
     def series(keys: _FrapFrames) -> FrapSeries:
         frames = document.frames(keys, keys.domain)
-        domain, exclude = (document.labels(name, frames) for name in (keys.domain, keys.exclude))
+        domain, exclude = document.labels(keys.domain, frames), document.excluded(keys, frames)
         return FrapSeries(
             frames,
             pre_bleach=keys.pre_bleach,

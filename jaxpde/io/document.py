@@ -11,10 +11,11 @@ from jaxpde.io.frames import frame_files, read_frames
 from jaxpde.io.images import read_image
 from jaxpde.io.masks import read_labels
 from jaxpde.io.parts import split_part
+from jaxpde.io.pixels import linked_files
 from jaxpde.io.schema import AnyKeys, FileKeys, FilteredImageKeys, FrameKeys, ImageKeys, Keys, MserKeys, checked
 from jaxpde.io.tables import read_table
 from jaxpde.models.mser import find_spots
-from jaxpde.models.regions import matching
+from jaxpde.models.regions import matching, region
 from jaxpde.problem.image import Image
 from jaxpde.problem.noise import (
     LeastSquares,
@@ -92,7 +93,10 @@ class Document(NamedTuple):
         return path
 
     def image(self, keys: ImageKeys) -> Image:
-        return read_image(self.path(keys.image), **keys.model_dump(include=_CAMERA))
+        path = self.path(keys.image)
+        image = read_image(path, **keys.model_dump(include=_CAMERA))
+        self.files.extend(linked_files([path], keys.select))
+        return image
 
     def frames(self, keys: FrameKeys, *masks: str | None) -> Image:
         """`masks` may lie in the frames' folder."""
@@ -103,15 +107,35 @@ class Document(NamedTuple):
         else:
             ignored = [self.path(name) for name in (keys.exclude, *masks) if name]
             files = frame_files(self.path(keys.image), evenly=keys.times is None, ignored=ignored)
-        self.files.extend(files)
-        return read_frames(files, **keys.model_dump(include=_CAMERA | {"interval"}))
+        frames = read_frames(
+            files, own_times=keys.times is None, **keys.model_dump(include=_CAMERA | {"interval"})
+        )
+        self.files.extend([*files, *linked_files(files, keys.select)])
+        is_timed = keys.times is not None and len(keys.times) == frames.shape[0]
+        return frames.at_times(np.array(keys.times)) if is_timed else frames
 
-    def labels(self, name: str | None, image: Image) -> Any:
-        return None if name is None else read_labels(self.path(name), image.grid.shape)
+    def read_labels(self, name: str, shape: tuple[int, ...] | None) -> np.ndarray:
+        path = self.path(name)
+        labels = read_labels(path, shape)
+        self.files.extend(linked_files([split_part(path)[0]]))
+        return labels
+
+    def labels(self, name: str | None, image: Image, *, may_be_full: bool = True) -> Any:
+        """A mask that must hold something."""
+        if name is None:
+            return None
+        labels = self.read_labels(name, image.grid.shape)
+        with located(name):
+            if region(image, "mask", labels).all() and not may_be_full:
+                raise InputError("the mask covers the whole image. It must be 0 outside what it marks.")
+        return labels
 
     def excluded(self, keys: FilteredImageKeys | FrameKeys, image: Image) -> Any:
         """The pixels that `exclude` marks, and any spots that `mser` asks to be filtered out."""
-        marked = self.labels(keys.exclude, image)
+        marked = None if keys.exclude is None else self.read_labels(keys.exclude, image.grid.shape)
+        with located(keys.exclude):
+            if marked is not None and matching(image, "mask", marked).all():
+                raise InputError("the mask excludes the whole image. It must be 0 where pixels are kept.")
         if not isinstance(keys, FilteredImageKeys) or keys.mser is False:
             return marked
         with located(keys.image):
@@ -120,7 +144,7 @@ class Document(NamedTuple):
                     exclude_none=True
                 )
             spots = find_spots(image, **settings).mask
-            return spots if marked is None else spots | (matching(image, "mask to exclude", marked) > 0)
+            return spots if marked is None else spots | (marked > 0)
 
     def columns(self, table: str, *names: str) -> list[np.ndarray]:
         columns = read_table(self.path(table), *names)

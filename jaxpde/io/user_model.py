@@ -11,7 +11,6 @@ import numpy as np
 
 from jaxpde.errors import InputError, JaxpdeError, located, unknown
 from jaxpde.io.document import Document
-from jaxpde.io.masks import read_labels
 from jaxpde.io.project import Project
 from jaxpde.io.schema import AnyKeys, FrameKeys, ImageKeys, TableKeys, checked
 from jaxpde.problem.image import Image
@@ -49,7 +48,7 @@ class ExperimentFiles:
 
     def labels(self, key: str) -> np.ndarray:
         """A label image. ImageJ outlines are drawn on the image that was read last."""
-        return read_labels(self.path(key), self._shape)
+        return self._document.read_labels(str(self[key]), self._shape)
 
     def mask(self, key: str) -> np.ndarray:
         return self.labels(key) > 0
