@@ -20,6 +20,7 @@ from jaxpde.errors import InputError
 from jaxpde.numerics.boundary import EDGE, SIDES, NoFlux, Periodic, in_series
 from jaxpde.numerics.equation import Fields, ReactionDiffusion, as_field
 from jaxpde.numerics.setting import Setting
+from jaxpde.numerics.singularities import finite_at_zero
 from jaxpde.numerics.stencil import States, Stencil, shifted
 
 
@@ -66,24 +67,26 @@ class Discretisation:
         rates = self.source - self.decay * u
         if self.pde.reaction is None:
             return rates
-        # Outside the domain the reaction sees ones, as zeros would make many a quotient NaN.
-        u = self._inside(u, 1)
-        # Powers and roots fail at zero, and at the tiny negative values that a solver's error leaves.
+        reaction, u = finite_at_zero(self._reaction, t, u), self._inside(u)
+        # Powers and roots fail at the tiny negative values that a solver's error leaves.
         seen = lax.stop_gradient(u)
-        fails = ~jnp.isfinite(lax.stop_gradient(self._reaction(t, seen))).all(axis=0, keepdims=True)
-        lifted = jnp.where((seen == 0) | (fails & (seen < 0)), jnp.finfo(u.dtype).eps ** 2, seen)
-        return rates + self._inside(self._reaction(t, lifted + (u - seen)))
+        fails = ~jnp.isfinite(lax.stop_gradient(reaction(t, seen))).all(axis=0, keepdims=True)
+        return rates + self._inside(reaction(t, u - jnp.where(fails & (seen < 0), seen, 0)))
 
     def inflow(self, t: Array) -> Array:
         """What enters through the boundaries, apart from the leak."""
         total = self._by_species((o, o.gain * o.value(t)) for o in self._openings)
         return jnp.zeros((1,) * len(self.shape), self.dtype) if total is None else total
 
-    def system(self) -> "System":
-        """The equations as a pytree, with every array that the user's functions close over as a leaf."""
+    def system(self, *, steady: bool = False) -> "System":
+        """The equations as a pytree, with every array that the user's functions close over as a leaf.
+
+        If `steady`, functions of time are held at t = 0.
+        """
         leak, inverse_volume = self.stencil.leak(), _inverse(self.volume)
 
         def terms(t: Array, u: States) -> tuple[States, States, States]:
+            t = jnp.zeros((), self.dtype) if steady else t
             local = self.local(t, u)
             unmixed = local + (self.inflow(t) - leak * u) * inverse_volume
             return unmixed - self.stencil.outflow(u) * inverse_volume, unmixed, local
@@ -103,8 +106,8 @@ class Discretisation:
     def _field(self, role: str, given: Any) -> Array:
         return as_field(role, given, self.grid, self.dtype)
 
-    def _inside(self, fields: Array, outside: float = 0) -> Array:
-        return fields if self.pde.domain is None else jnp.where(self.volume > 0, fields, outside)
+    def _inside(self, fields: Array) -> Array:
+        return fields if self.pde.domain is None else jnp.where(self.volume > 0, fields, 0)
 
     def _wraps(self, axis: int) -> np.ndarray:
         side = next(side for side, (own, _) in SIDES.items() if own == axis - self.grid.ndim)

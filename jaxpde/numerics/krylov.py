@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
+from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.stencil import States
@@ -94,10 +95,14 @@ def conjugate_gradients(
     return _converged(step, _Iterate(0 * b, b, b, b, zero, zero, jnp.zeros((), int), ~(size > 0)), size)
 
 
+def attainable(tolerance: ArrayLike, dtype: DTypeLike) -> Array:
+    """The tolerance, as far as rounding lets an iteration meet it."""
+    return jnp.maximum(tolerance, 100 * jnp.finfo(dtype).eps).astype(dtype)
+
+
 def _scaled(b: States, weights: ArrayLike, tolerance: ArrayLike) -> tuple[States, Array, Array]:
     size = jnp.abs(b * weights).max()
-    reachable = jnp.maximum(tolerance, 100 * jnp.finfo(b.dtype).eps).astype(b.dtype)
-    return b / jnp.where(size > 0, size, 1), size, reachable
+    return b / jnp.where(size > 0, size, 1), size, attainable(tolerance, b.dtype)
 
 
 def _converged(step: Callable[[_Iterate], _Iterate], start: _Iterate, size: Array) -> tuple[States, Array]:

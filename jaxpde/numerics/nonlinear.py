@@ -9,12 +9,13 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from jaxpde.numerics.basins import follow, may_have_rivals
 from jaxpde.numerics.conservation import Conservation, find_conservation
 from jaxpde.numerics.equation import Fields, is_zero
 from jaxpde.numerics.finite_volumes import Discretisation, System
 from jaxpde.numerics.linearised import Linearised
 from jaxpde.numerics.relaxation import relax, sizes_of
-from jaxpde.numerics.stencil import Blocks, States, blocks_of, jitter, times, worst_case
+from jaxpde.numerics.stencil import Blocks, States, acts_within_cells, blocks_of, times, worst_case
 
 _TRACE = 1e-3
 
@@ -31,11 +32,10 @@ class _Balance(eqx.Module):
     def is_contracting(self, u: States, scale: Array) -> Array:
         """A cheap proof of stability: the reactions are local, and their Jacobian is diagonally dominant."""
         local = partial(self.system.local, 0)
-        blocks, probe = blocks_of(local, u), scale * jitter(u)
+        blocks = blocks_of(local, u)
         worst = worst_case(blocks)
-        rounding = 1e3 * jnp.finfo(u.dtype).eps * times(jnp.abs(blocks), scale)
-        is_local = jnp.abs(jax.jvp(local, (u,), (probe,))[1] - times(blocks, probe)) <= rounding
-        return is_local.all() & ((worst.sum(axis=0) <= 0).all() | (times(worst, scale) <= 0).all())
+        is_dominant = (worst.sum(axis=0) <= 0).all() | (times(worst, scale) <= 0).all()
+        return acts_within_cells(local, blocks, u, scale) & is_dominant
 
     def blocks(self, u: States) -> Blocks:
         return blocks_of(partial(self.system.local, 0), u) + (
@@ -44,7 +44,7 @@ class _Balance(eqx.Module):
 
 
 def stable_state(cells: Discretisation, initial: Fields | None, non_negative: bool) -> States:
-    system = cells.system()
+    system = cells.system(steady=True)
     start = cells.states("the initial state", _TRACE if initial is None else initial)
     pde, conservation = cells.pde, None
     # No total is kept if every species decays.
@@ -53,18 +53,34 @@ def stable_state(cells: Discretisation, initial: Fields | None, non_negative: bo
         is_whole = pde.domain is None and cells.diffusion.size == len(start)
         conservation = find_conservation(system, 0 * start if initial is None else start, immobile, is_whole)
     frozen = lax.stop_gradient((start, jnp.asarray(cells.setting.tolerance, cells.dtype)))
-    return _root(non_negative, _Balance(system, conservation), *frozen)
+    return _root(non_negative, initial is not None, _Balance(system, conservation), *frozen)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _root(non_negative: bool, balance: _Balance, start: States, tolerance: Array) -> States:
-    return relax(balance, start, tolerance, non_negative)
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _root(
+    non_negative: bool, is_start_given: bool, balance: _Balance, start: States, tolerance: Array
+) -> States:
+    if not is_start_given:
+        return relax(balance, start, tolerance, non_negative)
+
+    # Relaxation is quick, but its long steps can cross into another basin. Where there may be one, a second
+    # round relaxes from the end of an accurate time course. As a loop, the relaxation is compiled once.
+    def take_round(carry: tuple[States, Array, Array]) -> tuple[States, Array, Array]:
+        begin, is_first, _ = carry
+        found = relax(balance, begin, tolerance, non_negative)
+        is_in_doubt = is_first & may_have_rivals(balance.system, start, found)
+        followed = follow(balance.system, start, is_in_doubt)
+        if non_negative:
+            followed = jnp.maximum(followed, 0)
+        return jnp.where(is_in_doubt, followed, found), jnp.array(False), is_in_doubt
+
+    return lax.while_loop(lambda carry: carry[2], take_round, (start, jnp.array(True), jnp.array(True)))[0]
 
 
 @_root.defjvp
-def _root_jvp(non_negative: bool, primals: Any, tangents: Any) -> tuple[States, States]:
+def _root_jvp(non_negative: bool, is_start_given: bool, primals: Any, tangents: Any) -> tuple[States, States]:
     balance, _, tolerance = primals
-    u = _root(non_negative, *primals)
+    u = _root(non_negative, is_start_given, *primals)
     _, push = jax.jvp(lambda balance: balance.rate(u), (balance,), (tangents[0],))
     frozen, root = lax.stop_gradient((balance, u))
     linearised = Linearised(frozen.system, frozen.blocks(root), sizes_of(root, 0))

@@ -11,7 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 States = Float[Array, "species *grid"]
 Blocks = Float[Array, "species species *grid"]
@@ -141,9 +141,19 @@ def blocks_of(function: Callable[[States], States], u: States) -> Blocks:
     return jnp.where(jnp.isfinite(blocks), blocks, 0)
 
 
-def jitter(like: Array) -> Array:
-    """Numbers between −1 and 1 that look random, are always the same, and take no time to compile."""
-    index = jnp.arange(1, like.size + 1, dtype=jnp.uint32).reshape(like.shape)
+def acts_within_cells(function: Callable[[States], States], blocks: Blocks, u: States, scale: Array) -> Array:
+    """Whether `blocks` are the function's whole Jacobian at `u`, for changes of the size `scale`."""
+    probe = scale * jitter(u)
+    rounding = 1e3 * jnp.finfo(u.dtype).eps * times(jnp.abs(blocks), scale)
+    return (jnp.abs(jax.jvp(function, (u,), (probe,))[1] - times(blocks, probe)) <= rounding).all()
+
+
+def jitter(like: Array, skip: ArrayLike = 0) -> Array:
+    """Numbers between −1 and 1 that look random, are always the same, and take no time to compile.
+
+    The first `skip` of them are passed over.
+    """
+    index = jnp.arange(1, like.size + 1, dtype=jnp.uint32).reshape(like.shape) + jnp.uint32(skip)
     for _ in range(3):
         index = (index ^ (index >> 15)) * jnp.uint32(2654435761)
     return index.astype(like.dtype) / 2.0**31 - 1

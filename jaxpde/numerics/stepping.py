@@ -36,6 +36,7 @@ class _Span(NamedTuple):
     start: Array
     end: Array
     first_step: Array
+    longest_step: Array
     tolerance: Array
 
 
@@ -53,13 +54,14 @@ def advance(
     end: ArrayLike,
     first_step: ArrayLike,
     tolerance: ArrayLike,
+    longest_step: ArrayLike = jnp.inf,
 ) -> tuple[PyTree, Array]:
     """The state at `end`, and the step to try next.
 
     The state is NaN if `stepper.max_steps` attempts do not get there. `start` and `end` are not differentiated.
     """
     span = lax.stop_gradient(
-        _Span(*(jnp.asarray(value, float) for value in (start, end, first_step, tolerance)))
+        _Span(*(jnp.asarray(value, float) for value in (start, end, first_step, longest_step, tolerance)))
     )
     return _advance(stepper, state, args, span)
 
@@ -93,7 +95,7 @@ def _adapt(
     def attempt(carry: Any) -> Any:
         state, t, wanted, attempts, tape = carry
         # Equal steps up to the end leave no sliver there.
-        remaining = jnp.ceil((span.end - t) / wanted - 0.01)
+        remaining = jnp.ceil((span.end - t) / jnp.minimum(wanted, span.longest_step) - 0.01)
         arrival = jnp.where(remaining > 1, t + (span.end - t) / remaining, span.end)
         candidate, error = stepper.step(t, arrival - t, state, args)
         ratio = lax.stop_gradient(jnp.nan_to_num(error / span.tolerance, nan=jnp.inf))

@@ -17,10 +17,15 @@ from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics import chebyshev
 from jaxpde.numerics.finite_volumes import System
+from jaxpde.numerics.krylov import attainable
 from jaxpde.numerics.linearised import Linearised
 from jaxpde.numerics.runge_kutta import combine, square_table
 from jaxpde.numerics.stencil import Blocks, States, blocks_of, largest
 from jaxpde.numerics.stepping import Stepper
+
+_FAINT = 1e-3  # of a species's size: a cell with less may lie ahead of a front
+_SOLVES_AT_A_FRONT = 1e-9  # the tolerance of each of two passes
+_STEPS_AT_A_FRONT = 3e-4  # the loosest tolerance: long implicit steps fatten the tail that sets a front's speed
 
 # RODAS of Hairer and Wanner. A row for each stage: its time, and its multiple of ∂rate/∂t.
 _GAMMA = 0.25
@@ -44,12 +49,16 @@ _STAGE_RATES = (
 
 
 class Controls(NamedTuple):
-    """Errors are relative to each species's size plus `floor`. `span` is the time between two outputs."""
+    """Errors are relative to each species's size plus `floor`. `span` is the time between two outputs.
+
+    `may_grow` says whether the reactions could amplify an error in an empty cell.
+    """
 
     system: System
     floor: Array
     span: Array
     tolerance: Array
+    may_grow: Array
 
 
 class _Foot(NamedTuple):
@@ -72,20 +81,38 @@ def stiffness(system: System, blocks: Blocks) -> tuple[Array, Array]:
     return transport.max(), (transport + reactions).max()
 
 
+def time_margin(t: Array, length: Array, dtype: np.dtype) -> Array:
+    """How far from `t` a time is surely on one side of it, whatever the rounding, yet nothing beside `length`."""
+    return 32 * jnp.finfo(dtype).eps * jnp.abs(t) + 1e-10 * length
+
+
+def error_floor(sizes: Array, largest_size: Array) -> Array:
+    """Below these values, errors in each species count as absolute."""
+    return 1e-3 * sizes + 1e-8 * largest_size
+
+
+def reachable(tolerance: ArrayLike, dtype: np.dtype) -> Array:
+    """The tolerance, as far as rounding lets steps meet it."""
+    return jnp.maximum(tolerance, 1e3 * jnp.finfo(dtype).eps).astype(dtype)
+
+
 def _step(t: Array, dt: Array, u: States, controls: Controls) -> tuple[States, Array]:
     system, dt = controls.system, dt.astype(u.dtype)
     frozen, state, floor, tolerance = lax.stop_gradient((system, u, controls.floor, controls.tolerance))
 
+    # Inputs are read just inside the step, so they may jump on either end. The shortest steps see one time only,
+    # and so pass any jump.
+    margin = jnp.minimum(time_margin(t, dt, u.dtype), dt / 2)
+
     def rate_at(share: ArrayLike, change: States) -> States:
-        # Just inside the step, so that an input may jump on either end.
-        return system.rate(t + (1e-10 + (1 - 2e-10) * share) * dt, u + change)
+        return system.rate(t + margin + share * (dt - 2 * margin), u + change)
 
     nothing = jnp.zeros_like(u)
     rate, jacobian = jax.linearize(partial(rate_at, 0.0), nothing)
     drift = (
         jax.jvp(lambda share: rate_at(share, nothing), (0.0,), (1.0,))[1] if system.depends_on_time else None
     )
-    blocks = blocks_of(partial(frozen.local, t), state)
+    blocks = blocks_of(partial(frozen.local, t + margin), state)
     transport, radius = stiffness(frozen, blocks)
     sizes = largest(state) + floor + largest(lax.stop_gradient(rate)) / (radius + 1 / dt)
     sizes = jnp.where(sizes > 0, sizes, jnp.where(sizes.max() > 0, sizes.max(), 1))
@@ -93,11 +120,12 @@ def _step(t: Array, dt: Array, u: States, controls: Controls) -> tuple[States, A
     # The Rosenbrock step costs about as much as a series of this length, and less if only reactions are stiff.
     terms, for_transport = (jnp.sqrt(dt * fastest * jnp.log(10 / tolerance)) for fastest in (radius, transport))
     is_short = terms < jnp.minimum(200 + 3 * for_transport, 0.8 * chebyshev.MAX_TERMS)
+    has_front = controls.may_grow & ((jnp.abs(state) < _FAINT * sizes) & (frozen.volume > 0)).any()
     # Under vmap both kinds run, so the one that is not wanted is given nothing to do.
     change, error = lax.cond(
         is_short,
         lambda: _exponential(foot, jnp.where(is_short, 1.02 * radius + 0.1 / dt, 1 / dt)),
-        lambda: _rosenbrock(foot, Linearised(frozen, blocks, sizes), ~is_short),
+        lambda: _rosenbrock(foot, Linearised(frozen, blocks, sizes), state, has_front, ~is_short),
     )
     # A species that starts from nothing has no size of its own yet, but it has a pace.
     pace = (largest(state) == 0) * 1e-3 * controls.span / dt * largest(change)
@@ -158,17 +186,38 @@ def _phis(z: Array) -> list[Array]:
     return phis
 
 
-def _rosenbrock(foot: _Foot, linearised: Linearised, is_wanted: Array) -> tuple[States, States]:
+def _rosenbrock(
+    foot: _Foot, linearised: Linearised, state: States, has_front: Array, is_wanted: Array
+) -> tuple[States, States]:
+    """The method RODAS.
+
+    Multigrid spreads its error over the whole grid, through walls too, and ahead of a front that would grow.
+    There the solves are refined, and a cell stays empty unless its change stands out from what error is left.
+    """
     stages, dtype = len(_STAGE_TIMES), foot.rate.dtype
-    solve = linearised.solver(foot.jacobian, 1 / (_GAMMA * foot.dt), jnp.minimum(0.03 * foot.tolerance, 1e-4))
+    shift = 1 / (_GAMMA * foot.dt)
+    tolerance = jnp.minimum(0.03 * foot.tolerance, jnp.where(has_front, _SOLVES_AT_A_FRONT, 1e-4))
+    solve_once = linearised.solver(foot.jacobian, shift, tolerance)
+
+    def solve(push: States) -> States:
+        def correct(move: States, is_needed: Array) -> tuple[States, Array]:
+            correction = solve_once(is_needed * (push - shift * move + foot.jacobian(move)))
+            return move + correction, lax.stop_gradient(jnp.abs(correction * foot.weights).max())
+
+        move, lengths = lax.scan(correct, jnp.zeros_like(push), is_wanted & jnp.array([True, has_front]))
+        # The iteration only estimates its error, and in the mean over the cells.
+        noise = 100 * attainable(tolerance, dtype) * lengths[-1]
+        return jnp.where(jnp.maximum(jnp.abs(move), jnp.abs(state)) * foot.weights < noise, 0, move)
+
     on_states, on_rates = square_table(_STAGE_STATES, dtype), square_table(_STAGE_RATES, dtype)
 
     def stage(moves: Array, row: tuple) -> tuple[Array, None]:
         index, (share, on_drift), on_states, on_rates = row
         push = foot.rate_at(share, combine(on_states, moves)) + combine(on_rates, moves) / foot.dt
         push += 0 if foot.drift is None else on_drift * foot.drift
-        return moves.at[index].set(solve(is_wanted * push)), None
+        return moves.at[index].set(solve(push)), None
 
     rows = np.arange(stages), np.array(_STAGE_TIMES, dtype), on_states, on_rates
     moves, _ = lax.scan(stage, jnp.zeros((stages, *foot.rate.shape), dtype), rows)
-    return combine(on_states[-1], moves) + moves[-1], moves[-1]
+    strictness = jnp.where(has_front, jnp.maximum(foot.tolerance / _STEPS_AT_A_FRONT, 1), 1)
+    return combine(on_states[-1], moves) + moves[-1], strictness * moves[-1]

@@ -11,61 +11,141 @@ from jaxtyping import Array, ArrayLike
 
 from jaxpde.errors import InputError
 from jaxpde.numerics.equation import Fields, ReactionDiffusion
+from jaxpde.numerics.feedback import finds_feedback
 from jaxpde.numerics.finite_volumes import Discretisation, System
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.stencil import States, blocks_of, largest
 from jaxpde.numerics.stepping import advance
-from jaxpde.numerics.stiff import STIFF, Controls, stiffness
+from jaxpde.numerics.stiff import STIFF, Controls, error_floor, reachable, stiffness, time_margin
+
+# Where the equation depends on time, at least this many steps cover the whole span, and the time between two
+# breakpoints. A step reads its inputs at both ends and in between, so none that lasts as long is missed.
+_STEPS_IN_SPAN = 200
+_STEPS_BETWEEN_BREAKPOINTS = 8
+
+Times = ArrayLike | Sequence[ArrayLike]
 
 
 def time_course(
     pde: ReactionDiffusion,
     initial: Fields,
-    times: ArrayLike | Sequence[float],
+    times: Times,
     setting: Setting,
     *,
     start: ArrayLike = 0.0,
+    breakpoints: Times = (),
 ) -> Fields:
     """The states at `times`, along a new first axis, from `initial` at `start`.
 
     Each step's relative error stays below `setting.tolerance`. From where the solver fails, states are NaN.
-    The times must not fall. Steps end on them, so list any at which an input jumps. They may be parameters.
+    The times must not fall. They may be parameters.
+
+    An input in time is found if it lasts 1/200 of the span from `start` to the last time. For a shorter one, give
+    its beginning and end, or its peak, as `breakpoints`, in any order. They may be parameters, and the time of
+    a jump has a derivative only if it is among them.
     """
-    _check_times(times, start)
+    _check_times(times, start, breakpoints)
     cells = Discretisation(pde, setting)
     system, state = cells.system(), cells.states("the initial state", initial)
     edges = jnp.append(jnp.asarray(start, float), jnp.asarray(times, float))
-    tolerance = jnp.maximum(setting.tolerance, 1e3 * jnp.finfo(cells.dtype).eps).astype(cells.dtype)
-    frozen, first, marks = lax.stop_gradient((system, state, edges))
-    sizes = largest(first)
+    named = jnp.ravel(jnp.asarray(breakpoints if system.depends_on_time else (), float))
+    frozen, first, marks, breaks = lax.stop_gradient((system, state, edges, named))
+    span = marks[-1] - marks[0]
+    # Steps end on every stop. An output comes before a breakpoint at the same time.
+    stops = jnp.append(marks[1:], jnp.clip(breaks, marks[0], marks[-1]))
+    order = jnp.argsort(stops, stable=True) if named.size else np.arange(len(stops))
+    ends = stops[order]
+    beginnings = jnp.append(marks[0], ends[:-1])
+    delays = jnp.append(jnp.zeros(len(marks) - 1), _delays(named, edges))[order]
+
     _, fastest = stiffness(frozen, blocks_of(partial(frozen.local, marks[0]), first))
-
-    def reach(carry: tuple[States, Array], span: tuple[Array, Array]) -> tuple[tuple[States, Array], States]:
-        controls = Controls(
-            system, 1e-3 * sizes + 1e-8 * sizes.max(), (span[1] - span[0]).astype(cells.dtype), tolerance
+    probes = marks[:1]
+    if system.depends_on_time:
+        probes = jnp.concatenate(
+            [jnp.linspace(marks[0], marks[-1], _STEPS_IN_SPAN + 1), ends, (beginnings + ends) / 2]
         )
-        carry = advance(
-            STIFF, carry[0], controls, start=span[0], end=span[1], first_step=carry[1], tolerance=tolerance
+    sizes, moved = largest(first), _size_of_inputs(frozen, first, probes, fastest + _STEPS_IN_SPAN / span)
+    floor = error_floor(sizes, jnp.maximum(sizes.max(), moved))
+    may_grow = jnp.array(False)
+    if pde.reaction is not None:
+        may_grow = finds_feedback(frozen, jnp.where(sizes > 0, sizes, 1), probes)
+    tolerance = reachable(setting.tolerance, cells.dtype)
+
+    def reach(carry: tuple[States, Array], row: tuple[Array, ...]) -> tuple[tuple[States, Array], States]:
+        (state, next_step), (beginning, end, delay) = carry, row
+        state, next_step = advance(
+            STIFF,
+            state,
+            Controls(system, floor, (end - beginning).astype(cells.dtype), tolerance, may_grow),
+            start=beginning,
+            end=end,
+            first_step=next_step,
+            tolerance=tolerance,
+            longest_step=_longest_step(beginning, breaks, span) if system.depends_on_time else jnp.inf,
         )
-        state = jnp.where(span[1] >= span[0], carry[0], jnp.nan)
-        return (state, carry[1]), state
+        if named.size:
+            # A later jump leaves the earlier rate at work for longer.
+            before, after = (_rate_beside(frozen, side, end, state, span) for side in (-1, 1))
+            state += delay.astype(cells.dtype) * (before - after)
+        return (state, next_step), state
 
-    state = _moved_in_time(system, -1, edges[0], state)
-    first_step = jnp.minimum(100 / fastest.astype(float), 0.1 * (marks[-1] - marks[0]))
-    _, states = lax.scan(reach, (state, first_step), (marks[:-1], marks[1:]))
-    states = jax.vmap(partial(_moved_in_time, system, 1))(edges[1:], states)
-    return pde.named(jnp.moveaxis(states, 1, 0))
+    def moved_in_time(sign: int, t: Array, u: States) -> States:
+        """`u`, with the first derivative by its time, which the stepper leaves out."""
+        delay = (t - lax.stop_gradient(t)).astype(u.dtype)
+        return u + sign * delay * _rate_beside(frozen, -sign, t, u, span)
+
+    first_step = jnp.minimum(100 / fastest.astype(float), 0.1 * span)
+    _, states = lax.scan(reach, (moved_in_time(-1, edges[0], state), first_step), (beginnings, ends, delays))
+    if named.size:
+        states = states[jnp.argsort(order)[: len(marks) - 1]]
+    states = jax.vmap(partial(moved_in_time, 1))(edges[1:], states)
+    is_valid = (jnp.cumsum(~(jnp.diff(marks) >= 0)) == 0) & ~jnp.isnan(breaks).any()
+    return pde.named(jnp.moveaxis(jax.vmap(jnp.where, (0, 0, None))(is_valid, states, jnp.nan), 1, 0))
 
 
-def _moved_in_time(system: System, sign: int, t: Array, u: States) -> States:
-    """`u`, with the first derivative by its time, which the stepper leaves out."""
-    pace = lax.stop_gradient(jnp.nan_to_num(system.rate(t, u), posinf=0, neginf=0))
-    return u + sign * (t - lax.stop_gradient(t)).astype(u.dtype) * pace
+def _longest_step(t: Array, breakpoints: Array, span: Array) -> Array:
+    before = jnp.max(breakpoints, where=breakpoints <= t, initial=-jnp.inf)
+    after = jnp.min(breakpoints, where=breakpoints > t, initial=jnp.inf)
+    # Breakpoints that differ only by rounding leave no room for several steps.
+    between = jnp.maximum((after - before) / _STEPS_BETWEEN_BREAKPOINTS, time_margin(t, span, t.dtype))
+    return jnp.minimum(span / _STEPS_IN_SPAN, between)
 
 
-def _check_times(times: ArrayLike | Sequence[float], start: ArrayLike) -> None:
+def _size_of_inputs(system: System, u: States, times: Array, fastest: Array) -> Array:
+    """A low estimate of how far the inputs in time move the state.
+
+    Without it, an empty system would follow the far tail of a bell through hundreds of decades.
+    """
+    if not system.depends_on_time:
+        return jnp.zeros((), u.dtype)
+    at_first = system.rate(times[0], u)
+    changes = lax.map(lambda t: jnp.abs(system.rate(t, u) - at_first).max(), times)
+    change = jnp.max(changes, where=jnp.isfinite(changes), initial=0)
+    return (change / fastest).astype(u.dtype)
+
+
+def _delays(breakpoints: Array, edges: Array) -> Array:
+    """Zeros, whose derivatives are those of the times of the jumps. A time that is named twice counts once."""
+    times, marks = lax.stop_gradient((breakpoints, edges))
+    delays = breakpoints - times - jnp.where(times == marks[0], edges[0] - marks[0], 0)
+    repeats = jnp.isclose(times[:, None], times[None], rtol=1e-14, atol=0).sum(axis=1)
+    return jnp.where((times >= marks[0]) & (times < marks[-1]), delays / jnp.maximum(repeats, 1), 0)
+
+
+def _rate_beside(system: System, side: int, t: Array, u: States, span: Array) -> States:
+    """The rate just before `t`, for a `side` of −1, or just after. It is not differentiated."""
+    t, u = lax.stop_gradient((t, u))
+    return jnp.nan_to_num(system.rate(t + side * time_margin(t, span, u.dtype), u), posinf=0, neginf=0)
+
+
+def _check_times(times: Times, start: ArrayLike, breakpoints: Times) -> None:
     if jnp.ndim(jnp.asarray(times)) != 1 or not len(jnp.asarray(times)):
         raise InputError("the times must be a list of at least one number.")
-    is_known = not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves((times, start)))
-    if is_known and not np.all(np.diff(np.append(start, times)) >= 0):
+    if _is_known((times, start)) and not np.all(np.diff(np.append(start, np.asarray(times))) >= 0):
         raise InputError(f"the times must not fall, nor lie before the start at {start}.")
+    if _is_known(breakpoints) and np.isnan(np.asarray(breakpoints, float)).any():
+        raise InputError(f"the breakpoints must be times; got {breakpoints}.")
+
+
+def _is_known(values: object) -> bool:
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))

@@ -1,0 +1,79 @@
+"""Which of several stable states an initial state leads to."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from jaxpde.numerics.feedback import finds_feedback
+from jaxpde.numerics.finite_volumes import System
+from jaxpde.numerics.relaxation import sizes_of
+from jaxpde.numerics.stencil import States, acts_within_cells, blocks_of, largest
+from jaxpde.numerics.stepping import advance
+from jaxpde.numerics.stiff import STIFF, Controls, error_floor, reachable, stiffness
+
+_PROBE_ROUNDS = 8
+_TOLERANCE = 1e-7  # about how near the border of a basin a state may lie
+_SETTLED = 1e-5  # a relative change in one window of time
+_WINDOW_GROWTH = 4
+_MAX_WINDOWS = 40
+_STEPPER = STIFF._replace(max_steps=8000)  # for one window; an oscillation uses them up
+
+
+def may_have_rivals(system: System, start: States, found: States) -> Array:
+    """Whether there may be other stable states than `found`.
+
+    Several need positive feedback, and more of it than the logistic law has.
+    """
+    local, sizes = partial(system.local, 0), sizes_of(found, largest(start))
+    signed = ((start < 0) | (found < 0)).any()
+    has_feedback = finds_feedback(system, sizes, jnp.zeros(_PROBE_ROUNDS), signed=signed, beyond_logistic=True)
+    typical = jnp.broadcast_to(sizes, start.shape)
+    is_local = acts_within_cells(local, blocks_of(local, typical), typical, sizes)
+    return has_feedback | ~is_local | jnp.isnan(found).any()
+
+
+class _Progress(NamedTuple):
+    """`change` is each species's in the last window. `calm` counts the latest windows that showed it settling."""
+
+    u: States
+    next_step: Array
+    peak: Array
+    change: Array
+    calm: Array
+    windows: Array
+
+
+def follow(system: System, start: States, is_wanted: Array) -> States:
+    """The time course from `start`, in ever longer windows until it has settled. It is NaN if it never does."""
+    tolerance = reachable(_TOLERANCE, start.dtype)
+    _, fastest = stiffness(system, blocks_of(partial(system.local, 0), start))
+    first_window = 1 / jnp.where(fastest > 0, fastest, 1).astype(float)
+    floor = error_floor(largest(start), largest(start).max())
+
+    def has_settled(now: _Progress) -> Array:
+        return now.calm >= 3
+
+    def unfinished(now: _Progress) -> Array:
+        return is_wanted & ~has_settled(now) & (now.windows < _MAX_WINDOWS) & jnp.isfinite(now.u).all()
+
+    def take_window(now: _Progress) -> _Progress:
+        # Under vmap, the members that have finished are given nothing to do.
+        length = jnp.where(unfinished(now), first_window * float(_WINDOW_GROWTH) ** now.windows, 0)
+        controls = Controls(system, floor, length.astype(start.dtype), tolerance, jnp.array(True))
+        u, next_step = advance(
+            _STEPPER, now.u, controls, start=0, end=length, first_step=now.next_step, tolerance=tolerance
+        )
+        peak, change = jnp.maximum(now.peak, largest(u)), largest(u - now.u)
+        sizes = sizes_of(u, 1e-3 * peak)
+        # A slow drift is small too, but grows with the windows.
+        is_slowing = (change <= now.change) | (change <= 100 * jnp.finfo(u.dtype).eps * sizes)
+        is_calm = (is_slowing & (change <= jnp.maximum(_SETTLED, tolerance) * sizes)).all()
+        return _Progress(u, next_step, peak, change, jnp.where(is_calm, now.calm + 1, 0), now.windows + 1)
+
+    none = jnp.zeros((), int)
+    first = _Progress(start, first_window, largest(start), 0 * largest(start), none, none)
+    end = lax.while_loop(unfinished, take_window, first)
+    return jnp.where(has_settled(end), end.u, jnp.nan)

@@ -1,0 +1,91 @@
+"""Powers, roots, logarithms and quotients whose derivatives stay finite at zero.
+
+Reactions such as u**n or u·log(u) meet exact zeros, ahead of a front or in an empty start. Lifting the state
+off zero would seed growth there. So only these operations are changed, and a rate that vanishes stays zero.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
+from jaxtyping import Array
+
+
+def finite_at_zero(function: Callable[..., Array], *examples: Any) -> Callable[..., Array]:
+    """`function` of arrays shaped like `examples`, with each singular operation replaced by its guarded form."""
+    guarded = jaxpr_as_fun(_guard_jaxpr(jax.make_jaxpr(function)(*examples)))
+    return lambda *arrays: guarded(*arrays)[0]
+
+
+def _off_zero(x: Array) -> Array:
+    """`x`, or a little more if it is zero, or so near that its inverse square would overflow."""
+    limits = jnp.finfo(x.dtype)
+    return jnp.where(jnp.abs(x) < limits.tiny**0.5, x + limits.eps**2, x)
+
+
+@jax.custom_jvp
+def _divide(x: Array, y: Array) -> Array:
+    return x / _off_zero(y)
+
+
+@_divide.defjvp
+def _divide_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    # JAX's own rule squares the denominator, which underflows in a front's tail.
+    quotient, inverse = _divide(*primals), _divide(jnp.ones_like(primals[1]), primals[1])
+    return quotient, (tangents[0] - quotient * tangents[1]) * inverse
+
+
+@jax.custom_jvp
+def _log(x: Array) -> Array:
+    return jnp.log(jnp.where(x == 0, jnp.finfo(x.dtype).tiny, x))
+
+
+_log.defjvps(lambda tangent, _, x: tangent * _divide(jnp.ones_like(x), x))
+
+
+@jax.custom_jvp
+def _power(x: Array, exponent: Array) -> Array:
+    return jnp.where(exponent < 0, _off_zero(x), x) ** exponent
+
+
+def _power_by_base(tangent: Array, _: Array, x: Array, exponent: Array) -> Array:
+    least = jnp.finfo(x.dtype).eps ** 2
+    is_steep = (jnp.abs(x) < least) & (exponent < 1)
+    return tangent * (exponent * _power(jnp.where(is_steep, least, x), exponent - 1))
+
+
+_power.defjvps(_power_by_base, lambda tangent, power, x, _: tangent * (power * _log(jnp.abs(x))))
+
+
+_GUARDED: dict[str, Callable[..., Array]] = {
+    "div": _divide,
+    "log": _log,
+    "pow": lambda x, exponent: _power(x, exponent.astype(x.dtype)),
+    "sqrt": lambda x: _power(x, jnp.asarray(1 / 2, x.dtype)),
+    "rsqrt": lambda x: _power(x, jnp.asarray(-1 / 2, x.dtype)),
+    "cbrt": lambda x: jnp.where(x < 0, -1, 1) * _power(jnp.abs(x), jnp.asarray(1 / 3, x.dtype)),
+}
+
+
+def _guard_jaxpr(closed: ClosedJaxpr) -> ClosedJaxpr:
+    equations = [_guard_equation(equation) for equation in closed.jaxpr.eqns]
+    return ClosedJaxpr(closed.jaxpr.replace(eqns=equations), closed.consts)
+
+
+def _guard_equation(equation: JaxprEqn) -> JaxprEqn:
+    name, params = equation.primitive.name, equation.params
+    guarded = _GUARDED.get(name)
+    if name == "integer_pow" and params["y"] < 0:
+        guarded = lambda x: _divide(jnp.ones_like(x), lax.integer_pow(x, -params["y"]))  # noqa: E731
+    operands: list[Any] = [operand.aval for operand in equation.invars]
+    if guarded is not None and jnp.issubdtype(operands[0].dtype, jnp.floating):
+        (call,) = jax.make_jaxpr(jax.jit(guarded))(*operands).eqns
+        return equation.replace(primitive=call.primitive, params=call.params)
+    # Jitted functions, conditions and loops hold programs of their own.
+    inner = {key: _guard_jaxpr(value) for key, value in params.items() if isinstance(value, ClosedJaxpr)}
+    if name == "cond":
+        inner = {"branches": tuple(map(_guard_jaxpr, params["branches"]))}  # type: ignore[dict-item]
+    return equation.replace(params=params | inner)
