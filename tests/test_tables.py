@@ -101,6 +101,7 @@ def test_a_damaged_table_gives_only_the_packages_error(tmp_path_factory, place, 
         "x,y\nµm,a.u.\n0,10\n1,9\n2,8\n3,7\n\nExported on 2 May\n",
         "x,y,day\n0,10,1\n1,9,1\nx,y,date\n2,8,2\n3,7,2\nMean,8.5,\n",
         "genotype,x,y\nsd,0,10\nwt,1,9\nsd,2,8\nwt,3,7\nMean,1.5,8.5\nSD,1.29,1.29\nn,4,4\n",
+        " ,Label,x,y\n1,a,0,10\n2,a,1,9\n3,a,2,8\n4,a,3,7\n6,Mean,2,20\n7,SD,1.6,26\n8,Min,0,7\n9,Max,4,66\n",
         "id,x,y\na,0,10\na,1,9\na Total,1,19\nb,2,8\nb,3,7\nb Total,5,15\nGrand Total,6,34\n",
         "id;x;y;unit\nAvg:;1,5;8,5;min\nStd. Dev.;;1,118;min\n1;0;10;min\n2;1;9;min\n3;2;8;min\n4;3;7;min\n",
     ],
@@ -154,6 +155,8 @@ def test_a_workbook_reads_as_the_clean_table(tmp_path):
     shifted = [["Embryo 3"], [], *([None, *row] for row in rows)]
     file = workbook(tmp_path / "a.XLSX", notes=[["x marks the spot"]], data=shifted)
     np.testing.assert_array_equal(jp.read_columns(file, "x", "level"), read(tmp_path, CLEAN))
+    typed = workbook(tmp_path / "typed.xlsx", data=[["x"], ["0,5"], [2]])
+    assert jp.read_columns(typed, "x")[0].tolist() == [0.5, 2]
     workbook(file, first=rows, second=rows[:2])
     with pytest.raises(jp.InputError, match="'first', 'second' all have these columns"):
         jp.read_columns(file, "x", "level")

@@ -10,6 +10,7 @@ from jaxpde.io.table_cells import csv_reader, is_missing, is_number
 from jaxpde.io.table_summaries import statistic_named
 
 _FORMULA_ERROR = re.compile(r"#n/a|#[A-Z/0]+[!?]", re.IGNORECASE)
+_IMAGEJ_LABELS = ("Mean", "SD", "Min", "Max")
 _OPENS_A_NUMBER = re.compile(r"[-+\u2212.,]*\d")
 
 
@@ -39,12 +40,24 @@ def data_rows(lines: list[str], header: Header) -> tuple[list[Row], dict[int, st
         else:
             rows.append(row)
     # Units below the header, or a footer. Words in between may head another table, so they are refused later.
-    for end in (0, -1):
-        while len(rows) > 1 and not any(map(_OPENS_A_NUMBER.match, rows[end].asked)):
-            left_out[rows.pop(end).line] = "text"
+    with_digits = [index for index, row in enumerate(rows) if any(map(_OPENS_A_NUMBER.match, row.asked))]
+    if with_digits:
+        first, end = with_digits[0], with_digits[-1] + 1
+        left_out |= {row.line: "text" for row in rows[:first] + rows[end:]}
+        rows = rows[first:end]
+    left_out |= dict.fromkeys(_imagej_summaries(rows, header), "a summary")
+    rows = [row for row in rows if row.line not in left_out]
     for row in rows:
         _check_width(row, header)
     return rows, left_out
+
+
+def _imagej_summaries(rows: list[Row], header: Header) -> Iterator[int]:
+    """The lines that ImageJ's Summarize added. Their numbers no longer fit once a row above is deleted."""
+    labels = [row.cells[: min(header.places)] for row in rows]
+    for first in range(1, len(rows) - len(_IMAGEJ_LABELS) + 1):
+        if all(word in labels[first + offset] for offset, word in enumerate(_IMAGEJ_LABELS)):
+            yield from (row.line for row in rows[first : first + len(_IMAGEJ_LABELS)])
 
 
 def _rows(lines: list[str], header: Header) -> Iterator[Row]:

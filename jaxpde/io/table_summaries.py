@@ -1,4 +1,4 @@
-"""Rows of totals, means and the like, as ImageJ and spreadsheets add them to a table.
+"""Rows of totals, means and the like, as people add them to a table.
 
 A label cannot settle it, since a region may be called "median" and a genotype "sd". So a labelled row is a
 summary only if its numbers are that statistic of the other rows.
@@ -52,11 +52,13 @@ def summary_rows(values: np.ndarray, labels: Mapping[int, str], texts: Mapping[i
     for row, label in labels.items():
         if label in categories or (statistic := statistic_named(label)) is None:
             continue
-        above = values[:row][is_data[:row]]
         if row > after_summary:
             group = values[after_summary:row]
-        groups = [group, above] if len(above) else [values[~is_labelled]]
-        if any(_sums_up(texts[row], statistic, each) for each in groups):
+        # With no data above it, a summary is of those below.
+        whole = is_data[:row] if len(group) else ~is_labelled
+        if _sums_up(texts[row], statistic, group) or _sums_up(
+            texts[row], statistic, values[np.flatnonzero(whole)]
+        ):
             is_data[row], after_summary = False, row + 1
         else:
             categories.add(label)

@@ -117,7 +117,7 @@ def _read_rows(
 
     left_out |= {rows[index].line: "a summary" for index in summaries}
     remarks = {line: f"left out {{}} ({reason})." for line, reason in left_out.items()}
-    for index in np.flatnonzero(np.isnan(values).any(axis=1)):
+    for index in np.flatnonzero(np.isnan(values).any(axis=1)).tolist():
         remarks.setdefault(rows[index].line, "left out the missing values in {}.")
     uses = Counter(labels.values())
     for index, label in labels.items():

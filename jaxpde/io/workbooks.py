@@ -38,4 +38,6 @@ def read_sheets(path: Path, name: str | None) -> dict[str, list[str]]:
 
 
 def _as_text(cell: Any) -> str:
+    if isinstance(cell, float):
+        return str(cell).removesuffix(".0")  # a whole number says nothing of the decimal mark in text cells
     return " ".join(str(cell).replace('"', "'").split())

@@ -60,25 +60,26 @@ def _holds_levels(name: str, values: np.ndarray, time: np.ndarray, position: np.
 
 
 def _is_linear_in(axis: np.ndarray, values: np.ndarray) -> bool:
-    """Whether the column is a constant, or the axis again in other units."""
+    """Whether the column is a constant, or the axis again in other units. A falling line may be a gradient."""
     if not np.ptp(values):
         return True
     if len(np.unique(axis)) < 3:
         return False
-    return bool(abs(np.corrcoef(axis, values / np.ptp(values))[0, 1]) > 1 - 1e-8)
+    return bool(np.corrcoef(axis, values / np.ptp(values))[0, 1] > 1 - 1e-8)
 
 
 def _counts_rows(values: np.ndarray) -> bool:
     """Whether whole numbers count the rows, which may since have been sorted or thinned out."""
     steps = np.diff(values)
     is_dense = len(np.unique(values)) == len(values) and np.ptp(values) < 4 * len(values)
-    return bool(is_dense or np.all(steps > 0) or np.mean(steps == 1) > 0.9)
+    starts_again = values[1:] == values[0]  # as in tables that were joined
+    return bool(is_dense or np.all(steps > 0) or np.all((steps == 1) | starts_again))
 
 
 def _counts_places(values: np.ndarray, position: np.ndarray) -> bool:
-    """Whether each position has a number of its own, and those are consecutive."""
+    """Whether each position has a number of its own, one more than the last."""
     pairs = np.unique(np.column_stack([position, values]), axis=0)
-    return len(pairs) == len(np.unique(position)) and bool(np.all(np.diff(np.sort(pairs[:, 1])) == 1))
+    return len(pairs) == len(np.unique(position)) and bool(np.all(np.diff(pairs[:, 1]) == 1))
 
 
 def _labels_profiles(values: np.ndarray, time: np.ndarray, position: np.ndarray) -> bool:

@@ -87,8 +87,12 @@ def circuit_of(
         raise InputError(f"a table may have at most {len(_LETTERS)} genes and inputs.")
     for rows in measured:
         with located(rows.name):
-            if not np.isfinite(rows.time + rows.position).all() or np.isinf(rows.values).any():
-                raise InputError("every row needs a time and a position, and no value may be infinite.")
+            is_faulty = ~np.isfinite(rows.time + rows.position) | np.isinf(rows.values).any(axis=1)
+            if is_faulty.any():
+                raise InputError(
+                    f"row {is_faulty.argmax() + 1} of the data lacks a time or a position, or has an infinite "
+                    "value. Correct or remove it."
+                )
             if len(np.unique(rows.time)) < 2:
                 raise InputError("two times are needed: the first gives the initial values.")
     with located(measured[0].name):
