@@ -97,12 +97,18 @@ def test_binding_is_recovered_from_two_series():
     assert_near(result.parameters, truth, 0.05)
 
 
+def test_an_immobile_pool_is_found_by_default():
+    frames, domain = nucleus(IMMOBILE, seed=5)
+    series = jp.FrapSeries(jp.Image(frames, 0.25, interval=0.15), domain=domain)
+    assert_near(jp.fit(jp.frap_problem(series), starts=2, progress=False).parameters, IMMOBILE, 0.15)
+
+
 def test_a_domain_without_a_bleach_is_flagged():
     frames, domain = nucleus(IMMOBILE, seed=3)
     series = jp.FrapSeries(jp.Image(frames[:8], 0.25, interval=0.15), pre_bleach=4, domain=domain)
     problem = jp.frap_problem(series)
     assert "no bleach stands out" in problem.notes[0]
-    assert np.isfinite(jax.grad(problem.objective)(np.zeros(3))).all()
+    assert np.isfinite(jax.grad(problem.objective)(np.zeros(problem.n_parameters))).all()
 
 
 @pytest.mark.parametrize(

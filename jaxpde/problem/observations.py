@@ -39,16 +39,17 @@ class Bounds(NamedTuple):
 
 def bounds_of(data: Image | np.ndarray, used: np.ndarray, noise: Noise) -> Bounds:
     """The bounds of `data` above its dark level. They are NaN outside `used`."""
-    is_image = isinstance(data, Image)
+    is_integer = np.asarray(data).dtype.kind != "f"
     stored = np.where(used, np.asarray(data, dtype=float), np.nan)
     values = stored - data.offset if isinstance(data, Image) else stored
     if not noise.is_likelihood:
         return Bounds(values, values)
-    holds_counts = data.holds_counts if isinstance(data, Image) else data.dtype.kind != "f"
+    holds_counts = data.holds_counts if isinstance(data, Image) else is_integer
     half = 0.5 if holds_counts else 0.0
     low, high = (values + side * half * (not noise.is_discrete) for side in (-1, 1))
-    if noise.log or ((is_image or holds_counts) and not noise.is_discrete and not np.any(stored < 0)):
-        # A log scale has no room below the dark level; any other has none below the camera's zero.
+    if noise.log or (is_integer and not noise.is_discrete and not np.any(stored < 0)):
+        # A log scale has no room below the dark level, and a camera's integers have none below zero.
+        # A float could have been negative, so on a linear scale its zero is a value like any other.
         dark = (stored <= 0) & (values <= 0) if not noise.log else low <= 0
         dark |= holds_counts & (stored == 0)
         if np.array_equal(dark, used):
@@ -72,7 +73,7 @@ def _detection_limit(
     if holds_counts:
         edge = high[dark].max()
         return edge if edge > 0 or not log else 1 - (-edge) % 1
-    return 0.5 * (np.nanmin(values[~dark]) + (0 if log else values[dark].max()))
+    return 0.5 * np.nanmin(values[~dark])
 
 
 class Points(NamedTuple):

@@ -68,12 +68,12 @@ class _Frames(eqx.Module):
 
 
 def frap_problem(
-    series: FrapSeries | Sequence[FrapSeries], *, kinetics: Kinetics = "diffusion", noise: Noise | None = None
+    series: FrapSeries | Sequence[FrapSeries], *, kinetics: Kinetics = "immobile", noise: Noise | None = None
 ) -> Problem:
     """The problem of fitting the frames that follow the first after the bleach, in one series or several.
 
-    - `kinetics`: `"diffusion"` fits `D`. `"immobile"` adds `mobile_fraction`. `"binding"` adds
-      `free_fraction` and `residence_time`.
+    - `kinetics`: `"immobile"` fits `D` and `mobile_fraction`. `"diffusion"` takes all to be mobile.
+      `"binding"` fits `D`, `free_fraction` and `residence_time`.
     - `noise`: by default `Poisson()` if the frames are photon-limited, and `OutlierMixture()` if not.
     """
     if kinetics not in _KINETICS:
