@@ -92,6 +92,14 @@ def test_the_search_cannot_feed_on_solver_error():
     assert result.objective == pytest.approx(float(result.problem.objective(result.x)), rel=1e-12)
 
 
+def test_a_population_that_turns_nan_is_no_fit():
+    dying = jp.Strategy("LM_MA_ES", population=40, generations=50)  # with more than twice the parameters
+    with pytest.raises(jp.SolveError, match="turned NaN in 2 of 2 runs"):
+        fit(problem(), method=dying, polish=False)
+    assert "turned NaN in 2 of 2 runs" in repr(fit(problem(), method=dying))
+    assert jp.sweep(problem(), dying, seeds=[0], progress=False)["objective"].isna().all()
+
+
 def test_a_constraint_is_kept():
     limit = jp.Constraint(lambda p: p["height"] - 0.1 * p["frequency"])
     result = fit(problem(penalties=[limit]), method="es", generations=100, polish=False)

@@ -6,7 +6,7 @@ import pytest
 from scipy import special, stats
 
 import jaxpde as jp
-from jaxpde.problem.distributions import StandardNormal, StandardT
+from jaxpde.problem.distributions import StandardNormal, StandardT, normal_mean_between
 
 COMPILE_BOUND = True
 
@@ -96,8 +96,9 @@ def test_floats_at_or_below_zero_are_censored_below_half_the_faintest_value():
     assert problem_of(jp.LogNormal(), data, y).objective({}) == pytest.approx(-expected, rel=1e-12)
 
 
-def test_additive_noise_keeps_negative_floats():
-    data, y = np.array([[-0.2, 0.0, 0.3]]), np.zeros((1, 3))
+@pytest.mark.parametrize("lowest", [-0.2, 0.0])
+def test_additive_noise_keeps_floats_at_and_below_zero(lowest):
+    data, y = np.array([[lowest, 0.0, 0.3]]), np.zeros((1, 3))
     assert problem_of(jp.Normal(), jp.Image(data), y).objective({}) == pytest.approx(
         -stats.norm(0, 0.3).logpdf(data).sum()
     )
@@ -137,6 +138,11 @@ def test_least_squares_and_its_bic():
 
 LOW = np.array([-1e30, -1e30, -40.0, -3.0, -0.2, -1e-4, 0.0, 2.0, 8.0, 300.0, 5.0, -2.0])
 HIGH = np.array([-50.0, 1.0, -39.99, 2.0, 0.1, 1e-4, 1.0, 2.001, 9.0, 301.0, 1e30, 1e30])
+
+
+def test_the_mean_within_an_interval_is_that_of_the_truncated_normal():
+    low, high = np.array([(-np.inf, -30), (-np.inf, 1), (-0.5, 2), (20, 21), (3, np.inf), (-40, np.inf)]).T
+    np.testing.assert_allclose(normal_mean_between(low, high), stats.truncnorm.mean(low, high), atol=1e-9)
 
 
 def test_normal_intervals_stay_accurate_far_in_the_tails():

@@ -20,7 +20,7 @@ from jaxpde.io.problem_file import read_relocated
 from jaxpde.io.provenance import data_hash
 from jaxpde.io.run_folder import have_same_probes, locked
 from jaxpde.optimize.descent import Descent
-from jaxpde.optimize.fallback import plain_rival
+from jaxpde.optimize.fallback import may_fall_back, plain_rival, rare_rival
 from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.local import Status
 from jaxpde.optimize.multistart import Run
@@ -93,7 +93,11 @@ def _read_again(path: Path, relocation: Relocation | None) -> Problem:
 
 def _restored(stored: StoredResult, requested: Problem) -> FitResult:
     summary = stored.summary()
-    problem = plain_rival(requested) if summary["mixture_fell_back"] else requested
+    problem = requested
+    if summary["mixture_fell_back"]:
+        problem = plain_rival(requested)
+    elif may_fall_back(requested) and summary["n_parameters"] < requested.n_parameters:
+        problem = rare_rival(requested)
     _check_structure(problem, stored)
     problem = _regridded(problem, summary)
     result = FitResult(
@@ -143,8 +147,10 @@ def _check_objective(result: FitResult, summary: Mapping[str, Any]) -> None:
     if not abs(sum(scores) - result.objective) <= _SAME_OBJECTIVE * problem.full.nat(result.objective) + 1e-12:
         raise _changed(f"its objective at the estimate is {sum(scores):.8g}, and was {result.objective:.8g}")
     identity = identity_of(descent if problem is result.requested else Descent(result.requested, None, Lanes()))
-    if summary.get("ranges_sha256") not in (None, identity["ranges_sha256"]):
-        raise _changed("its bounds or fixed values differ")
+    # The hash of the whole problem covers the ranges too. But it changes with a comment in a model's file.
+    key = "ranges_sha256" if summary.get("ranges_sha256") else "problem_sha256"
+    if summary[key] != identity[key]:
+        raise _changed("its bounds, fixed values or inputs differ")
     if not have_same_probes(identity, summary, _SAME_PROBE):
         raise _changed("its ranges differ, or its objective does away from the estimate")
 

@@ -15,6 +15,7 @@ from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.evolution.runs import begin, evolve
 from jaxpde.optimize.evolution.strategy import Strategy
 from jaxpde.optimize.lanes import Lanes
+from jaxpde.optimize.local import Status
 from jaxpde.optimize.search import GLOBAL_TOLERANCE, unpolished
 from jaxpde.report.progress import progress_bar
 
@@ -36,7 +37,8 @@ def sweep(
 
     Each choice is a value or a list of values, for an argument of `Strategy` or one of its `settings`. All
     runs of one algorithm, population and number of islands are vmapped in one call, or `width` at a time.
-    The table has a row for each run: its choices, seed, exact scores, generations and evaluations.
+    The table has a row for each run: its choices, seed, exact scores, generations and evaluations. A
+    run that failed, as when its population turned NaN, has NaN for its scores.
     """
     import pandas
 
@@ -64,7 +66,8 @@ def sweep(
     for row, lineage, (run, curve, _) in zip(
         rows, lineages, unpolished(Descent(problem, None, Lanes()), lineages), strict=True
     ):
-        row |= scores(problem, layout.named(layout.natural(run.x)), run.loss, run.penalty)
+        own_scores = scores(problem, layout.named(layout.natural(run.x)), run.loss, run.penalty)
+        row |= dict.fromkeys(own_scores, np.nan) if run.status == Status.FAILED else own_scores
         row |= {"generations": len(curve), "evaluations": lineage.course.evaluations}
     return pandas.DataFrame(rows).drop(columns="n_data")
 

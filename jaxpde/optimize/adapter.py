@@ -19,7 +19,10 @@ Loss = Callable[[Array], Array]
 
 
 class Move(NamedTuple):
-    """One iteration: a point that it evaluated, the value there, and where it goes on."""
+    """One iteration: a point that it evaluated, the value there, and where it goes on.
+
+    `slope` is the gradient that it went by, if it has one.
+    """
 
     seen: Array
     value: Array
@@ -27,6 +30,7 @@ class Move(NamedTuple):
     inner: PyTree
     evaluations: ArrayLike
     finished: ArrayLike
+    slope: ArrayLike = 0.0
 
 
 class Unbounded(LocalMethod):
@@ -57,9 +61,10 @@ class Unbounded(LocalMethod):
         due = iterations % self._patience(z.size) == 0
         gain = (state.earlier - value) / objective.nat(value)
         is_lost = ~jnp.isfinite(move.following).all()
+        has_failed = ~jnp.isfinite(move.slope).all() | (is_lost & (iterations == 1))
         status = jnp.select(
             [
-                (is_lost | due) & ~jnp.isfinite(value),
+                has_failed | ((is_lost | due) & ~jnp.isfinite(value)),
                 move.finished | (due & (gain <= 1e-3)),
                 is_lost,
                 iterations >= self.max_iterations,

@@ -1,6 +1,7 @@
 """The local method, compiled for one problem and run from many points."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +10,14 @@ from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.arrays import AnyArray
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
+from jaxpde.optimize.adapter import Unbounded
 from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.local import LocalMethod, State, Status
-from jaxpde.optimize.programs import Job
+from jaxpde.optimize.programs import Job, Program
 from jaxpde.problem.layout import Box
 from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
+from jaxpde.problem.sensitivity import NO_SUCH_MODE
 
 # Called with how many starts are done, how many there are, and the best value yet.
 Report = Callable[[int, int, float], None]
@@ -34,24 +37,33 @@ class _Leg(NamedTuple):
 class Descent:
     """Local searches and exact scores of one problem. Other bounds or tolerances compile nothing.
 
-    Without a method it only scores.
+    Without a method it only scores. A method that follows the gradient takes it in reverse mode. It turns to
+    forward mode if the model lacks that, and for any start whose reverse gradient is not finite.
     """
 
     def __init__(self, problem: Problem, method: LocalMethod | None, lanes: Lanes, *, stand_ins: bool = True):
         self.problem, self.lanes = problem, lanes
         self.method: Any = method
         self.evaluations = 0
-        x = np.zeros(problem.n_parameters)
-        leg = method and _Leg(method.init(x), problem.layout.box, 1.0, 1)
         self.levels = [*(problem.stand_ins if stand_ins else ()), problem.full]
-        *self._programs, self._score = lanes.compile(
-            *(
-                Job(_iterate, (method, level), leg, level.has_costly_jacobian)
-                for level in self.levels
-                if method
-            ),
-            Job(_parts, (problem.full, np.asarray(TIGHT_TOLERANCE)), x),
-        )
+        self._may_turn_forward = isinstance(method, Unbounded)
+        scoring = Job(_parts, (problem.full, np.asarray(TIGHT_TOLERANCE)), np.zeros(problem.n_parameters))
+        try:
+            *self._programs, self._score = lanes.compile(*self._jobs(self.levels if method else []), scoring)
+        except NO_SUCH_MODE:
+            if not self._may_turn_forward:
+                raise
+            self._programs, (self._score,) = self._forward_programs, lanes.compile(scoring)
+            self._may_turn_forward = False
+
+    def _jobs(self, levels: list[Objective]) -> Iterator[Job]:
+        for level in levels:
+            leg = _Leg(self.method.init(np.zeros(self.problem.n_parameters)), self.problem.layout.box, 1.0, 1)
+            yield Job(_iterate, (self.method, level), leg, level.has_costly_jacobian)
+
+    @cached_property
+    def _forward_programs(self) -> list[Program]:
+        return self.lanes.compile(*self._jobs([level.in_forward_mode() for level in self.levels]))
 
     def score(self, points: Sequence[ArrayLike]) -> list[tuple[float, float]]:
         """The loss on the full data at the tight tolerance, and the penalty."""
@@ -73,7 +85,30 @@ class Descent:
         limit: int = 2**30,
     ) -> list[State]:
         """Step each state within its box until it stops or has made `limit` iterations, on one of `levels`."""
-        iterate = self._programs[level]
+        ended = self._run(self._programs[level], states, boxes, tolerance, report, limit)
+        # Where the value is finite, it was the gradient that failed.
+        failed = [
+            place
+            for place, each in enumerate(ended)
+            if each.status == Status.FAILED and np.isfinite(each.value)
+        ]
+        if failed and self._may_turn_forward and self.problem.affords_jacobian:
+            restarts = [self.method.init(ended[place].x) for place in failed]
+            own = [boxes[place] for place in failed]
+            again = self._run(self._forward_programs[level], restarts, own, tolerance, report, limit)
+            for place, state in zip(failed, again, strict=True):
+                ended[place] = state
+        return ended
+
+    def _run(
+        self,
+        iterate: Program,
+        states: Sequence[State],
+        boxes: Sequence[Box],
+        tolerance: float,
+        report: Report,
+        limit: int,
+    ) -> list[State]:
         values, running = np.full(len(states), np.inf), np.ones(len(states), bool)
 
         def work(places: Sequence[int]) -> list[State]:

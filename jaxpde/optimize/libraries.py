@@ -39,7 +39,8 @@ class Optax(Unbounded):
         update, inner = optax.with_extra_args_support(self.optimiser).update(
             slope, inner, z, value=value, grad=slope, value_fn=loss
         )
-        return Move(z, value, z + update, inner, optax.tree.get(inner, "num_linesearch_steps", 1), False)
+        evaluations = optax.tree.get(inner, "num_linesearch_steps", 1)
+        return Move(z, value, z + update, inner, evaluations, False, slope)
 
 
 def _searches_lines(inner: PyTree) -> bool:
@@ -80,6 +81,7 @@ class Optimistix(Unbounded):
             inner,
             2,
             done & is_sound & jnp.isfinite(value),
+            getattr(getattr(inner, "f_info", None), "grad", 0.0),
         )
 
 

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import numpy as np
 
+from jaxpde.errors import SolveError
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.evolution.strategy import Strategy
-from jaxpde.optimize.fallback import search_with_fallback
+from jaxpde.optimize.fallback import has_mixture, search_with_fallback
 from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.libraries import as_local_method
 from jaxpde.optimize.local import LocalMethod, State, Status
@@ -21,7 +22,6 @@ from jaxpde.problem.resolution import resolved
 LOCAL_TOLERANCE, GLOBAL_TOLERANCE = 1e-5, 1e-3
 _RACE_ITERATIONS = 40
 _MOST_REFITS = 3
-_MOST_FOR_NEWTON = 300  # parameters of one experiment, each of which costs a solve in every iteration
 
 
 class Evolved(NamedTuple):
@@ -66,6 +66,7 @@ class Search(NamedTuple):
         """`first` are named values for the first start, or for one individual of the first run."""
         problem, lanes = descent.problem, descent.lanes
         points: Any
+        notes = []
         if self.strategy is None:
             points, evolved, evaluations = latin_hypercube(problem.layout, self.starts, self.seed), [], 0
             if first is not None:
@@ -74,16 +75,33 @@ class Search(NamedTuple):
             lineages = self._evolve(self.strategy, problem, first, lanes, progress)
             evaluations = sum(int(each.course.evaluations) for each in lineages)
             evolved = unpolished(descent, lineages)
+            notes = self._deaths(evolved)
             points = (
                 self._race(descent, [each.to_polish() for each in lineages], progress) if self.local else None
             )
         if self.local is None:
-            return Outcome(
-                problem, [each.run for each in evolved], evolved, evaluations + descent.evaluations, False
-            )
-        fitted, runs = search_with_fallback(descent, points, self.tolerance or LOCAL_TOLERANCE, progress)
-        outcome = Outcome(fitted, runs, evolved, evaluations + descent.evaluations, fitted is not problem)
-        return self._refined(outcome, lanes, progress) if self.refine else outcome
+            fitted, runs = problem, [each.run for each in evolved]
+        else:
+            fitted, runs = search_with_fallback(descent, points, self.tolerance or LOCAL_TOLERANCE, progress)
+        fell_back = has_mixture(problem) and not has_mixture(fitted)
+        if notes:
+            fitted = fitted.replace(notes=[*fitted.notes, *notes])
+        outcome = Outcome(fitted, runs, evolved, evaluations + descent.evaluations, fell_back)
+        return self._refined(outcome, lanes, progress) if self.local and self.refine else outcome
+
+    def _deaths(self, evolved: list[Evolved]) -> list[str]:
+        """A note on the runs whose population turned NaN, or an error if nothing else is left."""
+        dead = [each for each in evolved if each.run.status == Status.FAILED and np.isnan(each.curve).any()]
+        if not dead:
+            return []
+        generation = 1 + min(int(np.isnan(each.curve).argmax()) for each in dead)
+        text = (
+            f"the strategy's population turned NaN in {len(dead)} of {len(evolved)} runs, first in generation "
+            f"{generation}. Try another algorithm, or another size of population."
+        )
+        if self.local is None and len(dead) == len(evolved):
+            raise SolveError(text)
+        return [text[0].upper() + text[1:]]
 
     def _evolve(
         self,
@@ -138,25 +156,25 @@ class Search(NamedTuple):
 
 
 def unpolished(descent: Descent, lineages: list[Any]) -> list[Evolved]:
-    """Each lineage's best individual, scored on the full data."""
-    runs = scored(
-        descent,
-        [State.at(each.course.best, None, None)._replace(status=Status.UNPOLISHED) for each in lineages],
-    )
+    """Each lineage's best individual, scored on the full data. One whose population died has failed."""
+    coarsest = descent.problem.coarsest()
+    states = [
+        State.at(each.course.best, None, None)._replace(
+            status=Status.FAILED if each.has_died(coarsest) else Status.UNPOLISHED
+        )
+        for each in lineages
+    ]
+    runs = scored(descent, states)
     return [
         Evolved(run, lineage.course.curve, lineage.evaluations_per_generation)
         for run, lineage in zip(runs, lineages, strict=True)
     ]
 
 
-def affords_jacobian(problem: Problem) -> bool:
-    return max(problem.parameters_seen()) <= _MOST_FOR_NEWTON
-
-
 def local_method(problem: Problem, given: Any, iterations: int | None) -> LocalMethod:
     """The method given, or the one that suits the problem, with any other limit on its iterations."""
     if given is None:
-        given = "newton" if affords_jacobian(problem) else "lbfgs"
+        given = "newton" if problem.affords_jacobian else "lbfgs"
     method = as_local_method(given)
     if iterations is None:
         return method

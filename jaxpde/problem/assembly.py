@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -18,7 +19,7 @@ from jaxpde.problem.experiment import Experiment, Predict
 from jaxpde.problem.layout import Layout
 from jaxpde.problem.objective import Objective, Penalty, Priors
 from jaxpde.problem.observations import Bounds, Observations
-from jaxpde.problem.sensitivity import is_costly, plan_passes
+from jaxpde.problem.sensitivity import Passes, has_own_reverse_rule, is_costly, plan_passes, varied_entries
 from jaxpde.problem.term import Term
 
 # Enough to tell basins apart, and few enough to stay in the cache.
@@ -45,7 +46,10 @@ def full_term(experiment: Experiment, slots: dict[str, np.ndarray]) -> Term:
         if slots[name].ndim:
             raise InputError(f"the noise's {name} must be one number. For noise that varies, give weights.")
     predict = _predictor(experiment, experiment.setting, experiment.pixels)
-    return Term(predict, experiment.noise, experiment.setting, observations, slots, noise_names)
+    term = Term(predict, experiment.noise, experiment.setting, observations, slots, noise_names)
+    if experiment.is_on_given_grid:
+        return term
+    return regridded_term(experiment, term, experiment.setting.cells) or term
 
 
 def stand_in_terms(experiment: Experiment, term: Term) -> list[Term]:
@@ -69,12 +73,13 @@ def regridded_term(experiment: Experiment, term: Term, grid: Grid) -> Term | Non
 def _following(
     experiment: Experiment, term: Term, grid: Grid, pixels: Grid | None, shape: tuple[int, ...]
 ) -> Term | None:
-    setting = experiment.setting_on(grid)
-    moved = dataclasses.replace(term, predict=_predictor(experiment, setting, pixels), setting=setting)
-    try:
-        return moved if moved.trace()[1].shape == shape else None
-    except Exception:  # The model ran on its own grid, so any error means that it cannot leave it.
-        return None
+    for setting in experiment.possible_settings(grid):
+        moved = dataclasses.replace(term, predict=_predictor(experiment, setting, pixels), setting=setting)
+        # Any error means that the model cannot run on this grid with these inputs.
+        with suppress(Exception):
+            if moved.trace()[1].shape == shape:
+                return moved
+    return None
 
 
 def _predictor(experiment: Experiment, setting: Setting, pixels: Grid | None) -> Predict:
@@ -116,9 +121,10 @@ def label_of(experiment: Experiment, index: int) -> str:
 
 
 def _sample_grids(experiment: Experiment) -> list[Grid]:
-    if experiment.image is None:
+    grid, values = experiment.pixels, experiment.used.sum()
+    # Values with positions of their own need not lie in the order of the cells.
+    if grid is None or (experiment.image is None and experiment.positions is not None):
         return []
-    grid, values = experiment.image.grid, experiment.used.sum()
     cells = math.prod(grid.shape)
     used_cells = values * cells / experiment.used.size
     coarse = min(max(cells / _COARSE_CELLS, values / _COARSE_VALUES), used_cells / _FEWEST_COARSE_CELLS)
@@ -143,8 +149,21 @@ def _stack(terms: list[Term], layout: Layout) -> Term:
         return np.stack(leaves) if len(leaves) > 1 else np.asarray(leaves[0])[None]
 
     stack = jax.tree.map(join, *terms)
-    free = {name: np.any(layout.is_free[slots], axis=0) for name, slots in stack.slots.items()}
-    return dataclasses.replace(stack, passes=plan_passes(terms[0].trace()[0], free))
+    return dataclasses.replace(stack, passes=_passes(terms[0], stack.slots, layout))
+
+
+def _passes(term: Term, stacked_slots: dict[str, np.ndarray], layout: Layout) -> Passes:
+    jaxpr = term.trace()[0]
+    passes = plan_passes(
+        jaxpr, {name: layout.is_free[slots].any(axis=0) for name, slots in stacked_slots.items()}
+    )
+    if not has_own_reverse_rule(jaxpr) or dataclasses.replace(term, passes=passes).has_forward_mode():
+        return passes
+    # A fixed entry is varied too if it is free in another experiment, and any step will do for it.
+    units = np.ones(layout.is_free.size)
+    units[layout.is_free] = np.where(layout.coordinates.is_log, 0, layout.box.unit)
+    own = {name: units[slots].max(axis=0) for name, slots in stacked_slots.items()}
+    return passes._replace(mode="reverse", units=tuple(varied_entries(own, passes.varied).tolist()))
 
 
 def _priors(layout: Layout) -> Priors:

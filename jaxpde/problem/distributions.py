@@ -139,3 +139,15 @@ def _normal_coefficients() -> ArrayLike:
     from scipy.special import erfcx
 
     return _interpolate(math.sqrt(math.pi / 2) * erfcx(_ABSCISSAE / math.sqrt(2)))
+
+
+def normal_mean_between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The mean of a standard normal value that is known to lie in an interval. One end may be infinite."""
+    from scipy.special import log_ndtr
+
+    # Mirrored into the lower tail, where the distribution function keeps its digits.
+    side = np.where(low + high > 0, -1.0, 1.0)
+    far, near = np.minimum(side * low, side * high), np.maximum(side * low, side * high)
+    below_near = log_ndtr(near)
+    densities = np.exp(-(far**2) / 2 - below_near) - np.exp(-(near**2) / 2 - below_near)
+    return side * densities / np.sqrt(2 * np.pi) / -np.expm1(log_ndtr(far) - below_near)

@@ -1,8 +1,9 @@
 """One data set with the model that predicts it."""
 
 import copy
+import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 from jaxpde.errors import InputError
 from jaxpde.numerics.grid import Grid
 from jaxpde.numerics.setting import Setting
+from jaxpde.problem.distributions import normal_mean_between
 from jaxpde.problem.image import Image
 from jaxpde.problem.limits import check_memory
 from jaxpde.problem.noise import Noise, Normal
@@ -19,6 +21,8 @@ from jaxpde.problem.observations import Bounds, bounds_of
 from jaxpde.problem.parameter import Parameter
 
 Predict = Callable[[dict[str, Array], Setting], Array]
+
+_MOST_GUESSES = 64  # of which inputs are fields
 
 
 class Experiment:
@@ -34,7 +38,8 @@ class Experiment:
       values are neighbours, and may share their noise. By default those next to each other in the array are.
     - `parameters`: those that belong to this experiment alone.
     - `grid`: the cells to solve on. By default the image's pixels. It may be finer or coarser than those,
-      and a prediction on it is averaged or interpolated to the pixels.
+      and a prediction on it is averaged or interpolated to the pixels. An array whose last axes are the
+      grid's counts as pixels too.
     - `pointwise`: says that each pixel's prediction needs only that pixel of the inputs. A fit then
       explores on a sample of the pixels, not on a coarser grid.
     """
@@ -60,7 +65,7 @@ class Experiment:
         check_memory(math.prod(self.data.shape))
         self.noise = Normal() if noise is None else noise
         self.parameters = dict(parameters or {})
-        self._given, self._own_grid = Setting(self.pixels or grid, inputs), grid
+        self._given, self._own_grid = Setting(self.image.grid if self.image else grid, inputs), grid
         if self.image and grid and not _same_box(self.image.grid, grid):
             raise InputError(
                 f"the grid spans {grid.extent.tolist()}, but the image {self.image.grid.extent.tolist()}. "
@@ -91,8 +96,14 @@ class Experiment:
 
     @property
     def pixels(self) -> Grid | None:
-        """The grid of the data, if they are an image."""
-        return self.image.grid if self.image else None
+        """The grid of the data, if they are an image or an array with a value for each cell."""
+        grid = self._given.grid
+        return grid if grid and grid.holds(self.data) else None
+
+    @property
+    def is_on_given_grid(self) -> bool:
+        """Whether the model is solved on the grid that the data and the inputs came on."""
+        return self._given.grid is None or self._given.cells.shape == self.setting.cells.shape
 
     def copy(self, *, noise: Noise | None = None, grid: Grid | None = None) -> "Experiment":
         """A copy that shares the data but has its own table of parameters, and any other noise or grid."""
@@ -108,6 +119,21 @@ class Experiment:
             return setting
         return Setting(self._own_grid, setting.inputs, pixels=setting.pixels).on(grid)
 
+    def possible_settings(self, grid: Grid) -> Iterator[Setting]:
+        """The settings on a grid, for each guess of which inputs are fields, from the likeliest down.
+
+        On a line, a list of times or doses may be as long as the grid by chance. So there the fewest inputs
+        are moved first, and those that only rise, as times do, are moved last.
+        """
+        given, moved = self._given.inputs, self.setting_on(grid)
+        fields = [name for name in given if given[name].shape != moved.inputs[name].shape]
+        if grid.ndim == 1 and not self.pointwise:
+            fields.sort(key=lambda name: bool(np.all(np.diff(given[name]) > 0)))
+            subsets = (each for size in range(len(fields)) for each in itertools.combinations(fields, size))
+            for subset in itertools.islice(subsets, _MOST_GUESSES):
+                yield Setting(grid, given | {name: moved.inputs[name] for name in subset}, pixels=moved.pixels)
+        yield moved
+
     def placed(self, field: ArrayLike) -> np.ndarray:
         """A field shaped like the data, put back in place if those are part of a larger image."""
         return self.image.placed(np.asarray(field)) if self.image else np.asarray(field)
@@ -122,6 +148,26 @@ class Experiment:
         with np.errstate(all="ignore"):
             residuals = np.log(self.values() / prediction) if self.noise.log else self.values() - prediction
         return np.where(self.used & np.isfinite(residuals), residuals, np.nan)
+
+    def expected_residuals(self, prediction: np.ndarray, sigma: float | None) -> np.ndarray:
+        """The weighted residuals, with each wide interval's at its mean under normal noise of that `sigma`.
+
+        A prediction far above the camera's limit then fits a saturated pixel, as it does in the likelihood.
+        Without a `sigma`, that of the uncensored residuals serves.
+        """
+        weights = 1.0 if self.weights is None else self.weights
+        residuals, bounds = self.residuals(prediction) * weights, self.bounds()
+        if sigma is None:
+            others = residuals[np.isfinite(residuals + bounds.low + bounds.high)]
+            sigma = float(np.sqrt(np.mean(others**2))) if others.any() else 1.0
+        with np.errstate(all="ignore"):
+            low, high = (
+                (np.log(np.maximum(edge, 0) / prediction) if self.noise.log else edge - prediction) * weights
+                for edge in bounds
+            )
+            is_wide = high - low > sigma / 2
+            residuals[is_wide] = sigma * normal_mean_between(low[is_wide] / sigma, high[is_wide] / sigma)
+        return np.where(np.isfinite(residuals), residuals, np.nan)
 
     def bounds(self) -> Bounds:
         """The interval that each value stands for under this noise model."""

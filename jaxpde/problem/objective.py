@@ -79,7 +79,7 @@ class Objective(eqx.Module):
 
         def expand(term: Term, jacobian: list[Array] | None) -> tuple[Quadratic, Array, list[Array]]:
             if jacobian is None and not (roughly and term.suits_float32):
-                prediction, jacobian = term.linearise(natural, tolerance)
+                prediction, jacobian = term.linearise(natural, tolerance, roughly=roughly)
             else:
                 prediction = term.prediction(term.parameters(natural), tolerance).ravel()
                 jacobian = jacobian or term.rough_jacobian(natural, tolerance)
@@ -95,6 +95,19 @@ class Objective(eqx.Module):
                 total.curvature.at[index[:, :, None], index[:, None, :]].add(own.curvature, mode="drop"),
             )
         return total, used
+
+    def in_forward_mode(self) -> "Objective":
+        """The same objective, with its gradient taken in forward mode wherever a model has that.
+
+        It serves models that have no reverse mode, and those in which an unused NaN spoils it.
+        """
+        stacks = tuple(
+            dataclasses.replace(stack, passes=stack.passes._replace(mode="forward"))
+            if stack.passes.mode == "both"
+            else stack
+            for stack in self.stacks
+        )
+        return dataclasses.replace(self, stacks=stacks)
 
     @property
     def has_costly_jacobian(self) -> bool:

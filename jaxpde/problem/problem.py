@@ -25,6 +25,8 @@ from jaxpde.problem.term import Term
 
 Point = Mapping[str, Any] | Float[ArrayLike, " free"]
 
+_MOST_FOR_JACOBIAN = 300  # parameters of one experiment, each of which costs a solve
+
 
 class Problem:
     """What to fit, and to what.
@@ -130,6 +132,10 @@ class Problem:
         """How many free entries each experiment depends on: the shared ones, and its own."""
         is_free = self.layout.is_free
         return [sum(int(is_free[slots].sum()) for slots in term.slots.values()) for term in self.terms]
+
+    @property
+    def affords_jacobian(self) -> bool:
+        return max(self.parameters_seen()) <= _MOST_FOR_JACOBIAN
 
     def objective(self, point: Point, *, tolerance: ArrayLike = TIGHT_TOLERANCE) -> Float[Array, ""]:
         """The objective. It is pure, and composes with `jit`, `vmap`, `grad`, `jacfwd` and `hessian`."""

@@ -37,7 +37,7 @@ def _search(
     experiment: Experiment, term: Term, predict: Callable[[Term], np.ndarray]
 ) -> tuple[Grid | None, str]:
     grid = term.setting.cells
-    frames = math.prod(experiment.data.shape[: -grid.ndim]) if experiment.image else 1
+    frames = math.prod(experiment.data.shape[: -grid.ndim]) if experiment.pixels else 1
 
     def on(other: Grid) -> np.ndarray | None:
         moved = term if other is grid else regridded_term(experiment, term, other)

@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxpde.numerics.arrays import join_static, split_static
+from jaxpde.numerics.arrays import AnyArray, join_static, split_static
 from jaxpde.numerics.setting import FINEST_IN_FLOAT32, Setting
 from jaxpde.problem.experiment import Predict
+from jaxpde.problem.failures import errors_as_nan
 from jaxpde.problem.noise import Noise
 from jaxpde.problem.observations import Chunk, Observations
 from jaxpde.problem.outliers import OutlierMixture
-from jaxpde.problem.sensitivity import Passes, differentiate
+from jaxpde.problem.sensitivity import NO_SUCH_MODE, Passes, differentiate, varied_entries
 
 
 class Quadratic(NamedTuple):
@@ -34,10 +35,15 @@ class Quadratic(NamedTuple):
 
 
 class Scores(NamedTuple):
-    """Each value's loss differentiated by its location, and by each parameter."""
+    """What each value adds to the gradient.
 
-    slopes: Float[Array, "chunks values"]
-    gradients: Float[Array, "chunks n values"]
+    `slopes` are its loss differentiated by its location, and then by each of the noise's parameters. `bends`
+    is the second derivative by the location. `rows` are the location's derivatives by the model's parameters.
+    """
+
+    slopes: AnyArray  # chunks × (1 + the noise's parameters) × values
+    bends: AnyArray  # chunks × values
+    rows: AnyArray  # chunks × the model's parameters × values
 
 
 def expansion(function: Callable[[Array], Array], x: Array) -> Quadratic:
@@ -79,8 +85,23 @@ class Term(eqx.Module):
         traced = _predict.trace(p, *split_static((self.predict, self.setting)))
         return traced.jaxpr.jaxpr, traced.out_info
 
+    def has_forward_mode(self) -> bool:
+        """Whether JAX can trace the Jacobian that `passes` ask for."""
+        p = {name: np.zeros(slots.shape) for name, slots in self.slots.items()}
+        predict = partial(self.prediction, tolerance=jnp.asarray(self.setting.tolerance))
+        try:
+            jax.eval_shape(lambda p: differentiate(predict, p, self.passes), p)
+        except NO_SUCH_MODE:
+            return False
+        return True
+
     def value(self, natural: Array, tolerance: Array) -> Array:
         p = self.parameters(natural)
+        if self.passes.mode == "forward":
+            return _loss_in_forward_mode(p, term=self, tolerance=tolerance)
+        return self.loss(p, tolerance)
+
+    def loss(self, p: dict[str, Array], tolerance: Array) -> Array:
         moving = self._location(self.prediction(p, tolerance)), {name: p[name] for name in self.noise_names}
         return _total_loss(moving, noise=self.noise, observations=self.observations) + self._constant()
 
@@ -99,19 +120,17 @@ class Term(eqx.Module):
 
     def varied_slots(self) -> Array:
         """The slot of each entry of `expand`'s gradient: the model's parameters, then the noise's."""
-        model = [
-            self.slots[name].ravel()[np.array(positions)]
-            for varied in self.passes
-            for name, positions in varied
-        ]
-        return jnp.concatenate(
-            [np.zeros(0, int), *model, *(self.slots[name].ravel() for name in self.noise_names)]
-        )
+        return varied_entries(self.slots, self.passes.varied + tuple((name, (0,)) for name in self.noise_names))
 
-    def linearise(self, natural: Array, tolerance: Array) -> tuple[Array, list[Array]]:
+    def linearise(
+        self, natural: Array, tolerance: Array, *, roughly: bool = False
+    ) -> tuple[Array, list[Array]]:
         """The flat prediction, and for each pass its derivatives by the natural values, one to a row."""
         return differentiate(
-            lambda p: self.prediction(p, tolerance).ravel(), self.parameters(natural), self.passes
+            lambda p: self.prediction(p, tolerance).ravel(),
+            self.parameters(natural),
+            self.passes,
+            roughly=roughly,
         )
 
     def rough_jacobian(self, natural: Array, tolerance: Array) -> list[Array]:
@@ -151,8 +170,8 @@ class Term(eqx.Module):
             own, across = (rows * mixed[:1]) @ rows.T, (mixed @ rows.T)[1:]
             curvature = jnp.block([[own, across.T], [across, bend]])
             gradient = jnp.concatenate([rows @ slopes[0], slopes.sum(axis=1)[1:]])
-            shares = jnp.concatenate([rows * slopes[:1], slopes[1:]]).astype(jnp.float32)
-            return Quadratic(value, gradient, curvature), Scores(slopes[0], shares)
+            scores = Scores(*(each.astype(jnp.float32) for each in (slopes, mixed[0], rows)))
+            return Quadratic(value, gradient, curvature), scores
 
         parts, scores = self.observations.each_chunk(expand)
         value, gradient, curvature = (part.sum(0) for part in parts)
@@ -195,8 +214,25 @@ def _total_loss_jvp(
     )
 
 
+@eqx.filter_custom_jvp
+def _loss_in_forward_mode(p: dict[str, Array], *, term: Term, tolerance: Array) -> Array:
+    """`term.loss`, with a gradient that reverse mode can use though it is found in forward mode."""
+    return term.loss(p, tolerance)
+
+
+@_loss_in_forward_mode.def_jvp
+def _loss_in_forward_mode_jvp(
+    primals: Any, tangents: Any, *, term: Term, tolerance: Array
+) -> tuple[Array, Array]:
+    noise = tuple((name, (0,)) for name in term.noise_names if name not in dict(term.passes.varied))
+    passes = term.passes._replace(readout=term.passes.readout + noise)
+    value, slopes = differentiate(lambda p: term.loss(p, tolerance), primals[0], passes)
+    return value, jnp.concatenate([np.zeros(0), *slopes]) @ varied_entries(tangents[0], passes.varied)
+
+
 # Under jit a model is traced once for each structure, however many experiments and programs share it.
 @partial(jax.jit, static_argnums=2)
 def _predict(p: dict[str, Array], arrays: Any, static: Any) -> Array:
     predict, setting = join_static(arrays, static)
-    return jnp.asarray(predict(p, setting), dtype=float)
+    with errors_as_nan():
+        return jnp.asarray(predict(p, setting), dtype=float)

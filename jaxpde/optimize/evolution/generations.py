@@ -52,7 +52,10 @@ class Leg(NamedTuple):
 
 
 class Harvest(NamedTuple):
-    """Each island's best individual of a leg with its value, and each generation's best value."""
+    """Each island's best individual of a leg with its value, and each generation's best value.
+
+    That value is infinite if the model failed for every individual, and NaN if the individuals were NaN.
+    """
 
     colony: Colony
     champions: AnyArray
@@ -99,7 +102,10 @@ class Breeder(eqx.Module):
             jax.random.split(for_asking, count), colony.states
         )
         x = jnp.where(is_first, plan.first, self._expressed(plan, genomes))
-        cost, violation = self._evaluate(x, tolerance)
+        is_alive = jnp.isfinite(x).all(axis=-1)
+        # A solver given NaN may take all its steps before it fails.
+        cost, violation = self._evaluate(jnp.where(is_alive[..., None], x, plan.first), tolerance)
+        cost, violation = jnp.where(is_alive, cost, jnp.inf), jnp.where(is_alive, violation, jnp.inf)
         told = _each_island(lambda *row: self._tell(plan, *row))(
             jax.random.split(for_telling, count), genomes, cost, violation, states
         )
@@ -120,7 +126,7 @@ class Breeder(eqx.Module):
             )
             idle = jnp.where(asks, 0, idle)
         colony = Colony(states, colony.generation + 1, jnp.minimum(values, colony.record), idle)
-        return colony, x[jnp.arange(count), best], values
+        return colony, x[jnp.arange(count), best], jnp.where(is_alive.any(), values, jnp.nan)
 
     def _evaluate(self, x: Array, tolerance: Array) -> tuple[Array, Array]:
         flat = x.reshape(-1, x.shape[-1])

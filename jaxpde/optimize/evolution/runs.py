@@ -26,6 +26,7 @@ from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
 
 _NEVER = 2**30
+_SETTLED = 10  # generations whose best values agree
 
 
 class Course(NamedTuple):
@@ -56,9 +57,24 @@ class Lineage(NamedTuple):
     def evaluations_per_generation(self) -> int:
         return int(np.prod(self.plan.first.shape[:2]))
 
+    def has_died(self, objective: Objective) -> bool:
+        """Whether its population turned NaN on the way. Some algorithms do once they have converged."""
+        curve = self.course.curve
+        living = curve[~np.isnan(curve)]
+        if len(living) == len(curve):
+            return False
+        last = living[-_SETTLED:]
+        if len(last) < _SETTLED or not np.isfinite(last).all():
+            return True
+        # A sum of squares of exact data falls to rounding errors, which never agree.
+        rounding = np.finfo(float).eps * np.abs(living[np.isfinite(living)]).max()
+        return bool(np.ptp(last) > objective.nat(last.min()) + rounding)
+
     def next_leg(self, objective: Objective) -> int:
         """How many generations to run before the next check: none once it has ended."""
         strategy, value, done = self.strategy, self.course.value, len(self.course.curve)
+        if np.isnan(self.course.curve).any():
+            return 0
         # In units of log-likelihood. For least squares, handing over takes a gain of less than 2%.
         window, least = (50, 0.01 * objective.count) if strategy.hands_over else (200, 0.1)
         earlier = [record for generation, record in self.course.records if generation <= done - window]
