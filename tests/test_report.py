@@ -81,6 +81,30 @@ def test_the_checks_pass_a_sound_fit_and_name_each_fault():
     assert "Residuals" in doubts(fitted(linear_problem(np.sin(9 * t) + noise, np.column_stack([t, t**0])), 3))
 
 
+@pytest.mark.parametrize("noise", [jp.LogNormal(), jp.Normal()])
+def test_censored_values_raise_no_doubt_of_a_right_model(noise):
+    x, errors = np.linspace(0, 1, 2000), np.random.default_rng(0).normal(size=2000)
+
+    def predict(p, setting):
+        return p["level"] * jnp.exp(-p["rate"] * x)
+
+    clean = predict({"level": 600, "rate": 7}, None)
+    counts = np.clip(np.round(clean * np.exp(0.2 * errors) if noise.log else clean + 3 * errors), 0, 255)
+    parameters = {"level": jp.Parameter(10, 1e4), "rate": jp.Parameter(1, 20)}
+    result = fitted(
+        jp.Problem(parameters, [jp.Experiment(predict, jp.Image(counts.astype("u1")), noise=noise)]), 4
+    )
+    assert min(result.censored) > 50 and doubts(result) == set()
+
+
+def test_a_small_smooth_misfit_excuses_no_large_one():
+    t = np.linspace(0, 1, 40)
+    data = np.exp(t) + np.random.default_rng(0).normal(0, 1e-4, t.size)
+    fits = {str(size): fitted(linear_problem(data, np.vander(t, size))) for size in (1, 3)}
+    ranking = jp.compare(fits)
+    assert ranking.best == "3" and ranking.rows[1]["delta_adjusted_bic"] > 40
+
+
 @pytest.mark.parametrize("shape", [(600,), (200, 300), (5, 80, 90)])
 def test_the_share_of_patterns_is_that_of_a_known_wave(shape):
     random = np.random.default_rng(0)

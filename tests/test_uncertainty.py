@@ -2,7 +2,7 @@ import jax
 import numpy as np
 import pytest
 from linear_model import COUNT, DATA, DESIGN, SIGMA, SSE, UNSCALED, fitted, known_noise, linear_problem
-from scipy import ndimage, signal
+from scipy import ndimage, signal, stats
 
 import jaxpde as jp
 from jaxpde.problem.neighbours import find_blocks
@@ -13,9 +13,8 @@ COMPILE_BOUND = True
 @pytest.mark.parametrize("noise", [jp.Normal(), jp.LeastSquares()])
 def test_independent_values_get_the_errors_of_ordinary_regression(noise):
     result = fitted(linear_problem(noise=noise))
-    np.testing.assert_allclose(
-        result.standard_errors()["beta"], np.sqrt(np.diag(UNSCALED) * SSE / (COUNT - 3)), rtol=1e-4
-    )
+    students_margin = stats.t.ppf(0.975, COUNT - 3) * np.sqrt(np.diag(UNSCALED) * SSE / (COUNT - 3))
+    np.testing.assert_allclose(2 * result.standard_errors()["beta"], students_margin, rtol=1e-4)
     np.testing.assert_allclose(
         result.standard_errors(adjust=False)["beta"], np.sqrt(np.diag(UNSCALED) * SSE / COUNT), rtol=1e-4
     )

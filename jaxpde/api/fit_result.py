@@ -21,10 +21,11 @@ from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.io.provenance import data_hash, versions
 from jaxpde.io.result_file import Convergence, Fields
 from jaxpde.io.summary import FORMAT_VERSION
+from jaxpde.models.circuit.fitting import penalty_notes
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.multistart import Run
-from jaxpde.optimize.search import Evolved, affords_jacobian
+from jaxpde.optimize.search import Evolved
 from jaxpde.problem import criteria
 from jaxpde.problem.assembly import label_of
 from jaxpde.problem.layout import Values
@@ -89,7 +90,9 @@ class FitResult(Result):
 
     @property
     def aic(self) -> float:
-        return criteria.aic(self.problem.deviance(self.best.loss), self.problem.n_estimated)
+        return criteria.aic(
+            self.problem.deviance(self.best.loss), self.problem.n_estimated, self.problem.full.count
+        )
 
     @cached_property
     def uncertainty(self) -> Uncertainty:
@@ -99,7 +102,8 @@ class FitResult(Result):
     def standard_errors(self, *, adjust: bool = True) -> Values:
         """By name, in natural units: 0 where fixed, and infinite where the data say nothing.
 
-        `adjust=False` gives the textbook ones, which take all values to be independent.
+        `adjust=False` gives the textbook ones, which take all values to be independent, and all experiments
+        to have exactly the same parameters.
         """
         layout = self.problem.layout
         natural, errors = layout.natural(self.x)[layout.is_free], np.zeros(layout.is_free.size)
@@ -169,6 +173,7 @@ class FitResult(Result):
             if self.problem.full.count < _SMALL:
                 beside.submit(lambda: self._experiments)  # both mostly compile, each on one core
             statistics, notes = self._statistics if uncertainty else ({}, [])
+        notes = [*notes, *penalty_notes(self.problem, self.parameters)]
         return {
             "format_version": FORMAT_VERSION,
             **self._scores,
@@ -271,7 +276,7 @@ class FitResult(Result):
     def _statistics(self) -> tuple[dict[str, Any], list[str]]:
         """What the summary says of the uncertainty, or a note on why it says nothing."""
         absent = dict.fromkeys(("standard_errors", "textbook_errors", "dependence", "identifiability"))
-        if not affords_jacobian(self.problem):
+        if not self.problem.affords_jacobian:
             return absent, [
                 "Standard errors take a solve for each parameter. In Python, standard_errors() gives them."
             ]
@@ -279,10 +284,17 @@ class FitResult(Result):
             uncertainty = self.uncertainty
         except SolveError as error:
             return absent, [f"There are no standard errors: {error}"]
+        dependence: dict[str, Any] = {"inflation": uncertainty.inflation, "blocks": uncertainty.block_lengths}
+        if uncertainty.scatter:
+            labels, axes = self.problem.layout.free_labels(), np.eye(self.problem.n_parameters)
+            dependence["scatter"] = {
+                labels[entry]: uncertainty.widening_by_scatter(axes[entry])
+                for entry in uncertainty.scatter.place
+            }
         return {
             "standard_errors": self.standard_errors(),
             "textbook_errors": self.standard_errors(adjust=False),
-            "dependence": {"inflation": uncertainty.inflation, "blocks": uncertainty.block_lengths},
+            "dependence": dependence,
             "identifiability": self.identifiability._asdict(),
         }, []
 
@@ -298,9 +310,7 @@ class FitResult(Result):
                 "log_residuals": experiment.noise.log,
                 "n_values": int(experiment.used.sum()),
                 "n_outliers": int(np.sum(fields.outlier_probability > 0.5)),
-                "pattern_share": pattern_share(
-                    fields.residuals * (1 - fields.outlier_probability), experiment.positions
-                ),
+                "pattern_share": self._pattern_share(index),
                 "noise_mismatch": noise_mismatch(fields.histogram),
                 "n_estimated": seen + (not problem.is_likelihood),
                 "deviance": float(deviance),
@@ -308,6 +318,14 @@ class FitResult(Result):
             }
             for index, (experiment, seen, deviance, fields) in enumerate(zip(*columns, strict=True))
         ]
+
+    def _pattern_share(self, index: int) -> float:
+        experiment, fields = self.problem.experiments[index], self.fields[index]
+        noise = self.problem.noise_values(index, self.problem.layout.natural(self.x), self.best.loss)
+        residuals = experiment.expected_residuals(self._unplaced_predictions[index], noise.get("sigma"))
+        return pattern_share(
+            experiment.placed(residuals) * (1 - fields.outlier_probability), experiment.positions
+        )
 
     def _named(self, run: Run) -> Values:
         return self.problem.layout.named(self.problem.layout.natural(run.x))

@@ -4,6 +4,7 @@ On large images a trajectory follows a cheap guide, and its end is then accepted
 Liu's surrogate transition, and leaves the posterior exact.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -24,8 +25,10 @@ from jaxpde.numerics.arrays import AnyArray
 from jaxpde.optimize.descent import Report
 from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.multistart import Run
-from jaxpde.optimize.programs import Job
+from jaxpde.optimize.programs import Job, Program
+from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
+from jaxpde.problem.sensitivity import NO_SUCH_MODE
 
 _LEG = 10
 _MOST_DOUBLINGS = 8
@@ -75,8 +78,8 @@ def run_chains(
     tolerance: float,
 ) -> Draws:
     """The draws after the warm-up, as chains × draws. Chain i depends on the seed and i alone."""
-    posterior = posterior_of(problem, best, uncertainty, adjust and uncertainty.is_correlated, tolerance)
-    posterior = guided(posterior, problem, uncertainty, lanes)
+    adjust = adjust and (uncertainty.is_correlated or uncertainty.scatter is not None)
+    posterior = posterior_of(problem, best, uncertainty, adjust, tolerance)
     origin, warmup = np.zeros(problem.n_parameters), -(-warmup // _LEG) * _LEG
     blank = hmc.HMCState(origin, np.zeros(()), origin), np.zeros(())
 
@@ -86,13 +89,22 @@ def run_chains(
             key, start[0], start[1], _tuning(0.7), np.ones_like(origin), np.asarray(0), np.asarray(warmup)
         )
 
-    begin, advance = lanes.compile(
-        Job(_begin, posterior, origin),
-        Job(_advance, posterior, chain(0, blank), problem.full.has_costly_jacobian),
-    )
-    (first,) = begin([origin])
-    if not np.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(first))):
-        raise SolveError("the objective or its gradient is not finite at the fit, so no chain can start.")
+    def prepared(levels: list[Objective]) -> tuple[Program, PyTree]:
+        """The program that advances a chain, and where each chain starts."""
+        own = guided(dataclasses.replace(posterior, objective=levels[-1]), levels[:-1], uncertainty, lanes)
+        begin, advance = lanes.compile(
+            Job(_begin, own, origin), Job(_advance, own, chain(0, blank), problem.full.has_costly_jacobian)
+        )
+        (first,) = begin([origin])
+        if not np.isfinite(sum(leaf.sum() for leaf in jax.tree.leaves(first))):
+            raise SolveError("the objective or its gradient is not finite at the fit, so no chain can start.")
+        return advance, first
+
+    levels = [*problem.stand_ins, problem.full]
+    try:
+        advance, first = prepared(levels)
+    except (SolveError, *NO_SUCH_MODE):
+        advance, first = prepared([level.in_forward_mode() for level in levels])
     total, done = warmup + draws, np.zeros(chains, int)
 
     none = Draws(np.zeros((0, origin.size)), np.zeros(0), np.zeros(0, bool), np.zeros(0, int))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from jaxpde.errors import InputError
-from jaxpde.problem.criteria import aic, bic
+from jaxpde.problem.criteria import aic, bic, noise_inflation
 
 Summary = Mapping[str, Any]
 Rows = list[dict[str, Any]]
@@ -16,7 +16,9 @@ def rank(summaries: Mapping[str, Summary], adjust: bool) -> tuple[Rows, dict[str
     # One inflation must serve all fits. That of the closest is least swollen by what its model misses.
     measured = [each for each in summaries.values() if each["dependence"]]
     closest = min(measured, key=lambda each: _overall(each)["deviance"], default=None)
-    inflation = closest["dependence"]["inflation"] if closest else 1.0
+    inflation = (
+        noise_inflation(closest["dependence"]["inflation"], _overall(closest)["n_values"]) if closest else 1.0
+    )
     overall = _ranked({run: _overall(summary) for run, summary in summaries.items()}, inflation, adjust)
     by_data = {
         run: sorted(each["experiments"], key=lambda own: own["data_sha256"]) for run, each in summaries.items()
@@ -29,7 +31,7 @@ def rank(summaries: Mapping[str, Summary], adjust: bool) -> tuple[Rows, dict[str
     return overall, per_experiment, inflation
 
 
-def _overall(summary: Summary) -> dict[str, float]:
+def _overall(summary: Summary) -> dict[str, Any]:
     totals = {key: sum(each[key] for each in summary["experiments"]) for key in ("deviance", "n_values")}
     return totals | {"n_estimated": summary["n_estimated"]}
 
@@ -40,7 +42,7 @@ def _ranked(fits: Mapping[str, Mapping[str, Any]], inflation: float, adjust: boo
         row = {"run": run, "n_parameters": fit["n_estimated"]}
         for prefix, factor in (("", 1.0), ("adjusted_", inflation)):
             row[f"{prefix}bic"] = bic(fit["deviance"], fit["n_estimated"], fit["n_values"], factor)
-            row[f"{prefix}aic"] = aic(fit["deviance"], fit["n_estimated"], factor)
+            row[f"{prefix}aic"] = aic(fit["deviance"], fit["n_estimated"], fit["n_values"], factor)
         rows.append(row)
     rows.sort(key=lambda row: row["adjusted_bic" if adjust else "bic"])
     criteria = "bic", "aic", "adjusted_bic", "adjusted_aic"

@@ -39,8 +39,8 @@ class _Guide(eqx.Module):
 class Posterior(eqx.Module):
     """The log-density of u, where the search vector is the image of centre + whitener·u in the box.
 
-    Shared noise flattens the likelihood by the vertical scaling of Chandler and Bate (2007). That keeps the
-    course of a curved ridge, and makes the curvature at the fit the sandwich's.
+    Shared noise and scatter between experiments flatten the likelihood by the vertical scaling of Chandler and
+    Bate (2007). That keeps the course of a curved ridge, and makes the curvature at the fit the sandwich's.
     """
 
     objective: Objective
@@ -121,16 +121,19 @@ def posterior_of(
     )
 
 
-def guided(posterior: Posterior, problem: Problem, uncertainty: Uncertainty, lanes: Lanes) -> Posterior:
-    """The posterior with a guide, if the problem has a stand-in that follows it closely."""
-    if not problem.stand_ins:
+def guided(
+    posterior: Posterior, stand_ins: list[Objective], uncertainty: Uncertainty, lanes: Lanes
+) -> Posterior:
+    """The posterior with a guide, if the coarsest stand-in follows it closely."""
+    # Matching the guide takes second derivatives, which reverse mode alone does not give.
+    if not stand_ins or any(stack.passes.mode == "reverse" for stack in stand_ins[0].stacks):
         return posterior
-    sample, best, size = problem.stand_ins[0], posterior.best, problem.n_parameters
-    guide = _Guide(sample, np.asarray(problem.full.count / sample.count), best, Quadratic.zero(size))
+    sample, best, size = stand_ins[0], posterior.best, posterior.best.size
+    guide = _Guide(sample, np.asarray(posterior.objective.count / sample.count), best, Quadratic.zero(size))
     ((value, gradient, curvature),) = lanes.compile(Job(_expansion, (guide, posterior.tolerance), best))[0](
         [best]
     )
-    nat, root = problem.full.nat(posterior.least), posterior.textbook_root
+    nat, root = posterior.objective.nat(posterior.least), posterior.textbook_root
     correction = Quadratic(
         posterior.least - value, nat * uncertainty.gradient - gradient, nat * root @ root.T - curvature
     )

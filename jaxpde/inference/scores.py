@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxpde.errors import SolveError
+from jaxpde.inference.spectrum import Spectrum
 from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.programs import Job
 from jaxpde.problem.assembly import alike
@@ -16,6 +17,7 @@ from jaxpde.problem.layout import Coordinates
 from jaxpde.problem.neighbours import Blocks, find_blocks
 from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
+from jaxpde.problem.sensitivity import NO_SUCH_MODE
 from jaxpde.problem.term import Quadratic, Scores, Term
 
 # A symmetry of the model then shows in the curvature as 1e-14 or less.
@@ -48,15 +50,17 @@ def gather_evidence(problem: Problem, x: np.ndarray) -> tuple[list[Evidence], Qu
             term = dataclasses.replace(problem.terms[index], passes=stack.passes)
             try:
                 (expand,) = lanes.compile(Job(_expand, (term, layout.coordinates), x))
-            except (TypeError, ValueError, NotImplementedError) as error:
-                raise SolveError("JAX cannot differentiate the model in forward mode.") from error
-            ((slots, quadratic, (slopes, gradients)),) = expand([x])
+            except NO_SUCH_MODE as error:
+                raise SolveError("JAX cannot differentiate the model.") from error
+            ((slots, quadratic, scores),) = expand([x])
             kept = places[slots] >= 0
-            blocks = _blocks_of(problem.experiments[index], term, slopes)
+            if len(problem.terms) > 1:
+                scores = _after_own_fit(scores, kept)
+            blocks = _blocks_of(problem.experiments[index], term, scores.slopes[:, 0])
             found[index] = Evidence(
                 places[slots][kept],
                 Quadratic(quadratic.value, quadratic.gradient[kept], quadratic.curvature[np.ix_(kept, kept)]),
-                blocks and _block_sums(term, blocks, gradients, kept),
+                blocks and _block_sums(term, blocks, scores, kept),
             )
     objective = dataclasses.replace(problem.full, stacks=())
     if objective.penalties or objective.priors.place.size:
@@ -73,6 +77,26 @@ def _expand(shared: tuple[Term, Coordinates], x: Array) -> tuple[Array, Quadrati
     return term.varied_slots(), *term.expand(natural, coordinates.log_entries(), *linear)
 
 
+def _after_own_fit(scores: Scores, is_free: np.ndarray) -> Scores:
+    """The scores as they would be, to first order, if the experiment were fitted alone.
+
+    Where it differs from the others its residuals are smooth, and would pass for noise that neighbours share.
+    """
+    free = np.flatnonzero(is_free[: scores.rows.shape[1]])
+    slopes, weights = np.array(scores.slopes), np.maximum(scores.bends, 0)
+    gradient, curvature = np.zeros(free.size), np.zeros((free.size, free.size))
+    for rows, slope, weight in zip(scores.rows, slopes[:, 0], weights, strict=True):
+        rows = rows[free].astype(float)
+        gradient += rows @ slope
+        curvature += (rows * weight) @ rows.T
+    if not np.isfinite(curvature).all():
+        return scores
+    step = -Spectrum.of(curvature).inverse @ gradient
+    for rows, slope, weight in zip(scores.rows, slopes[:, 0], weights, strict=True):
+        slope += weight * (step @ rows[free])
+    return scores._replace(slopes=slopes)
+
+
 def _blocks_of(experiment: Experiment, term: Term, slopes: np.ndarray) -> Blocks | None:
     chunks, field = term.observations.chunks, np.zeros(experiment.data.shape)
     # Without its weight, a slope is a residual in units of the noise.
@@ -80,14 +104,18 @@ def _blocks_of(experiment: Experiment, term: Term, slopes: np.ndarray) -> Blocks
     return find_blocks(experiment, field)
 
 
-def _block_sums(term: Term, blocks: Blocks, gradients: np.ndarray, kept: np.ndarray) -> BlockSums:
+def _block_sums(term: Term, blocks: Blocks, scores: Scores, kept: np.ndarray) -> BlockSums:
+    def gradients(members: np.ndarray) -> np.ndarray:
+        chunk, value = np.divmod(members, scores.slopes.shape[-1])
+        slopes, rows = (each[chunk, :, value].T.astype(float) for each in (scores.slopes, scores.rows))
+        return np.concatenate([rows * slopes[0], slopes[1:]])[kept]
+
     chunks = term.observations.chunks
     counted = np.flatnonzero(chunks.counted)
     block = blocks.labels.ravel()[chunks.position.ravel()[counted]]
     order, counts = counted[np.argsort(block, kind="stable")], np.bincount(block)
     counts = counts[counts > 0]
-    places = (np.divmod(members, gradients.shape[-1]) for members in np.split(order, np.cumsum(counts)[:-1]))
-    parts = (gradients[chunk, :, value].T[kept].astype(float) for chunk, value in places)
+    parts = map(gradients, np.split(order, np.cumsum(counts)[:-1]))
     sums, products = map(np.array, zip(*((part.sum(axis=1), part @ part.T) for part in parts), strict=True))
     # A bound or a penalty keeps the total off zero, and that is no noise.
     centred = sums - np.outer(counts / counts.sum(), sums.sum(axis=0))

@@ -1,82 +1,83 @@
-"""The covariance of a fit: the textbook one, H⁻¹, and the sandwich H⁻¹ J H⁻¹ that allows for shared noise.
+"""The covariance of a fit: the textbook one, H⁻¹, and the sandwich H⁻¹ J H⁻¹.
 
-H is the curvature, and J the covariance of the gradient, which equals H if the values are independent.
+H is the curvature, and J the covariance of the gradient. J equals H if the values are independent and the
+experiments alike. Noise that neighbours share adds to it, and so does scatter between the experiments.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from jaxpde.errors import SolveError
+from jaxpde.inference.scatter import Contribution, scatter_between
 from jaxpde.inference.scores import BlockSums, gather_evidence
+from jaxpde.inference.spectrum import Spectrum, at_least
 from jaxpde.problem.problem import Problem
-from jaxpde.problem.term import Quadratic
 
-_NULL = 1e-12  # an eigenvalue of the curvature, once its diagonal is 1
 _LOADED = 1e-4  # the part of a direction that may lie in the null space by rounding
 _FEWEST_DEGREES = 4.0
-
-
-class Spectrum(NamedTuple):
-    """A symmetric matrix as root·rootᵀ, its pseudo-inverse as whitener·whitenerᵀ, and its null space.
-
-    `null` is orthonormal once each row is multiplied by `scale`.
-    """
-
-    root: np.ndarray
-    whitener: np.ndarray
-    null: np.ndarray
-    scale: np.ndarray
-
-    @staticmethod
-    def of(matrix: np.ndarray) -> "Spectrum":
-        scale = np.sqrt(np.abs(np.diag(matrix)))
-        scale = np.where(scale > 1e-100, scale, 1.0)
-        values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
-        is_null = np.abs(values) < _NULL
-        sizes, kept, scale = np.sqrt(np.abs(values[~is_null])), vectors[:, ~is_null], scale[:, None]
-        return Spectrum(kept * sizes * scale, kept / sizes / scale, vectors[:, is_null] / scale, scale[:, 0])
-
-    @property
-    def inverse(self) -> np.ndarray:
-        return self.whitener @ self.whitener.T
+# Scatter of this many times the noise's variance leaves a quantity only the experiments' degrees of freedom.
+_DOMINANT = 2.0
 
 
 class Uncertainty:
     """What the data determine near the search vector `x`, where the data's loss is `loss`.
 
     Everything is on the search scale and in units of log-likelihood. A *direction* is the gradient of a
-    quantity. `inflation` is the mean ratio of the model parameters' adjusted variances to the textbook ones,
-    and `block_lengths` has each experiment's block, or `None` if its values seem independent.
+    quantity. `inflation` is the mean factor by which shared noise raises the model parameters' variances,
+    and `block_lengths` has each experiment's block, or `None` if its values seem independent. `scatter` is
+    `None` unless the experiments disagree by more than their noise.
     """
 
     def __init__(self, problem: Problem, x: np.ndarray, loss: float):
-        self._evidence, regularisation = gather_evidence(problem, x)
-        self._nat = max(float(problem.full.nat(loss)), 1e-100)
-        self.gradient, curvature = np.array(regularisation.gradient), np.array(regularisation.curvature)
-        for place, quadratic, _ in self._evidence:
-            self.gradient[place] += quadratic.gradient
-            curvature[np.ix_(place, place)] += quadratic.curvature
-        self.gradient, curvature = self.gradient / self._nat, curvature / self._nat
+        evidence, regularisation = gather_evidence(problem, x)
+        nat = max(float(problem.full.nat(loss)), 1e-100)
+        penalty = np.array(regularisation.curvature) / nat
+        self.gradient, curvature = np.array(regularisation.gradient) / nat, penalty.copy()
+        for place, quadratic, _ in evidence:
+            self.gradient[place] += quadratic.gradient / nat
+            curvature[np.ix_(place, place)] += quadratic.curvature / nat
         if not np.isfinite(curvature).all():
             raise SolveError("the model's derivatives are not finite at these parameters.")
         self.spectrum = Spectrum.of(curvature)
-        self.block_lengths = [each.blocks and each.blocks.lengths for each in self._evidence]
+        self.block_lengths = [each.blocks and each.blocks.lengths for each in evidence]
         self.is_correlated = any(self.block_lengths)
 
         is_noise = problem.is_noise
         self._count, self._spare = int(problem.full.count), math.inf
         if is_noise.any() or not problem.is_likelihood:
-            self._spare = self._count - (self.spectrum.root.shape[1] - int(is_noise.sum()))
-        # J where H is the identity. An estimated noise level is too low by the share that the fit absorbs.
-        self._whitened = np.eye(self.spectrum.root.shape[1]) * self._absorbed
+            self._spare = self._count - (self.spectrum.rank - int(is_noise.sum()))
+
+        contributions, self._blocks = [], []
+        covariance, products = curvature.copy(), curvature.copy()
+        for place, quadratic, blocks in evidence:
+            own, textbook = np.ix_(place, place), np.asarray(quadratic.curvature) / nat
+            # An estimated noise level is too low by the share that the fit absorbs.
+            noise = textbook * self._absorbed
+            if blocks:
+                blocks = blocks._replace(gradients=blocks.gradients / nat, products=blocks.products / nat**2)
+                # Of several experiments, each has the blocks of its own fit, which no penalty held back.
+                noise = _gradient_covariance(blocks, penalty[own] if len(evidence) == 1 else 0.0)
+                covariance[own] += noise - textbook
+                products[own] += blocks.products.sum(axis=0) - textbook
+                self._blocks.append((place, blocks.products))
+            contributions.append(Contribution(place, np.asarray(quadratic.gradient) / nat, textbook, noise))
+
+        # The parts of J, where H is the identity.
+        self._noise = np.eye(self.spectrum.rank) * self._absorbed
+        self._between = np.zeros_like(self._noise)
         self.inflation = 1.0
         if self.is_correlated:
-            self._whitened = self._sandwich(curvature)
+            self._inverse_products = Spectrum.of(products).inverse
+            # With few blocks, a chance shortfall must not promise more than independent values would.
+            self._noise = at_least(self.spectrum.whitened(covariance), self._absorbed)
             axes = np.eye(len(x))[~is_noise]
             ratios = [self._ratio(axis) for axis in axes if self.determines(axis)]
-            self.inflation = float(np.mean(ratios or np.diag(self._whitened)))
+            self.inflation = min(float(np.mean(ratios or np.diag(self._noise))), self._count)
+        self.scatter = scatter_between(contributions, is_noise)
+        if self.scatter:
+            whitener = self.spectrum.whitener[self.scatter.place]
+            self._between = whitener.T @ self.scatter.covariance @ whitener
 
     def determines(self, direction: np.ndarray) -> bool:
         """Whether the data say anything about a quantity, however little."""
@@ -86,29 +87,43 @@ class Uncertainty:
     def covariance(self, adjust: bool = True) -> np.ndarray:
         """It holds for the quantities that the data determine."""
         whitener = self.spectrum.whitener
-        return whitener @ self._whitened @ whitener.T if adjust else self.spectrum.inverse
+        return whitener @ (self._noise + self._between) @ whitener.T if adjust else self.spectrum.inverse
 
     def precision_root(self, adjust: bool = True) -> np.ndarray:
-        """R with R·Rᵀ the inverse of the covariance."""
+        """R with R·Rᵀ the precision of a normal distribution that has the fit's 95% intervals.
+
+        Scatter is measured on few experiments, so its part of the covariance is widened as by Student's t.
+        """
         root = self.spectrum.root
-        return np.linalg.solve(np.linalg.cholesky(self._whitened), root.T).T if adjust else root
+        if not adjust:
+            return root
+        widening = (_quantile(0.95, self.scatter.degrees) / _quantile(0.95)) ** 2 if self.scatter else 1.0
+        return np.linalg.solve(np.linalg.cholesky(self._noise + widening * self._between), root.T).T
+
+    def widening_by_scatter(self, direction: np.ndarray) -> float:
+        """The factor by which scatter between the experiments raises a quantity's standard error."""
+        whitened = direction @ self.spectrum.whitener
+        if not self.determines(direction) or not whitened.any():
+            return 1.0
+        return math.sqrt(1 + max(whitened @ self._between @ whitened, 0) / (whitened @ self._noise @ whitened))
 
     def standard_error(self, direction: np.ndarray, adjust: bool = True) -> float:
         if not self.determines(direction) or self._spare < 1:
             return math.inf
         textbook = float(np.linalg.norm(direction @ self.spectrum.whitener))
-        return textbook * math.sqrt(self._ratio(direction)) if adjust else textbook
+        if not adjust:
+            return textbook
+        # A noise level from few values may be far too low. Two standard errors must hold 95% all the same.
+        return textbook * math.sqrt(self._ratio(direction)) * max(_quantile(0.95, self._spare) / 2, 1.0)
 
     def threshold(self, direction: np.ndarray, level: float, adjust: bool = True) -> float:
         """The rise in deviance at which a quantity's interval ends. Without adjusting it is χ²'s quantile."""
-        from scipy.special import ndtri, stdtrit
-
         if self._spare < 1:
             return math.inf
         if not adjust:
-            return float(ndtri((1 + level) / 2) ** 2)
+            return _quantile(level) ** 2
         ratio = self._ratio(direction) if self.determines(direction) else max(self.inflation, self._absorbed)
-        rise = ratio * float(stdtrit(min(self._degrees(direction), 1e9), (1 + level) / 2)) ** 2
+        rise = ratio * _quantile(level, self._degrees(direction)) ** 2
         # Where the noise level is refitted, the deviance grows with the logarithm of the squared residuals.
         return rise if math.isinf(self._spare) else self._count * math.log1p(rise / self._count)
 
@@ -118,45 +133,50 @@ class Uncertainty:
 
     def _ratio(self, direction: np.ndarray) -> float:
         whitened = direction @ self.spectrum.whitener
-        return float(whitened @ self._whitened @ whitened / (whitened @ whitened)) if whitened.any() else 1.0
+        if not whitened.any():
+            return 1.0
+        return float(whitened @ (self._noise + self._between) @ whitened / (whitened @ whitened))
 
     def _degrees(self, direction: np.ndarray) -> float:
-        """Satterthwaite's degrees of freedom: about how many blocks a quantity's variance rests on."""
+        """Satterthwaite's degrees of freedom: about how many blocks or experiments a variance rests on."""
+        within = self._degrees_of_noise(direction)
+        share = min((self.widening_by_scatter(direction) ** 2 - 1) / _DOMINANT, 1.0)
+        if self.scatter is None or share == 0:
+            return within
+        between = self.scatter.degrees_along(self.spectrum.inverse @ direction)
+        return min(1 / (share**2 / between + (1 - share) ** 2 / within), within)
+
+    def _degrees_of_noise(self, direction: np.ndarray) -> float:
         if not self.is_correlated:
             return self._spare
-        influence, squares = self._inverse_products @ direction, 0.0
-        for place, _, blocks in self._correlated:
-            squares += np.sum((blocks.products @ influence[place] @ influence[place] / self._nat**2) ** 2)
+        influence = self._inverse_products @ direction
+        squares = sum(np.sum((each @ influence[place] @ influence[place]) ** 2) for place, each in self._blocks)
         shares = squares / max(float(influence @ direction) ** 2, 1e-300)
         return min(max(1 / max(shares, 1e-9) - 1, _FEWEST_DEGREES), self._spare)
 
-    @property
-    def _correlated(self) -> list[tuple[np.ndarray, Quadratic, BlockSums]]:
-        return [(place, quadratic, blocks) for place, quadratic, blocks in self._evidence if blocks]
 
-    def _sandwich(self, curvature: np.ndarray) -> np.ndarray:
-        """J from the blocks' gradients, with what the fit itself took out of them put back."""
-        seen, products = curvature.copy(), curvature.copy()
-        for place, quadratic, blocks in self._correlated:
-            own, textbook = np.ix_(place, place), quadratic.curvature / self._nat
-            seen[own] += blocks.edge_factor * blocks.gradients.T @ blocks.gradients / self._nat**2 - textbook
-            products[own] += blocks.products.sum(axis=0) / self._nat**2 - textbook
-        spectrum = Spectrum.of(products)
-        self._inverse_products = inverse = spectrum.inverse
+def _gradient_covariance(blocks: BlockSums, penalty: np.ndarray | float) -> np.ndarray:
+    """An experiment's share of J, from its blocks' gradients, with what the fit took out of them put back."""
+    seen = penalty + blocks.edge_factor * blocks.gradients.T @ blocks.gradients
+    products = penalty + blocks.products.sum(axis=0)
+    spectrum = Spectrum.of(products)
+    inverse = spectrum.inverse
 
-        def absorbed(covariance: np.ndarray) -> np.ndarray:
-            """The part of the blocks' gradients that a fit with this covariance cancels."""
-            total = np.zeros_like(covariance)
-            for place, _, blocks in self._correlated:
-                own, each = np.ix_(place, place), blocks.products / self._nat**2
-                total[own] += np.sum(each @ covariance[own] @ each, axis=0)
-            return total
+    def absorbed(covariance: np.ndarray) -> np.ndarray:
+        """The part of the blocks' gradients that a fit with this covariance cancels."""
+        return np.sum(blocks.products @ covariance @ blocks.products, axis=0)
 
-        # A quantity that rests on one block has no scatter of its own, and keeps this pooled inflation.
-        left = spectrum.root.shape[1] - np.sum(inverse * absorbed(inverse))
-        meat = np.sum(inverse * seen) / max(left, 0.5) * products
-        for _ in range(2):
-            meat = seen + absorbed(inverse @ meat @ inverse)
-        values, vectors = np.linalg.eigh(self.spectrum.whitener.T @ meat @ self.spectrum.whitener)
-        # With few blocks, a chance shortfall must not promise more than independent values would.
-        return (vectors * np.maximum(values, self._absorbed)) @ vectors.T
+    # A quantity that rests on one block has no scatter of its own, and keeps this pooled inflation.
+    left = spectrum.rank - np.sum(inverse * absorbed(inverse))
+    meat = np.sum(inverse * seen) / max(left, 0.5) * products
+    for _ in range(2):
+        meat = seen + absorbed(inverse @ meat @ inverse)
+    return meat - penalty
+
+
+def _quantile(level: float, degrees: float = math.inf) -> float:
+    """The half-width of the central interval of Student's t."""
+    from scipy.special import ndtri, stdtrit
+
+    tail = (1 + level) / 2
+    return float(ndtri(tail) if math.isinf(degrees) else stdtrit(degrees, tail))

@@ -45,6 +45,7 @@ class _Block(BaseModel):
 class _Dependence(BaseModel):
     inflation: PositiveFloat
     blocks: list[list[int] | None]
+    scatter: dict[str, PositiveFloat] = {}
 
 
 class _Inputs(BaseModel):

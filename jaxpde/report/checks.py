@@ -13,6 +13,8 @@ _MOST_NAMED = 12
 _PATTERNED = 0.05  # of the residuals' variance
 _MISPLACED, _BY_CHANCE = 0.06, 1.6  # Kolmogorov's distance: a plain mismatch, and chance's times √n
 _MANY = 0.25  # of the values
+# These bounds are answers in themselves: there are no outliers, and nothing is immobile.
+_NATURAL_ENDS = {("outlier_weight", "lower"), ("mobile_fraction", "upper")}
 
 
 class Check(NamedTuple):
@@ -22,7 +24,14 @@ class Check(NamedTuple):
 
 
 def checks_of(summary: Summary) -> list[Check]:
-    return [_starts(summary), *_parameters(summary), _residuals(summary), *_noise(summary), *_values(summary)]
+    return [
+        _starts(summary),
+        *_parameters(summary),
+        *_scatter(summary),
+        _residuals(summary),
+        *_noise(summary),
+        *_values(summary),
+    ]
 
 
 def _starts(summary: Summary) -> Check:
@@ -42,9 +51,7 @@ def _starts(summary: Summary) -> Check:
 
 def _parameters(summary: Summary) -> Iterator[Check]:
     flagged = summary["at_bound"]
-    is_sound = all(
-        _is_incidental(label) or (label, side) == ("outlier_weight", "lower") for label, side in flagged.items()
-    )
+    is_sound = all(_is_incidental(label) or (label, side) in _NATURAL_ENDS for label, side in flagged.items())
     named = _listed(f"{label} ({side})" for label, side in flagged.items())
     advice = "" if is_sound else " A bound decides such a value, and the data do not."
     yield Check(
@@ -67,6 +74,18 @@ def _parameters(summary: Summary) -> Iterator[Check]:
 def _is_incidental(label: str) -> bool:
     """Whether it shapes the noise's tails. At a bound, such a parameter only gives the noise a simpler form."""
     return label == "degrees_of_freedom" or (label.startswith("outlier_") and label != "outlier_weight")
+
+
+def _scatter(summary: Summary) -> Iterator[Check]:
+    if widening := (summary["dependence"] or {}).get("scatter"):
+        most = max(widening, key=widening.get)
+        yield Check(
+            "Experiments",
+            True,
+            f"The {len(summary['experiments'])} experiments disagree by more than their noise. The errors "
+            f"allow for that, which makes that of {most} {rounded(widening[most], 2)} times as large. With few "
+            "experiments a 95% interval is wider than two standard errors: profile gives it.",
+        )
 
 
 def _residuals(summary: Summary) -> Check:

@@ -81,6 +81,11 @@ def _uncertainty(summary: Summary) -> list[str]:
             if any(dependence["blocks"])
             else "Standard errors are from the curvature at the optimum; the residuals showed no correlation."
         )
+        if dependence.get("scatter"):
+            sentences.append(
+                "The experiments differed by more than their noise, so all uncertainties include the variance "
+                "between them, estimated by the jackknife."
+            )
     if profiles := list(summary.get("profiles", {}).values()):
         is_adjusted = dependence and any(dependence["blocks"]) and all(each["adjusted"] for each in profiles)
         levels = " or ".join(sorted({f"{100 * each['level']:g}%" for each in profiles}))
