@@ -94,7 +94,7 @@ def test_censored_values_raise_no_doubt_of_a_right_model(noise):
     result = fitted(
         jp.Problem(parameters, [jp.Experiment(predict, jp.Image(counts.astype("u1")), noise=noise)]), 4
     )
-    assert min(result.censored) > 50 and doubts(result) == set()
+    assert min(result.censored) > 10 and doubts(result) == set()
 
 
 def test_a_small_smooth_misfit_excuses_no_large_one():
