@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jaxpde as jp
-from jaxpde.io.cache import keep_compiled_programs
+from jaxpde.runtime.cache import keep_compiled_programs
 
 
 def timed(job: Callable[[], Any], repeats: int = 1) -> tuple[Any, float]:

@@ -10,8 +10,8 @@ import pandas
 import tifffile
 
 import jaxpde as jp
-from benchmarks.artificial_frap import plain_series
 from benchmarks.common import machine, run_command, run_fit, timed
+from tests.support.artificial_frap import plain_series
 
 
 def ccl21(folder: Path, shape: tuple[int, ...]) -> str:

@@ -5,7 +5,7 @@ import argparse
 import numpy as np
 
 import jaxpde as jp
-from benchmarks.artificial_frap import membrane, nucleus
+from tests.support.artificial_frap import membrane, nucleus
 
 IMMOBILE = {"D": 2.0, "mobile_fraction": 0.8}
 

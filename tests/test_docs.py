@@ -1,13 +1,12 @@
 import json
 import re
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
 
 import jaxpde as jp
+from tests.support.paths import TOP
 
-TOP = Path(__file__).parents[1]
 PAGES = [TOP / "README.md", *sorted((TOP / "docs").glob("*.md"))]
 
 

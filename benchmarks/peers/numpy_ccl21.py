@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import fft, optimize, sparse
 
-from benchmarks.peers.sparse_laplacian import no_flux_laplacian, symmetric_lu
+from tests.support.sparse_laplacian import no_flux_laplacian, symmetric_lu
 
 
 class NumpyCcl21:

@@ -15,7 +15,7 @@ def evaluations(seed: int) -> list[Row]:
     """A whole strategy's time for each individual, against the peer's bare solves of its populations."""
     from benchmarks.peers.numba_circuit import NumbaCircuit
     from jaxpde.optimize.evolution.runs import begin, evolve
-    from jaxpde.optimize.lanes import Lanes
+    from jaxpde.runtime.lanes import Lanes
 
     problem, populations = six_genes(), []
     for generations in (1, 25, 50, 75, 100):
@@ -42,8 +42,8 @@ def time_to_goal(seed: int) -> list[Row]:
 def _race(name: str, problem: "jp.Problem", goal: float, seed: int) -> Row:
     from benchmarks.peers.numba_circuit import NumbaCircuit
     from jaxpde.optimize.descent import Descent
-    from jaxpde.optimize.lanes import Lanes
     from jaxpde.optimize.starts import latin_hypercube
+    from jaxpde.runtime.lanes import Lanes
 
     starts, peer = latin_hypercube(problem.layout, STARTS, seed), NumbaCircuit(problem)
     descent = Descent(problem, jp.BoundedNewton(), Lanes(1))

@@ -3,10 +3,10 @@
 import numpy as np
 
 import jaxpde as jp
-from benchmarks import artificial_frap
 from benchmarks.common import six_genes, timed
 from benchmarks.speed.row import Row
 from benchmarks.speed.solvers import on_a_sponge, secretion
+from tests.support import artificial_frap
 
 
 def against_values(seed: int) -> list[Row]:

@@ -7,8 +7,8 @@ from scipy import ndimage, sparse
 
 import jaxpde as jp
 from benchmarks.common import timed
-from benchmarks.peers.sparse_laplacian import no_flux_laplacian, symmetric_lu
 from benchmarks.speed.row import Row
+from tests.support.sparse_laplacian import no_flux_laplacian, symmetric_lu
 
 
 def on_a_sponge(cells: int, seed: int = 0) -> jp.Setting:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from jaxpde.api.tabular import Tabular
 from jaxpde.errors import InputError
-from jaxpde.inference.comparison import rank
-from jaxpde.io.summary import read_run
 from jaxpde.report.analyses import SUBSTANTIAL, format_comparison
 from jaxpde.report.analysis_plots import plot_comparison
+from jaxpde.results.comparison import rank
+from jaxpde.results.summary import read_run
 
 if TYPE_CHECKING:
     import pandas

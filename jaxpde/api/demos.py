@@ -9,11 +9,11 @@ import numpy as np
 from jaxpde import datasets
 from jaxpde.errors import InputError, located, unknown
 from jaxpde.io.atomic import write_bytes, write_text
-from jaxpde.io.circuit.file import CircuitFile, read_circuit
 from jaxpde.io.images import write_image
-from jaxpde.io.summary import SUMMARY, to_json
-from jaxpde.models.artificial import artificial_image
+from jaxpde.models.ccl21.artificial import artificial_image
+from jaxpde.models.circuit.files.file import CircuitFile, read_circuit
 from jaxpde.models.circuit.gap_genes import six_gene_circuit
+from jaxpde.results.summary import SUMMARY, to_json
 
 _CCL21_PROBLEM = """\
 # An artificial image with 320 bright spots. truth.json has the parameters that made it.

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxpde.io.circuit.file import CircuitFile
-from jaxpde.io.result_file import Fields
 from jaxpde.models.circuit.description import Circuit
+from jaxpde.models.circuit.files.file import CircuitFile
 from jaxpde.models.circuit.mutants import positions_of
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.noise import Expected
 from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.problem import Problem
+from jaxpde.results.result_file import Fields
 
 _DRAWS, _FEWEST_DRAWS, _MOST_BINNED = 500_000, 50_000, 1_000_000
 

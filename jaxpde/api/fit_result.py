@@ -18,12 +18,8 @@ from jaxpde.errors import SolveError
 from jaxpde.inference.combinations import Identifiability
 from jaxpde.inference.identifiability import identify
 from jaxpde.inference.uncertainty import Uncertainty
-from jaxpde.io.provenance import data_hash, versions
-from jaxpde.io.result_file import Convergence, Fields
-from jaxpde.io.summary import FORMAT_VERSION
 from jaxpde.models.circuit.fitting import penalty_notes
 from jaxpde.optimize.descent import Descent
-from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.multistart import Run
 from jaxpde.optimize.search import Evolved
 from jaxpde.problem import criteria
@@ -32,6 +28,10 @@ from jaxpde.problem.layout import Values
 from jaxpde.problem.neighbours import pattern_share
 from jaxpde.problem.observations import Censored
 from jaxpde.problem.problem import Problem
+from jaxpde.results.provenance import data_hash, versions
+from jaxpde.results.result_file import Convergence, Fields
+from jaxpde.results.summary import FORMAT_VERSION
+from jaxpde.runtime.lanes import Lanes
 
 _SMALL = 2**22  # values
 _NEAR_BEST = 0.5  # in units of log-likelihood
@@ -216,7 +216,7 @@ class FitResult(Result):
 
     @property
     def _nat(self) -> float:
-        return float(max(self.problem.full.nat(self.objective), np.finfo(float).eps))
+        return float(max(self.problem.full.likelihood_unit(self.objective), np.finfo(float).eps))
 
     @cached_property
     def _unplaced_predictions(self) -> list[np.ndarray]:

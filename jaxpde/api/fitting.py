@@ -12,20 +12,20 @@ from jaxpde.api.fit_result import FitResult, Seconds
 from jaxpde.api.saving import identity_of, writing_to
 from jaxpde.api.scoring import Given, Source, as_problem, naming, values_of
 from jaxpde.errors import InputError, SolveError
-from jaxpde.io.checkpoints import CheckpointFolder
-from jaxpde.io.kept_inputs import keep_inputs
-from jaxpde.io.provenance import problem_hash
-from jaxpde.io.run_folder import claim
-from jaxpde.io.summary import SUMMARY
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.evolution.strategy import Strategy
-from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.local import Status
-from jaxpde.optimize.remote import connected
 from jaxpde.optimize.search import Search, local_method
 from jaxpde.problem.problem import Problem
 from jaxpde.report.progress import progress_bar
+from jaxpde.results.checkpoints import CheckpointFolder
+from jaxpde.results.kept_inputs import keep_inputs
+from jaxpde.results.provenance import problem_hash
+from jaxpde.results.run_folder import claim
+from jaxpde.results.summary import SUMMARY
+from jaxpde.runtime.lanes import Lanes
+from jaxpde.runtime.remote import connected
 
 _MAX_STARTS = 100_000
 

@@ -20,12 +20,12 @@ from jaxpde.inference.pinning import PinnedFits
 from jaxpde.inference.profiles import Profile, Profiler, Side, crossing
 from jaxpde.inference.quantities import Wanted, quantities_of
 from jaxpde.inference.uncertainty import Uncertainty
-from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.local import Status
 from jaxpde.optimize.search import local_method
 from jaxpde.report.analyses import format_profiles
 from jaxpde.report.analysis_plots import plot_profiles
 from jaxpde.report.progress import progress_bar
+from jaxpde.runtime.lanes import Lanes
 
 if TYPE_CHECKING:
     import pandas
@@ -201,7 +201,7 @@ def _profiled(
 
         def refitted(result: FitResult, x: np.ndarray) -> FitResult:
             run = fits.refit(x)
-            is_better = run.objective < result.objective - 0.01 * problem.full.nat(result.objective)
+            is_better = run.objective < result.objective - 0.01 * problem.full.likelihood_unit(result.objective)
             return dataclasses.replace(result, runs=[*result.runs, run]) if is_better else result
 
         if result.best.status != Status.CONVERGED:

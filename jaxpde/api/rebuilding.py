@@ -13,19 +13,19 @@ from jaxpde.api.result import Result, StoredResult
 from jaxpde.api.saving import identity_of, writing_to
 from jaxpde.api.scoring import Source, as_problem
 from jaxpde.errors import InputError, located
-from jaxpde.io.checkpoints import CheckpointFolder
-from jaxpde.io.document import Relocation
-from jaxpde.io.kept_inputs import problem_files
-from jaxpde.io.problem_file import read_relocated
-from jaxpde.io.provenance import data_hash
-from jaxpde.io.run_folder import have_same_probes, locked
+from jaxpde.models.document import Relocation
+from jaxpde.models.problem_file import read_relocated
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.fallback import may_fall_back, plain_rival, rare_rival
-from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.local import Status
 from jaxpde.optimize.multistart import Run
-from jaxpde.optimize.remote import connected
 from jaxpde.problem.problem import Problem
+from jaxpde.results.checkpoints import CheckpointFolder
+from jaxpde.results.kept_inputs import problem_files
+from jaxpde.results.provenance import data_hash
+from jaxpde.results.run_folder import have_same_probes, locked
+from jaxpde.runtime.lanes import Lanes
+from jaxpde.runtime.remote import connected
 
 Fit = Result | str | PathLike[str]
 
@@ -144,7 +144,10 @@ def _check_objective(result: FitResult, summary: Mapping[str, Any]) -> None:
     problem = result.problem
     descent = Descent(problem, None, Lanes())
     (scores,) = descent.score([result.x])
-    if not abs(sum(scores) - result.objective) <= _SAME_OBJECTIVE * problem.full.nat(result.objective) + 1e-12:
+    if (
+        not abs(sum(scores) - result.objective)
+        <= _SAME_OBJECTIVE * problem.full.likelihood_unit(result.objective) + 1e-12
+    ):
         raise _changed(f"its objective at the estimate is {sum(scores):.8g}, and was {result.objective:.8g}")
     identity = identity_of(descent if problem is result.requested else Descent(result.requested, None, Lanes()))
     # The hash of the whole problem covers the ranges too. But it changes with a comment in a model's file.

@@ -11,16 +11,16 @@ import numpy as np
 from jaxpde.api.tabular import Tabular
 from jaxpde.errors import InputError
 from jaxpde.io.atomic import write_text
-from jaxpde.io.result_check import read_checked
-from jaxpde.io.result_file import Convergence, Fields
-from jaxpde.io.run_folder import REPORT, RESULT, folder_of
-from jaxpde.io.summary import plain, read_run
-from jaxpde.io.written import record
-from jaxpde.report.circuit_plots import plot_network
+from jaxpde.models.circuit.plots import plot_network
 from jaxpde.report.fit_plots import plot_fit, plot_residuals, plot_starts
 from jaxpde.report.image_plots import plot_recovery
 from jaxpde.report.page import render_report
 from jaxpde.report.table import Entry, entries_of, format_fit
+from jaxpde.results.result_check import read_checked
+from jaxpde.results.result_file import Convergence, Fields
+from jaxpde.results.run_folder import REPORT, RESULT, folder_of
+from jaxpde.results.summary import plain, read_run
+from jaxpde.results.written import record
 
 if TYPE_CHECKING:
     import pandas

@@ -18,13 +18,13 @@ from jaxpde.api.tabular import Tabular
 from jaxpde.errors import InputError, optional
 from jaxpde.inference.bands import Band, band_of
 from jaxpde.inference.chains import Draws, diagnostics_of, run_chains
-from jaxpde.io.field_files import band_paths, write_fields
-from jaxpde.io.run_folder import SAMPLES
-from jaxpde.io.samples_file import write_samples
 from jaxpde.problem.layout import Values
 from jaxpde.report.analyses import format_samples
 from jaxpde.report.analysis_plots import plot_draws
 from jaxpde.report.progress import progress_bar
+from jaxpde.results.field_files import band_paths, write_fields
+from jaxpde.results.run_folder import SAMPLES
+from jaxpde.results.samples_file import write_samples
 
 if TYPE_CHECKING:
     import pandas

@@ -12,12 +12,14 @@ import numpy as np
 from jaxpde.api.result import StoredResult, write_report
 from jaxpde.errors import InputError
 from jaxpde.io.atomic import sha256_of, spare_inputs, write_text
-from jaxpde.io.circuit.file import circuit_file_of
-from jaxpde.io.field_files import MAPS, band_paths, map_paths, write_fields
-from jaxpde.io.kept_inputs import keep_inputs
-from jaxpde.io.provenance import problem_hash, ranges_hash
-from jaxpde.io.result_file import write_arrays
-from jaxpde.io.run_folder import (
+from jaxpde.models.circuit.files.file import circuit_file_of
+from jaxpde.optimize.descent import Descent
+from jaxpde.problem.problem import Problem
+from jaxpde.results.field_files import MAPS, band_paths, map_paths, write_fields
+from jaxpde.results.kept_inputs import keep_inputs
+from jaxpde.results.provenance import problem_hash, ranges_hash
+from jaxpde.results.result_file import write_arrays
+from jaxpde.results.run_folder import (
     BEST_CIRCUIT,
     REPORT,
     RESULT,
@@ -27,10 +29,8 @@ from jaxpde.io.run_folder import (
     refuse_other_problem,
     staged,
 )
-from jaxpde.io.summary import SUMMARY, plain, read_run, read_summary, to_json
-from jaxpde.io.written import is_recorded
-from jaxpde.optimize.descent import Descent
-from jaxpde.problem.problem import Problem
+from jaxpde.results.summary import SUMMARY, plain, read_run, read_summary, to_json
+from jaxpde.results.written import is_recorded
 
 if TYPE_CHECKING:
     from jaxpde.api.fit_result import FitResult

@@ -13,12 +13,12 @@ from jaxpde.inference.combinations import Identifiability
 from jaxpde.inference.identifiability import identify
 from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.io.atomic import spare_inputs
-from jaxpde.io.circuit.file import circuit_file_of, read_circuit
-from jaxpde.io.field_files import write_fields, write_levels
-from jaxpde.io.problem_file import is_problem_file, read_problem
+from jaxpde.models.circuit.files.file import circuit_file_of, read_circuit
 from jaxpde.models.circuit.fitting import simulate_circuit
+from jaxpde.models.problem_file import is_problem_file, read_problem
 from jaxpde.problem.problem import Problem
 from jaxpde.problem.resolution import resolved
+from jaxpde.results.field_files import write_fields, write_levels
 
 Source = Problem | str | PathLike[str]
 Given = Mapping[str, Any] | str | None

@@ -14,10 +14,10 @@ from jaxpde.errors import InputError
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.evolution.runs import begin, evolve
 from jaxpde.optimize.evolution.strategy import Strategy
-from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.local import Status
 from jaxpde.optimize.search import GLOBAL_TOLERANCE, unpolished
 from jaxpde.report.progress import progress_bar
+from jaxpde.runtime.lanes import Lanes
 
 if TYPE_CHECKING:
     import pandas

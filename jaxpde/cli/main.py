@@ -11,8 +11,8 @@ import typer
 
 import jaxpde
 from jaxpde.errors import InputError, JaxpdeError
-from jaxpde.io.cache import keep_compiled_programs
-from jaxpde.report.text import printable
+from jaxpde.runtime.cache import keep_compiled_programs
+from jaxpde.text import printable
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
@@ -75,7 +75,7 @@ def init(
 ) -> None:
     """Write a commented problem file for a built-in model."""
     with _explaining():
-        from jaxpde.io.templates import write_template
+        from jaxpde.models.templates import write_template
 
         file = write_template(model, out)
     typer.echo(
@@ -161,7 +161,7 @@ def fit(
 def score(file: File, section: Section = None, parameters: Parameters = None) -> None:
     """Print the cost of stored parameters as JSON. For a circuit, those of $eqparms by default."""
     with _running():
-        from jaxpde.io.summary import to_json
+        from jaxpde.results.summary import to_json
 
         typer.echo(to_json(jaxpde.score(file, _given(section, parameters))))
 
@@ -245,7 +245,7 @@ def compare(
 ) -> None:
     """Rank fits by BIC and AIC, overall and for each experiment."""
     with _explaining():
-        from jaxpde.io.summary import to_json
+        from jaxpde.results.summary import to_json
 
         found = jaxpde.compare(folders, adjust=adjust)
     typer.echo(to_json(found.rows) if as_json else found)
@@ -259,7 +259,7 @@ def report(folder: Run) -> None:
 
 
 def _given(section: str | None, parameters: Path | None) -> Any:
-    from jaxpde.io.summary import read_summary
+    from jaxpde.results.summary import read_summary
 
     if section and parameters:
         raise InputError("give either --section or --parameters.")

@@ -23,12 +23,12 @@ from jaxpde.inference.posterior import Posterior, guided, posterior_of
 from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.numerics.arrays import AnyArray
 from jaxpde.optimize.descent import Report
-from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.multistart import Run
-from jaxpde.optimize.programs import Job, Program
 from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
 from jaxpde.problem.sensitivity import NO_SUCH_MODE
+from jaxpde.runtime.lanes import Lanes
+from jaxpde.runtime.programs import Job, Program
 
 _LEG = 10
 _MOST_DOUBLINGS = 8
@@ -100,7 +100,7 @@ def run_chains(
             raise SolveError("the objective or its gradient is not finite at the fit, so no chain can start.")
         return advance, first
 
-    levels = [*problem.stand_ins, problem.full]
+    levels = [*problem.surrogates, problem.full]
     try:
         advance, first = prepared(levels)
     except (SolveError, *NO_SUCH_MODE):
@@ -120,7 +120,7 @@ def run_chains(
             return bool(traces[0].chain.done < total)
 
         traces = [_Trace(chain(index, first), none, none.x) for index in indices]
-        ended = lanes.pursue(advance, traces, lengthened, goes_on)
+        ended = lanes.run_checkpointed(advance, traces, lengthened, goes_on)
         return [Draws(*(column[warmup:total] for column in trace.draws)) for trace in ended]
 
     return Draws(*map(np.stack, zip(*lanes.map(work, list(range(chains))), strict=True)))

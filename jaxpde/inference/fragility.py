@@ -9,10 +9,10 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxpde.errors import InputError
-from jaxpde.optimize.lanes import Lanes
-from jaxpde.optimize.programs import Job
 from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
+from jaxpde.runtime.lanes import Lanes
+from jaxpde.runtime.programs import Job
 
 if TYPE_CHECKING:
     import pandas

@@ -13,7 +13,6 @@ from jaxpde.inference.quantities import Quantity
 from jaxpde.inference.walk import Point, Walk
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.optimize.descent import Descent
-from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.local import LocalMethod, State, Status
 from jaxpde.optimize.multistart import Run
 from jaxpde.optimize.newton import BoundedNewton
@@ -21,6 +20,7 @@ from jaxpde.optimize.search import LOCAL_TOLERANCE
 from jaxpde.problem.layout import Box, Values
 from jaxpde.problem.parameter import Parameter
 from jaxpde.problem.problem import Problem
+from jaxpde.runtime.lanes import Lanes
 
 _NEWTON_ITERATIONS = 60
 _SOLVER_ERROR = 0.05  # of the threshold
@@ -59,7 +59,7 @@ class PinnedFits:
             # The step that promises so little is still taken, and leaves a far smaller error.
             method = eqx.tree_at(lambda method: method.converged_below, method, np.asarray(0.04 * inflation))
             self._iterations = _NEWTON_ITERATIONS
-        self._descent = Descent(problem, method, lanes, stand_ins=False)
+        self._descent = Descent(problem, method, lanes, surrogates=False)
 
     def refit(self, x: np.ndarray) -> Run:
         """The optimum nearest `x`, with nothing pinned."""
@@ -119,7 +119,7 @@ class PinnedFits:
             x[quantity.entry] = box.lower[quantity.entry] = box.upper[quantity.entry] = position
         else:
             # Stiff enough to land within a percent of the step, however steep the profile is at its threshold.
-            nat = self.problem.full.nat(walk.points[0].objective)
+            nat = self.problem.full.likelihood_unit(walk.points[0].objective)
             spring[:] = 1 + self._derived.index(quantity), position, 100 * nat * (walk.goal / walk.step) ** 2
         return self._with_spring(x, box, spring)
 

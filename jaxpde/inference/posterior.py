@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxpde.inference.uncertainty import Uncertainty
-from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.multistart import Run
-from jaxpde.optimize.programs import Job
 from jaxpde.problem.layout import Box
 from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
 from jaxpde.problem.term import Quadratic, expansion
+from jaxpde.runtime.lanes import Lanes
+from jaxpde.runtime.programs import Job
 
 _PROBES = 24
 _REMOTE = 10.0  # in log-density
@@ -122,18 +122,18 @@ def posterior_of(
 
 
 def guided(
-    posterior: Posterior, stand_ins: list[Objective], uncertainty: Uncertainty, lanes: Lanes
+    posterior: Posterior, surrogates: list[Objective], uncertainty: Uncertainty, lanes: Lanes
 ) -> Posterior:
-    """The posterior with a guide, if the coarsest stand-in follows it closely."""
+    """The posterior with a guide, if the coarsest surrogate follows it closely."""
     # Matching the guide takes second derivatives, which reverse mode alone does not give.
-    if not stand_ins or any(stack.passes.mode == "reverse" for stack in stand_ins[0].stacks):
+    if not surrogates or any(stack.passes.mode == "reverse" for stack in surrogates[0].stacks):
         return posterior
-    sample, best, size = stand_ins[0], posterior.best, posterior.best.size
+    sample, best, size = surrogates[0], posterior.best, posterior.best.size
     guide = _Guide(sample, np.asarray(posterior.objective.count / sample.count), best, Quadratic.zero(size))
     ((value, gradient, curvature),) = lanes.compile(Job(_expansion, (guide, posterior.tolerance), best))[0](
         [best]
     )
-    nat, root = posterior.objective.nat(posterior.least), posterior.textbook_root
+    nat, root = posterior.objective.likelihood_unit(posterior.least), posterior.textbook_root
     correction = Quadratic(
         posterior.least - value, nat * uncertainty.gradient - gradient, nat * root @ root.T - curvature
     )

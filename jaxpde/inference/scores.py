@@ -9,8 +9,6 @@ from jaxtyping import Array
 
 from jaxpde.errors import SolveError
 from jaxpde.inference.spectrum import Spectrum
-from jaxpde.optimize.lanes import Lanes
-from jaxpde.optimize.programs import Job
 from jaxpde.problem.assembly import alike
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.layout import Coordinates
@@ -19,6 +17,8 @@ from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
 from jaxpde.problem.sensitivity import NO_SUCH_MODE
 from jaxpde.problem.term import Quadratic, Scores, Term
+from jaxpde.runtime.lanes import Lanes
+from jaxpde.runtime.programs import Job
 
 # A symmetry of the model then shows in the curvature as 1e-14 or less.
 _TOLERANCE = 1e-7
@@ -33,7 +33,7 @@ class BlockSums(NamedTuple):
     edge_factor: float
 
 
-class Evidence(NamedTuple):
+class ExperimentScores(NamedTuple):
     """An experiment's share, in the entries `place` of the search vector. `blocks` needs correlation."""
 
     place: np.ndarray
@@ -41,7 +41,7 @@ class Evidence(NamedTuple):
     blocks: BlockSums | None
 
 
-def gather_evidence(problem: Problem, x: np.ndarray) -> tuple[list[Evidence], Quadratic]:
+def gather_scores(problem: Problem, x: np.ndarray) -> tuple[list[ExperimentScores], Quadratic]:
     """Each experiment's evidence at `x`, and that of the penalties and priors."""
     layout, lanes, found = problem.layout, Lanes(1), {}
     places = np.where(layout.is_free, np.cumsum(layout.is_free) - 1, -1)
@@ -57,7 +57,7 @@ def gather_evidence(problem: Problem, x: np.ndarray) -> tuple[list[Evidence], Qu
             if len(problem.terms) > 1:
                 scores = _after_own_fit(scores, kept)
             blocks = _blocks_of(problem.experiments[index], term, scores.slopes[:, 0])
-            found[index] = Evidence(
+            found[index] = ExperimentScores(
                 places[slots][kept],
                 Quadratic(quadratic.value, quadratic.gradient[kept], quadratic.curvature[np.ix_(kept, kept)]),
                 blocks and _block_sums(term, blocks, scores, kept),

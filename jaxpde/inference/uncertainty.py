@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxpde.errors import SolveError
 from jaxpde.inference.scatter import Contribution, scatter_between
-from jaxpde.inference.scores import BlockSums, gather_evidence
+from jaxpde.inference.scores import BlockSums, gather_scores
 from jaxpde.inference.spectrum import Spectrum, at_least
 from jaxpde.problem.problem import Problem
 
@@ -30,8 +30,8 @@ class Uncertainty:
     """
 
     def __init__(self, problem: Problem, x: np.ndarray, loss: float):
-        evidence, regularisation = gather_evidence(problem, x)
-        nat = max(float(problem.full.nat(loss)), 1e-100)
+        evidence, regularisation = gather_scores(problem, x)
+        nat = max(float(problem.full.likelihood_unit(loss)), 1e-100)
         penalty = np.array(regularisation.curvature) / nat
         self.gradient, curvature = np.array(regularisation.gradient) / nat, penalty.copy()
         for place, quadratic, _ in evidence:

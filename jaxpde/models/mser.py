@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxpde.errors import InputError, optional
-from jaxpde.models.artificial import Spots
+from jaxpde.models.spots import Spots
 from jaxpde.problem.image import Image
 
 _GREY_LEVEL = 0.02  # in the logarithm of the intensity

@@ -59,7 +59,7 @@ class Unbounded(LocalMethod):
         is_better = (reached < state.value) & jnp.isfinite(reached)
         value, iterations = jnp.where(is_better, reached, state.value), state.iterations + 1
         due = iterations % self._patience(z.size) == 0
-        gain = (state.earlier - value) / objective.nat(value)
+        gain = (state.earlier - value) / objective.likelihood_unit(value)
         is_lost = ~jnp.isfinite(move.following).all()
         has_failed = ~jnp.isfinite(move.slope).all() | (is_lost & (iterations == 1))
         status = jnp.select(

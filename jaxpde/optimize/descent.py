@@ -11,13 +11,13 @@ from jaxtyping import Array, ArrayLike
 from jaxpde.numerics.arrays import AnyArray
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.optimize.adapter import Unbounded
-from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.local import LocalMethod, State, Status
-from jaxpde.optimize.programs import Job, Program
 from jaxpde.problem.layout import Box
 from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
 from jaxpde.problem.sensitivity import NO_SUCH_MODE
+from jaxpde.runtime.lanes import Lanes
+from jaxpde.runtime.programs import Job, Program
 
 # Called with how many starts are done, how many there are, and the best value yet.
 Report = Callable[[int, int, float], None]
@@ -41,11 +41,11 @@ class Descent:
     forward mode if the model lacks that, and for any start whose reverse gradient is not finite.
     """
 
-    def __init__(self, problem: Problem, method: LocalMethod | None, lanes: Lanes, *, stand_ins: bool = True):
+    def __init__(self, problem: Problem, method: LocalMethod | None, lanes: Lanes, *, surrogates: bool = True):
         self.problem, self.lanes = problem, lanes
         self.method: Any = method
         self.evaluations = 0
-        self.levels = [*(problem.stand_ins if stand_ins else ()), problem.full]
+        self.levels = [*(problem.surrogates if surrogates else ()), problem.full]
         self._may_turn_forward = isinstance(method, Unbounded)
         scoring = Job(_parts, (problem.full, np.asarray(TIGHT_TOLERANCE)), np.zeros(problem.n_parameters))
         try:
@@ -134,7 +134,7 @@ class Descent:
                 return bool(running[places].any())
 
             task = iterate, own, tolerance, limit
-            return self.lanes.pursue(task, [states[place] for place in places], advance, goes_on)
+            return self.lanes.run_checkpointed(task, [states[place] for place in places], advance, goes_on)
 
         report(0, len(states), np.inf)
         ended = self.lanes.map(work, list(range(len(states))))

@@ -61,7 +61,7 @@ def search_with_fallback(
         """By how much a `gain` in log-likelihood wins by BIC, if `inflation` values are worth one."""
         return -bic(-2 * gain, int(is_outlier.sum()), count, inflation)
 
-    if problem.stand_ins:
+    if problem.surrogates:
         # Outliers that pay for their parameters on a sample of the pixels do so on all of them.
         best = search.best_explored
         plain = pinned_search(_NO_OUTLIERS, "no outliers", np.asarray(best.x)[None]).best_explored

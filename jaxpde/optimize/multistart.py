@@ -1,6 +1,6 @@
-"""Many local searches, from cheap stand-ins for the objective to the true one.
+"""Many local searches, from cheap surrogates for the objective to the true one.
 
-An optimiser exploits the errors of any stand-in, whether a coarse grid or a loose tolerance. So every
+An optimiser exploits the errors of any surrogate, whether a coarse grid or a loose tolerance. So every
 start is scored again on the full data at the tight tolerance, and goes on if the two values disagree.
 """
 
@@ -42,9 +42,9 @@ class Run(NamedTuple):
 
 
 class Multistart:
-    """The search from given points within a box. It explores the stand-ins at once, and finishes when asked.
+    """The search from given points within a box. It explores the surrogates at once, and finishes when asked.
 
-    Starts that meet on a stand-in go on as one. Those far behind the best stop there, and are only scored.
+    Starts that meet on a surrogate go on as one. Those far behind the best stop there, and are only scored.
     """
 
     def __init__(self, descent: Descent, points: np.ndarray, box: Box, tolerance: float, progress: Progress):
@@ -112,7 +112,7 @@ class Multistart:
                 continue
             kept.append(start)
             best = self._states[kept[0]].value
-            is_behind = state.value - best > _HOPELESS * objective.nat(best)
+            is_behind = state.value - best > _HOPELESS * objective.likelihood_unit(best)
             if is_behind and len(kept) > 1 + runners_up and state.status != Status.FAILED:
                 self._states[start] = state._replace(status=Status.OUTRUN)
 
@@ -162,7 +162,7 @@ def _rank(state: State) -> float:
 def _coincide(objective: Objective, box: Box, first: State, second: State) -> bool:
     if Status.FAILED in (first.status, second.status):
         return False
-    apart, margin = np.subtract(first.x, second.x), _SAME_OPTIMUM * objective.nat(first.value)
+    apart, margin = np.subtract(first.x, second.x), _SAME_OPTIMUM * objective.likelihood_unit(first.value)
     if first.curvature is None:
         is_near = np.abs(apart / box.unit).max() < 0.05
     else:
@@ -171,5 +171,5 @@ def _coincide(objective: Objective, box: Box, first: State, second: State) -> bo
 
 
 def _was_misled(objective: Objective, state: State, run: Run) -> bool:
-    margin = _SOLVER_ERROR * objective.nat(state.value)
+    margin = _SOLVER_ERROR * objective.likelihood_unit(state.value)
     return run.status != Status.FAILED and abs(run.objective - state.value) > margin

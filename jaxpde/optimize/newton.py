@@ -64,7 +64,7 @@ class BoundedNewton(LocalMethod):
         held = ((x <= box.lower) & (gradient >= 0)) | ((x >= box.upper) & (gradient <= 0)) | ~finite
         slope = jnp.where(held, 0, gradient * box.unit)
         bend, promise = _make_convex(_without(held, curvature * jnp.outer(box.unit, box.unit)), slope)
-        nat = objective.nat(value)
+        nat = objective.likelihood_unit(value)
         converged = promise <= self.converged_below * nat
         lowest, highest = (jnp.where(held, 0, (bound - x) / box.unit) for bound in (box.lower, box.upper))
 

@@ -11,13 +11,13 @@ from jaxpde.errors import SolveError
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.evolution.strategy import Strategy
 from jaxpde.optimize.fallback import has_mixture, search_with_fallback
-from jaxpde.optimize.lanes import Lanes
 from jaxpde.optimize.libraries import as_local_method
 from jaxpde.optimize.local import LocalMethod, State, Status
 from jaxpde.optimize.multistart import Multistart, Progress, Run, scored
 from jaxpde.optimize.starts import latin_hypercube
 from jaxpde.problem.problem import Problem
 from jaxpde.problem.resolution import resolved
+from jaxpde.runtime.lanes import Lanes
 
 LOCAL_TOLERANCE, GLOBAL_TOLERANCE = 1e-5, 1e-3
 _RACE_ITERATIONS = 40
@@ -139,7 +139,7 @@ class Search(NamedTuple):
             problem = resolved(outcome.problem, layout.named(layout.natural(min(runs, key=_objective).x)))
             if problem.grids == outcome.problem.grids:
                 return outcome._replace(problem=problem)
-            descent = Descent(problem, self.local, lanes, stand_ins=False)
+            descent = Descent(problem, self.local, lanes, surrogates=False)
             search = Multistart(
                 descent,
                 np.array([run.x for run in runs]),

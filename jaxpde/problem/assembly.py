@@ -52,7 +52,7 @@ def full_term(experiment: Experiment, slots: dict[str, np.ndarray]) -> Term:
     return regridded_term(experiment, term, experiment.setting.cells) or term
 
 
-def stand_in_terms(experiment: Experiment, term: Term) -> list[Term]:
+def surrogate_terms(experiment: Experiment, term: Term) -> list[Term]:
     """The term on samples of its pixels, from the smallest up, if it is large and its model can follow."""
     terms, whole = [], cache(experiment.bounds)
     for pixels in _sample_grids(experiment):

@@ -129,7 +129,7 @@ class Objective(eqx.Module):
         """The number of values that enter the loss."""
         return sum(stack.observations.count.sum() for stack in self.stacks)
 
-    def nat(self, value: AnyArray) -> AnyArray:
+    def likelihood_unit(self, value: AnyArray) -> AnyArray:
         """The change in the objective that is worth one unit of log-likelihood, near `value`.
 
         It puts every tolerance on a statistical scale, whatever the units of the data.

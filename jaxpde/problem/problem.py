@@ -15,7 +15,7 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxpde.errors import InputError, located, unknown
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
-from jaxpde.problem.assembly import assemble, check_prediction, full_term, label_of, stand_in_terms
+from jaxpde.problem.assembly import assemble, check_prediction, full_term, label_of, surrogate_terms
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.layout import Layout, Values
 from jaxpde.problem.objective import Objective, Penalty
@@ -80,9 +80,9 @@ class Problem:
         self.full = assemble(self.terms, self.layout, self.penalties)
 
     @cached_property
-    def stand_ins(self) -> list[Objective]:
+    def surrogates(self) -> list[Objective]:
         """Cheaper versions of `full` to explore on, from the coarsest up. Small problems have none."""
-        ladders = [stand_in_terms(*pair) for pair in zip(self.experiments, self.terms, strict=True)]
+        ladders = [surrogate_terms(*pair) for pair in zip(self.experiments, self.terms, strict=True)]
         return [
             assemble(
                 [
@@ -97,7 +97,7 @@ class Problem:
 
     def coarsest(self, dtype: DTypeLike = np.float64) -> Objective:
         """The cheapest version of the objective, with models that solve in `dtype`."""
-        objective = (*self.stand_ins, self.full)[0]
+        objective = (*self.surrogates, self.full)[0]
         stacks = tuple(
             dataclasses.replace(stack, setting=stack.setting.astype(dtype)) for stack in objective.stacks
         )

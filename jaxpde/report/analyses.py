@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxpde.report.text import aligned, printable, rounded
+from jaxpde.text import aligned, printable, rounded
 
 Rows = Sequence[Mapping[str, Any]]
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from jaxpde.errors import InputError
-from jaxpde.io.result_file import Convergence
 from jaxpde.report.figures import colour, literal, panels
+from jaxpde.results.result_file import Convergence
 
 
 def plot_convergence(results: Any) -> Any:

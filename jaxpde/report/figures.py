@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
-from jaxpde.report.text import printable
+from jaxpde.text import printable
 
 # Okabe and Ito's, which stay apart for the colour-blind. So do these maps.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")

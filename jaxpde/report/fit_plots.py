@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxpde.io.result_file import Fields
-from jaxpde.report.checks import Summary
-from jaxpde.report.circuit_plots import Levels, plot_levels
+from jaxpde.models.circuit.plots import Levels, plot_levels
 from jaxpde.report.figures import colour, panels
 from jaxpde.report.image_plots import maps_of, plot_images, residual_label
+from jaxpde.results.checks import Summary
+from jaxpde.results.result_file import Fields
 
 _MOST_POINTS = 20_000
 

@@ -1,7 +1,7 @@
 """The paragraph on methods, for a paper."""
 
-from jaxpde.report.checks import Summary
-from jaxpde.report.text import rounded
+from jaxpde.results.checks import Summary
+from jaxpde.text import rounded
 
 _HROSS = "Hross et al. 2018"
 _FOMEKONG = "Fomekong-Nanfack et al. 2007"

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from jaxpde.io.result_file import Convergence, Fields
+from jaxpde.models.circuit.plots import plot_network
 from jaxpde.report.analyses import format_span, sample_rows
 from jaxpde.report.analysis_plots import plot_profiles
-from jaxpde.report.checks import Summary, checks_of
-from jaxpde.report.circuit_plots import plot_network
 from jaxpde.report.convergence import plot_runs
 from jaxpde.report.figures import as_data_url
 from jaxpde.report.fit_plots import plot_fit, plot_residuals, plot_starts
 from jaxpde.report.image_plots import is_series, plot_recovery
 from jaxpde.report.methods import methods_of
 from jaxpde.report.table import entries_of, format_error, format_score
-from jaxpde.report.text import printable
+from jaxpde.results.checks import Summary, checks_of
+from jaxpde.results.result_file import Convergence, Fields
+from jaxpde.text import printable
 
 _MOST_PICTURED = 4  # experiments
 _MOST_ENTRIES, _MOST_IN_SIGHT, _MOST_PROFILES = 400, 16, 24

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxpde.report.checks import Summary, checks_of
 from jaxpde.report.figures import with_unit
-from jaxpde.report.text import aligned, printable, rounded
+from jaxpde.results.checks import Summary, checks_of
+from jaxpde.text import aligned, printable, rounded
 
 _MOST_ROWS = 12  # of one array; summary.json has them all
 _MOST_COLUMNS = 12

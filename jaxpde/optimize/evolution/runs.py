@@ -19,11 +19,11 @@ from jaxpde.numerics.setting import FINEST_IN_FLOAT32, TIGHT_TOLERANCE
 from jaxpde.optimize.descent import Report
 from jaxpde.optimize.evolution.generations import LONGEST_LEG, Breeder, Harvest, Leg, Plan
 from jaxpde.optimize.evolution.strategy import Strategy
-from jaxpde.optimize.lanes import Lanes, fitting_accelerator
-from jaxpde.optimize.programs import Job, Program
 from jaxpde.problem.layout import Layout
 from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
+from jaxpde.runtime.lanes import Lanes, fitting_accelerator
+from jaxpde.runtime.programs import Job, Program
 
 _NEVER = 2**30
 _SETTLED = 10  # generations whose best values agree
@@ -68,7 +68,7 @@ class Lineage(NamedTuple):
             return True
         # A sum of squares of exact data falls to rounding errors, which never agree.
         rounding = np.finfo(float).eps * np.abs(living[np.isfinite(living)]).max()
-        return bool(np.ptp(last) > objective.nat(last.min()) + rounding)
+        return bool(np.ptp(last) > objective.likelihood_unit(last.min()) + rounding)
 
     def next_leg(self, objective: Objective) -> int:
         """How many generations to run before the next check: none once it has ended."""
@@ -79,7 +79,7 @@ class Lineage(NamedTuple):
         window, least = (50, 0.01 * objective.count) if strategy.hands_over else (200, 0.1)
         earlier = [record for generation, record in self.course.records if generation <= done - window]
         may_stop = strategy.hands_over or strategy.generations is None
-        if may_stop and earlier and not earlier[-1] > value + least * objective.nat(value):
+        if may_stop and earlier and not earlier[-1] > value + least * objective.likelihood_unit(value):
             return 0
         return min(LONGEST_LEG - done % LONGEST_LEG, strategy.most_generations - done) if done else 1
 
@@ -88,7 +88,7 @@ class Lineage(NamedTuple):
         seen, spent = harvest.values.min(), generations * self.evaluations_per_generation + 1
         course = self.course._replace(evaluations=self.course.evaluations + spent)
         # An error may be a unit of log-likelihood, 0.2% of a sum of squares, or a quarter of the leg's gain.
-        allowed = max(1, 1e-3 * objective.count) * objective.nat(seen)
+        allowed = max(1, 1e-3 * objective.count) * objective.likelihood_unit(seen)
         allowed = max(allowed, (course.value - exact) / 4) if np.isfinite(course.value) else 10 * allowed
         if np.isfinite(seen) and not abs(exact - seen) <= allowed and course.tolerance > TIGHT_TOLERANCE:
             return course._replace(tolerance=max(course.tolerance / 10, TIGHT_TOLERANCE))
@@ -163,7 +163,7 @@ def _params(algorithm: Any, strategy: Strategy, layout: Layout, x: np.ndarray) -
 
 
 def evolve(problem: Problem, lineages: Sequence[Lineage], lanes: Lanes, report: Report) -> list[Lineage]:
-    """Lineages of one shape, run to their ends on the problem's coarsest stand-in."""
+    """Lineages of one shape, run to their ends on the problem's coarsest surrogate."""
     objective, (strategy, plan, course) = problem.coarsest(), lineages[0]
     # On a CPU a few small solves gain from a vmap, and large ones do not.
     width = 8 if objective.count <= 4096 else 1
@@ -212,7 +212,7 @@ def evolve(problem: Problem, lineages: Sequence[Lineage], lanes: Lanes, report: 
         own = [lineages[place] for place in places]
         courses = [each.course._replace(colony=blank) for each in own]
         rules = [(each.plan, each.strategy.hands_over, each.strategy.generations or 0) for each in own]
-        return having(lanes.pursue((program_for(courses), rules), courses, advance, goes_on))
+        return having(lanes.run_checkpointed((program_for(courses), rules), courses, advance, goes_on))
 
     return lanes.map(work, list(range(len(lineages))))
 

@@ -1,0 +1,58 @@
+"""A problem at its best point, with all that is computed there."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from jaxpde.inference.uncertainty import Uncertainty
+from jaxpde.problem.layout import Values
+from jaxpde.problem.problem import Problem
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """`x` is the search vector, and `loss` the data's loss there. Lists have an entry for each experiment."""
+
+    problem: Problem
+    x: np.ndarray
+    loss: float
+
+    @property
+    def values(self) -> Values:
+        """By name, in natural units, fixed ones too."""
+        return self.problem.layout.named(self.problem.layout.natural(self.x))
+
+    @cached_property
+    def predictions(self) -> list[np.ndarray]:
+        return [np.asarray(field) for field in self.problem.predict(self.x)]
+
+    @cached_property
+    def outlier_probabilities(self) -> list[np.ndarray]:
+        return [
+            self.problem.outlier_probability(index, self.x, each) for index, each in enumerate(self.predictions)
+        ]
+
+    @cached_property
+    def uncertainty(self) -> Uncertainty:
+        return Uncertainty(self.problem, self.x, self.loss)
+
+    def noise_values(self, index: int) -> dict[str, Any]:
+        return self.problem.noise_values(index, self.problem.layout.natural(self.x), self.loss)
+
+    def ordinary_residuals(self, index: int) -> np.ndarray:
+        """The weighted residuals, without what outliers and censoring add. They are NaN where unused."""
+        experiment, sigma = self.problem.experiments[index], self.noise_values(index).get("sigma")
+        return experiment.expected_residuals(self.predictions[index], sigma) * (
+            1 - self.outlier_probabilities[index]
+        )
+
+    def standard_errors(self, adjust: bool = True) -> Values:
+        """By name, in natural units: 0 where fixed, and infinite where the data say nothing."""
+        layout = self.problem.layout
+        natural, errors = layout.natural(self.x)[layout.is_free], np.zeros(layout.is_free.size)
+        errors[layout.is_free] = np.where(layout.coordinates.is_log, natural, 1) * [
+            self.uncertainty.standard_error(axis, adjust) for axis in np.eye(layout.size)
+        ]
+        return layout.named(errors)

@@ -1,0 +1,1 @@
+"""CCL21 around lymphatic vessels, after Hross et al. (2018)."""

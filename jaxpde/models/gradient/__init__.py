@@ -1,0 +1,1 @@
+"""The steady gradient of a morphogen."""

@@ -1,0 +1,1 @@
+"""The record of a fit, its checks, and the run folder."""

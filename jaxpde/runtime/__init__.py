@@ -1,0 +1,1 @@
+"""Batches, compiled programs, devices and workers."""

@@ -1,0 +1,142 @@
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import integrate, linalg, ndimage
+
+import jaxpde as jp
+from jaxpde.numerics import stiff
+from tests.support.sparse_laplacian import no_flux_laplacian
+
+COMPILE_BOUND = True
+
+LINE = jp.Grid((24,), 0.5)
+
+
+def course(pde, initial, times, grid=LINE, tolerance=1e-8, **options):
+    return jax.jit(
+        lambda: jp.time_course(pde, initial, times, jp.Setting(grid, tolerance=tolerance), **options)
+    )()
+
+
+@pytest.fixture
+def few_steps(monkeypatch):
+    """Makes a solve fail if it takes more than 150 attempts to get from one output to the next."""
+    monkeypatch.setattr("jaxpde.numerics.time_course.STIFF", stiff.STIFF._replace(max_steps=150))
+
+
+@pytest.mark.parametrize("diffusion", [0.0, 1.0, 1e3, 1e9])
+def test_rough_data_match_the_matrix_exponential_in_few_steps(diffusion, few_steps):
+    grid, times = jp.Grid((13, 17), (0.5, 0.3)), [0.0, 0.01, 1.0, 1.0, 8.0]
+    initial = np.random.default_rng(0).random(grid.shape)
+    rates, modes = linalg.eigh(no_flux_laplacian(grid.shape, grid.spacing).toarray())
+    rates[-1] = 0
+    expected = np.exp(np.outer(times, diffusion * rates - 0.2)) * (initial.ravel() @ modes) @ modes.T
+    states = course(jp.ReactionDiffusion(diffusion, 0.2), initial, times, grid, 1e-6)
+    np.testing.assert_allclose(states.reshape(5, -1), expected, atol=3e-6)
+
+
+def test_the_error_follows_the_tolerance():
+    laplacian, initial = no_flux_laplacian(LINE.shape, 0.5).toarray(), np.exp(-np.arange(24.0))
+
+    def reaction(u, x, t):
+        return (1 + jnp.sin(t) * jnp.cos(x[0])) * u * (1 - u)
+
+    exact = diffrax.diffeqsolve(
+        diffrax.ODETerm(lambda t, u, _: laplacian @ u + reaction(u, LINE.centres(), t)),
+        diffrax.Dopri8(),
+        1.0,
+        9.0,
+        0.01,
+        initial,
+        stepsize_controller=diffrax.PIDController(rtol=1e-13, atol=1e-13),
+    ).ys
+    solve = jax.jit(
+        lambda s: jp.time_course(jp.ReactionDiffusion(1.0, reaction=reaction), initial, [9], s, start=1)
+    )
+    for tolerance in (1e-3, 1e-6, 1e-10):
+        assert np.abs(solve(jp.Setting(LINE, tolerance=tolerance)) - exact).max() < 30 * tolerance
+
+
+def test_robertsons_stiff_kinetics_take_few_steps(few_steps):
+    def rates(a, b, c):
+        return -0.04 * a + 1e4 * b * c, 0.04 * a - 1e4 * b * c - 3e7 * b**2, 3e7 * b**2
+
+    laplacian, times = no_flux_laplacian(LINE.shape, 0.5), [0.1, 40, 4e4]
+    initial = np.linspace(0.2, 1, 24)
+    expected = integrate.solve_ivp(
+        lambda _, u: (
+            rates(*u.reshape(3, -1)) + np.array([[0.1], [1], [0]]) * (u.reshape(3, -1) @ laplacian)
+        ).ravel(),
+        (0, times[-1]),
+        np.append(initial, np.zeros(48)),
+        "Radau",
+        times,
+        rtol=1e-9,
+        atol=1e-14,
+    ).y.T.reshape(3, 3, 24)
+    pde = jp.ReactionDiffusion(
+        {"a": 0.1, "b": 1.0, "c": 0}, reaction=lambda u, x, t: dict(zip("abc", rates(**u), strict=True))
+    )
+    states = course(pde, {"a": initial}, times, tolerance=1e-6)
+    np.testing.assert_allclose(np.stack([states[name] for name in "abc"], axis=1), expected, rtol=2e-4)
+
+
+def test_mass_is_conserved_on_a_mask():
+    random, grid = np.random.default_rng(0), jp.Grid((41, 37), (1.0, 0.6))
+    domain = ndimage.gaussian_filter(random.normal(size=grid.shape), 2) > -0.05
+    initial, diffusion = random.random(grid.shape), np.exp(random.normal(size=grid.shape))
+    pde = jp.ReactionDiffusion(np.where(domain, diffusion, np.nan), domain=domain)
+    states = np.asarray(course(pde, initial, [0.5, 30, 1e6], grid))
+    parts, count = ndimage.label(domain)
+    assert count > 1 and not states[:, ~domain].any()
+    for state, slack in zip(states, (1e-12, 1e-12, 1e-7), strict=True):
+        np.testing.assert_allclose(
+            *(ndimage.sum(u, parts, range(1, count + 1)) for u in (state, initial)), rtol=slack
+        )
+    np.testing.assert_allclose(states[-1][domain], ndimage.mean(initial, parts, parts[domain]), rtol=1e-6)
+
+
+def test_an_input_that_jumps_is_not_stepped_over():
+    @jax.jit
+    def total(onset, initial):
+        pde = jp.ReactionDiffusion(1.0, boundary={"left": jp.Flux(lambda x, t: jnp.where(t > onset, 1.0, 0.0))})
+        return 0.5 * jp.time_course(pde, initial, [10.0], jp.Setting(LINE, tolerance=1e-8)).sum()
+
+    for onset in np.linspace(0.3, 9.9, 25):
+        for initial in (0.0, 1.0):
+            assert total(onset, initial) == pytest.approx(12 * initial + 10 - onset, abs=1e-4)
+
+
+def test_a_blow_up_is_nan_from_then_on():
+    states = course(
+        jp.ReactionDiffusion(1.0, reaction=lambda u, x, t: u**2), 1.0, [0.5, 1.5, 2.0], tolerance=1e-5
+    )
+    np.testing.assert_allclose(states[0], 2, rtol=1e-4)
+    assert np.isnan(states[1:]).all()
+
+
+def test_times_that_fall_are_refused():
+    with pytest.raises(jp.InputError, match="must not fall"):
+        course(jp.ReactionDiffusion(1.0), 0.0, [2.0, 1.0])
+
+
+@pytest.mark.slow
+def test_a_turing_system_agrees_with_py_pde():
+    pde = pytest.importorskip("pde")
+    initial = np.array([1.0, 0.9])[:, None, None] + 0.05 * np.random.default_rng(0).normal(size=(2, 24, 32))
+    grid = pde.CartesianGrid([(0, 24), (0, 24)], (24, 32), periodic=[False, True])
+    peer = pde.PDE({"a": "laplace(a) + 0.1 - a + a**2 * b", "b": "20 * laplace(b) + 0.9 - a**2 * b"})
+    fields = pde.FieldCollection([pde.ScalarField(grid, field) for field in initial])
+    expected = peer.solve(fields, 30, solver="scipy", backend="numpy", tracker=None, rtol=1e-9, atol=1e-9).data
+
+    def reaction(u, x, t):
+        made = u["a"] ** 2 * u["b"]
+        return {"a": 0.1 - u["a"] + made, "b": 0.9 - made}
+
+    wrap = {"left": jp.Periodic(), "right": jp.Periodic()}
+    ours = jp.ReactionDiffusion({"a": 1.0, "b": 20.0}, reaction=reaction, boundary=wrap)
+    states = course(ours, dict(zip("ab", initial, strict=True)), [30], jp.Grid((24, 32), (1, 0.75)))
+    assert np.ptp(expected[0]) > 2
+    np.testing.assert_allclose([states["a"][0], states["b"][0]], expected, atol=1e-5)

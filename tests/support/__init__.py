@@ -1,0 +1,1 @@
+"""Problems with known answers, and independent solvers, that tests and benchmarks share."""
