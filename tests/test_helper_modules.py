@@ -38,6 +38,27 @@ LAYOUTS = {
         {"lib/front.py": "import lib\ndef k():\n    from . import rates\n    return rates.K"},
     ),
     "by name": ("import importlib\nrates = importlib.import_module('rates')", "", "rates.K", "rates.py", {}),
+    "by name in a function": (
+        "import importlib",
+        "m = importlib.import_module('rates')",
+        "m.K",
+        "rates.py",
+        {},
+    ),
+    "cached": (
+        "from front import k",
+        "",
+        "k()",
+        "rates.py",
+        {"front.py": "import functools, rates\n@functools.cache\ndef k(): return rates.K"},
+    ),
+    "with resources": (
+        "import importlib.resources, lib.rates\nassert (importlib.resources.files(lib) / 'rates.py').is_file()",
+        "",
+        "lib.rates.K",
+        "lib/rates.py",
+        {},
+    ),
     "on its own path": (OWN_PATH.format("lib"), "", "rates.K", "lib/rates.py", {}),
     "above": (OWN_PATH.format("../common"), "", "rates.K", "../common/rates.py", {}),
 }
@@ -120,4 +141,7 @@ def test_a_folder_of_data_does_not_hide_a_library_and_a_helpers_error_names_it(t
     assert factor_of(jp.read_problem(file)) == pytest.approx(1 / 3)
     file.with_name("rates.py").write_text("\nK = 1 / 0")
     with pytest.raises(jp.InputError, match=r"line 3: rates\.py, line 2: ZeroDivisionError"):
+        jp.read_problem(file)
+    file.with_name("rates.py").write_text("K = open('rates.txt').read()")
+    with pytest.raises(jp.InputError, match=r"rates\.py, line 1: FileNotFoundError.*rates\.txt"):
         jp.read_problem(file)

@@ -181,6 +181,19 @@ def test_a_problem_that_has_changed_must_be_fitted_again(tmp_path, fits, changed
         jp.read_result(tmp_path).rebuild(changed())
 
 
+def test_other_bounds_show_in_a_folder_that_has_no_hash_of_them(tmp_path):
+    def within(bound):
+        return linear_problem().replace(
+            parameters={"beta": jp.Parameter(-bound, bound, shape=3, start=(-1, 1))}
+        )
+
+    fitted(within(100), out=tmp_path)
+    edit_summary(tmp_path, ranges_sha256=None)
+    assert jp.read_result(tmp_path).rebuild(within(100)).problem.n_parameters == 4
+    with pytest.raises(jp.InputError, match="must be fitted again"):
+        jp.read_result(tmp_path).rebuild(within(10))
+
+
 def test_other_notes_are_no_change(tmp_path, fits):
     fits[0].save(tmp_path)
     rebuilt = jp.read_result(tmp_path).rebuild(linear_problem().replace(notes=["Newly worded."]))

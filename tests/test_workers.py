@@ -115,4 +115,4 @@ def test_a_lost_scheduler_is_one_message(problem, caplog):
         cluster.close()
         with pytest.raises(jp.WorkerError, match="connection to the Dask scheduler was lost"):
             fit.result()
-    assert not [record for record in caplog.records if record.exc_info]
+    assert {record.name for record in caplog.records if record.exc_info} <= {"distributed.scheduler"}

@@ -177,8 +177,6 @@ def _regridded(problem: Problem, summary: Mapping[str, Any]) -> Problem:
         return problem
     experiments = []
     for each, own, final in zip(problem.experiments, problem.grids, grids, strict=True):
-        is_refined = own and final and final[0] > own[0]
-        experiments.append(
-            each.copy(grid=each.setting.cells.refined(final[0] // own[0])) if is_refined else each
-        )
+        factor = final[0] // own[0] if own and final else 1
+        experiments.append(each.copy(grid=each.setting.cells.refined(factor)) if factor > 1 else each)
     return problem.replace(experiments=experiments, notes=summary["notes"])

@@ -2,7 +2,7 @@
 
 Python has one table of modules and trusts cached bytecode, so a second project, or an edited one, would get
 the first one's helpers. A project therefore compiles its own files, and has them in that table only while it
-imports. It is a finder and a loader in the sense of `importlib`.
+imports. It is a finder in the sense of `importlib`.
 """
 
 import ast
@@ -10,9 +10,9 @@ import importlib
 import importlib.util
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -28,6 +28,20 @@ class _Helper(ModuleType):
         return _Helper, (self.__name__,), {k: v for k, v in vars(self).items() if k != "__builtins__"}
 
 
+class _Loader(SourceFileLoader):
+    def __init__(self, name: str, file: str, project: "Project"):
+        super().__init__(name, file)
+        self._project = project
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        module = _Helper(spec.name)
+        module.__file__ = spec.origin
+        return module
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._project.execute(module)
+
+
 class _WrapImports(ast.NodeTransformer):
     """Puts import statements in `with __project__.importing():`, since those in functions run later."""
 
@@ -35,13 +49,25 @@ class _WrapImports(ast.NodeTransformer):
         tops = [name.partition(".")[0] for name in _names_in(node)]
         if all(top in sys.modules and not is_users(sys.modules[top]) for top in tops):
             return node
-        context = ast.parse("__project__.importing()", mode="eval").body
-        wrapped = ast.With([ast.withitem(context)], [node])
-        for part in (wrapped, *ast.walk(context)):
-            ast.copy_location(part, node)
-        return wrapped
+        context = _expression("__project__.importing()", node)
+        return ast.copy_location(ast.With([ast.withitem(context)], [node]), node)
 
     visit_ImportFrom = visit_Import
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        """The same for a module that is imported by its name."""
+        self.generic_visit(node)
+        if ast.unparse(node.func) in ("importlib.import_module", "import_module", "__import__"):
+            node.func, node.args = _expression("__project__.import_with", node), [node.func, *node.args]
+        return node
+
+
+def _expression(code: str, place: ast.AST) -> ast.expr:
+    """Parsed code that a traceback shows at the user's own line."""
+    expression = ast.parse(code, mode="eval").body
+    for part in ast.walk(expression):
+        ast.copy_location(part, place)
+    return expression
 
 
 class Project:
@@ -60,7 +86,7 @@ class Project:
         name = f"jaxpde_model_{path.stem}"
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path.absolute())
-        self.exec_module(module)
+        self.execute(module)
         return module
 
     @contextmanager
@@ -87,6 +113,12 @@ class Project:
                 self._folders = self._own_folders()
                 sys.path[:], self._outer_path, self._hidden = self._outer_path, None, {}
 
+    def import_with(
+        self, importer: Callable[..., ModuleType], /, *arguments: Any, **keywords: Any
+    ) -> ModuleType:
+        with self.importing():
+            return importer(*arguments, **keywords)
+
     def files(self, model: Path) -> list[Path]:
         """The helpers that were imported, and those that an import statement in a function may yet need."""
         main = str(model.absolute())
@@ -105,18 +137,15 @@ class Project:
         is_own = self._is_loaded_here(name.rpartition(".")[0]) if "." in name else self._has(name)
         if spec is None or not is_own or not (spec.origin is None or spec.origin.endswith(".py")):
             return None
-        own = ModuleSpec(name, self, origin=spec.origin)  # type: ignore[arg-type]
+        folders = list(spec.submodule_search_locations or ())
+        loader = _Loader(name, spec.origin or str(Path(folders[0], "__init__.py")), self)
+        own = ModuleSpec(name, loader, origin=spec.origin)
         own.has_location = spec.origin is not None
-        if spec.submodule_search_locations is not None:
-            own.submodule_search_locations = list(spec.submodule_search_locations)
+        own.submodule_search_locations = folders or None
         return own
 
-    def create_module(self, spec: ModuleSpec) -> ModuleType:
-        module = _Helper(spec.name)
-        module.__file__ = spec.origin
-        return module
-
-    def exec_module(self, module: ModuleType) -> None:
+    def execute(self, module: ModuleType) -> None:
+        """Run a module's source, never its cached bytecode. A folder without __init__.py has none."""
         vars(module)["__project__"] = self
         if module.__file__ is not None:
             tree = _WrapImports().visit(ast.parse(self._source(module.__file__), module.__file__))

@@ -118,7 +118,7 @@ def _explaining(path: Path) -> Iterator[None]:
     """Turn the errors of the model's code into messages that give the line, and any helper's file."""
     try:
         yield
-    except (JaxpdeError, OSError):
+    except JaxpdeError:
         raise
     except Exception as error:
         places = {
@@ -126,6 +126,8 @@ def _explaining(path: Path) -> Iterator[None]:
             for frame, line in traceback.walk_tb(error.__traceback__)
             if "__project__" in frame.f_globals
         }
+        if isinstance(error, OSError) and not places:  # the model's own file cannot be read
+            raise
         lines = "".join(
             f"line {line}: " if file == str(path.absolute()) else f"{Path(file).name}, line {line}: "
             for file, line in places.items()

@@ -4,6 +4,7 @@ A worker keeps nothing that matters: each call takes a state there and brings th
 can take any call, and one that is lost costs only the call that it was on.
 """
 
+import io
 import logging
 import os
 import pickle
@@ -12,10 +13,10 @@ import sys
 import threading
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, CancelledError, Executor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, lru_cache
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -31,6 +32,7 @@ _SECONDS_TO_CONNECT = 10
 _programs: dict[str, Program] = {}
 _unpacking = threading.Lock()
 _imported_in = os.getpid()
+_CachedFunction = type(cache(abs))
 
 
 @contextmanager
@@ -148,6 +150,15 @@ def _packed(content: Any) -> bytes:
     """A pickle that holds the user's own modules by value, as the workers need not have them."""
     import cloudpickle
 
+    class Pickler(cloudpickle.Pickler):
+        def reducer_override(self, item: Any) -> Any:
+            # A function under `functools.cache` is pickled by its name, and no worker knows a project's.
+            if isinstance(item, _CachedFunction) and "__project__" in getattr(
+                item.__wrapped__, "__globals__", {}
+            ):
+                return _cached, (item.__wrapped__, item.cache_parameters())
+            return super().reducer_override(item)
+
     own = [
         module
         for name, module in list(sys.modules.items())
@@ -158,7 +169,8 @@ def _packed(content: Any) -> bytes:
     for module in own:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps(content)
+        Pickler(parcel := io.BytesIO()).dump(content)
+        return parcel.getvalue()
     except (pickle.PicklingError, TypeError) as error:
         raise InputError(
             f"the model cannot be sent to workers ({error}). It must not refer to open files or locks."
@@ -166,6 +178,10 @@ def _packed(content: Any) -> bytes:
     finally:
         for module in own:
             cloudpickle.unregister_pickle_by_value(module)
+
+
+def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
+    return lru_cache(**options)(function)
 
 
 def _work(name: str, parcel: bytes | None, lanes: Leaves, _: str = "") -> tuple[Leaves, float] | None:
