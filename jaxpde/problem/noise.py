@@ -71,10 +71,22 @@ class Expansion(NamedTuple):
 class Noise(eqx.Module):
     """A noise model. Its parameters join the problem's, and declaring one by name overrides its range."""
 
+    name: ClassVar[str]  # its word in a problem file; by default the class's name
+    description: ClassVar[str]  # what follows "assuming" in the paragraph on methods
     log: ClassVar[bool]
+    has_outliers: ClassVar[bool] = False
+    has_shape: ClassVar[bool] = True  # false if only the variance matters, so that no histogram can refute it
     is_likelihood: ClassVar[bool] = True
     # Whether it gives whole numbers and zeros a probability of their own, so that they need be no intervals.
     is_discrete: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **options: bool) -> None:
+        # A subclass is another model, so it must not be reported under its parent's name.
+        super().__init_subclass__(**options)
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
+        if "description" not in vars(cls):
+            cls.description = f"the noise model {cls.name}"
 
     @abc.abstractmethod
     def parameters(self, spread: float) -> dict[str, Parameter]:
@@ -112,6 +124,9 @@ class Noise(eqx.Module):
 class LeastSquares(Noise):
     """The cost Σ (w·r)². For BIC it counts as normal noise whose σ is estimated."""
 
+    name: ClassVar[str] = "least-squares"
+    description: ClassVar[str] = "least squares"
+    has_shape: ClassVar[bool] = False
     log: ClassVar[bool] = False
     is_likelihood: ClassVar[bool] = False
 
@@ -140,12 +155,16 @@ class _Gaussian(Noise):
 class Normal(_Gaussian):
     """Additive normal noise with the standard deviation `sigma`."""
 
+    name: ClassVar[str] = "normal"
+    description: ClassVar[str] = "normal noise"
     log: ClassVar[bool] = False
 
 
 class LogNormal(_Gaussian):
     """Multiplicative noise whose logarithm has the standard deviation `sigma` (Hross et al., 2.5)."""
 
+    name: ClassVar[str] = "lognormal"
+    description: ClassVar[str] = "log-normal noise"
     log: ClassVar[bool] = True
 
 
@@ -164,12 +183,16 @@ class _Student(Noise):
 class StudentT(_Student):
     """Additive heavy-tailed noise with the scale `sigma` and `degrees_of_freedom`."""
 
+    name: ClassVar[str] = "student"
+    description: ClassVar[str] = "noise that follows Student's t"
     log: ClassVar[bool] = False
 
 
 class LogStudentT(_Student):
     """Multiplicative noise whose logarithm follows Student's t."""
 
+    name: ClassVar[str] = "log-student"
+    description: ClassVar[str] = "noise whose logarithm follows Student's t"
     log: ClassVar[bool] = True
 
 
@@ -180,6 +203,9 @@ class Poisson(Noise):
     Poisson's law for value / gain, with Gosper's form of the factorial, which needs no whole numbers.
     """
 
+    name: ClassVar[str] = "poisson"
+    description: ClassVar[str] = "Poisson noise of a fitted gain"
+    has_shape: ClassVar[bool] = False
     log: ClassVar[bool] = False
     is_discrete: ClassVar[bool] = True
 

@@ -35,6 +35,9 @@ class OutlierMixture(Noise):
     the plain log-normal fit if the mixture does not beat it by BIC, unless `fall_back` is false.
     """
 
+    name: ClassVar[str] = "mixture"
+    description: ClassVar[str] = "a mixture of log-normal noise and outliers (Hross et al. 2018)"
+    has_outliers: ClassVar[bool] = True
     fall_back: bool = eqx.field(static=True, default=True, kw_only=True)
     log: ClassVar[bool] = True
 
@@ -138,6 +141,9 @@ class SpotMixture(OutlierMixture):
     (y₀/y)^`outlier_additivity` times as large: 0 suits spots that multiply, and about 0.7 spots that add. A
     share `outlier_halo` of the outliers lies in the faint rim of a spot. With both at 0 it is `OutlierMixture`.
     """
+
+    name: ClassVar[str] = "spots"
+    description: ClassVar[str] = f"{OutlierMixture.description}, extended to additive spots"
 
     def parameters(self, spread: float) -> dict[str, Parameter]:
         return super().parameters(spread) | {
