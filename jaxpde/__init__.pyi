@@ -51,6 +51,7 @@ from .models.mser import find_spots as find_spots
 from .models.problem_file import read_problem as read_problem
 from .models.spots import Spots as Spots
 from .models.user_model import ExperimentFiles as ExperimentFiles
+from .numerics.boundary import Boundary as Boundary
 from .numerics.boundary import Dirichlet as Dirichlet
 from .numerics.boundary import Flux as Flux
 from .numerics.boundary import NoFlux as NoFlux
@@ -67,14 +68,18 @@ from .numerics.steady import steady_state as steady_state
 from .numerics.time_course import time_course as time_course
 from .optimize.evolution.stochastic_ranking import StochasticRanking as StochasticRanking
 from .optimize.evolution.strategy import Strategy as Strategy
+from .optimize.local import LocalMethod as LocalMethod
 from .optimize.newton import BoundedNewton as BoundedNewton
 from .problem.experiment import Experiment as Experiment
 from .problem.image import Image as Image
+from .problem.noise import Expected as Expected
 from .problem.noise import LeastSquares as LeastSquares
 from .problem.noise import LogNormal as LogNormal
 from .problem.noise import LogStudentT as LogStudentT
+from .problem.noise import Noise as Noise
 from .problem.noise import Normal as Normal
 from .problem.noise import Poisson as Poisson
+from .problem.noise import Residuals as Residuals
 from .problem.noise import StudentT as StudentT
 from .problem.outliers import OutlierMixture as OutlierMixture
 from .problem.outliers import SpotMixture as SpotMixture

@@ -101,6 +101,25 @@ def check_prediction(experiment: Experiment, term: Term) -> None:
         raise unknown("parameter or input", error.args[0], [*term.slots, *term.setting.inputs]) from error
     if shape != experiment.data.shape:
         raise InputError(f"the model predicts the shape {shape}, but the data have {experiment.data.shape}.")
+    if (name := _noise_parameter_read(term)) is not None:
+        raise InputError(
+            f"both the model and the noise ({term.noise.name}) have a parameter {name}, which would be "
+            "fitted as one. Give one of them another name."
+        )
+
+
+def _noise_parameter_read(term: Term) -> str | None:
+    """The name of one of the noise's parameters that the model asks for."""
+    passes = plan_passes(term.trace()[0], {name: np.ones(1, bool) for name in term.slots})
+    if dict(passes.varied).keys().isdisjoint(term.noise_names):
+        return None
+    # A model may only hand all its parameters on to a solver, so it is tried without the noise's.
+    slots = {name: own for name, own in term.slots.items() if name not in term.noise_names}
+    try:
+        dataclasses.replace(term, slots=slots).trace()
+    except KeyError as error:
+        return error.args[0]
+    return None
 
 
 def assemble(terms: Sequence[Term], layout: Layout, penalties: Sequence[Penalty]) -> Objective:

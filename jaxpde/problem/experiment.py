@@ -31,7 +31,7 @@ class Experiment:
     - `predict(p, setting)`: a pure JAX function from named parameters to an array shaped like the data.
     - `data`: an `Image` or an array. NaN means missing, and integers are counts.
     - `inputs`: arrays that `predict` finds in `setting.inputs`.
-    - `noise`: by default `Normal()`.
+    - `noise`: by default `Normal()`, whose standard deviation is fitted. `Normal(sigma=...)` gives a known one.
     - `mask`: true where the data are to be used.
     - `weights`: a weight of w divides a value's noise by w. A weight of zero leaves the value out.
     - `positions`: where each row of an array was measured, as one coordinate or several. It tells which
@@ -42,6 +42,9 @@ class Experiment:
       grid's counts as pixels too.
     - `pointwise`: says that each pixel's prediction needs only that pixel of the inputs. A fit then
       explores on a sample of the pixels, not on a coarser grid.
+    - `name`: for tables, plots and messages.
+
+        Experiment(lambda p, setting: jnp.exp(-p["rate"] * setting.inputs["t"]), measured, inputs={"t": times})
     """
 
     def __init__(
@@ -63,7 +66,6 @@ class Experiment:
         self.image = data if isinstance(data, Image) else None
         self.data = data if isinstance(data, Image) else np.atleast_1d(data)
         check_memory(math.prod(self.data.shape))
-        self.noise = Normal() if noise is None else noise
         self.parameters = dict(parameters or {})
         self._given, self._own_grid = Setting(self.image.grid if self.image else grid, inputs), grid
         if self.image and grid and not _same_box(self.image.grid, grid):
@@ -72,10 +74,6 @@ class Experiment:
                 "Derive it from the image's, as image.grid.refined(2) or image.grid.coarsened(2)."
             )
         self.setting = self._given if grid is None else self.setting_on(grid)
-        if not isinstance(self.noise, Noise):
-            raise InputError(
-                f"noise must be a noise model, such as OutlierMixture() or Normal(); got {noise!r}."
-            )
         stored = np.asarray(self.data)
         if stored.dtype.kind not in "uif":
             raise InputError(f"the data must be real numbers; got the type {stored.dtype}.")
@@ -93,6 +91,8 @@ class Experiment:
             raise InputError("the data hold infinite values. Mask them, or mark them as missing with NaN.")
         if not self.used.any():
             raise InputError("no value is left to fit: all are missing, masked or of zero weight.")
+        self._given_weights = self.weights
+        self._set_noise(Normal() if noise is None else noise)
 
     @property
     def pixels(self) -> Grid | None:
@@ -108,7 +108,9 @@ class Experiment:
     def copy(self, *, noise: Noise | None = None, grid: Grid | None = None) -> "Experiment":
         """A copy that shares the data but has its own table of parameters, and any other noise or grid."""
         twin = copy.copy(self)
-        twin.parameters, twin.noise = dict(self.parameters), noise or self.noise
+        twin.parameters = dict(self.parameters)
+        if noise is not None:
+            twin._set_noise(noise)
         twin.setting = self.setting if grid is None else self.setting_on(grid)
         return twin
 
@@ -178,6 +180,35 @@ class Experiment:
         values = self.values()[self.used]
         weights = 1.0 if self.weights is None else self.weights[self.used]
         return float(np.sqrt(np.mean((weights * (values - values.mean())) ** 2)) or abs(values[0]) or 1.0)
+
+    def _set_noise(self, noise: Noise) -> None:
+        """Standard deviations that are known value by value become weights."""
+        if not isinstance(noise, Noise):
+            raise InputError(
+                f"noise must be a noise model, such as OutlierMixture() or Normal(); got {noise!r}."
+            )
+        self.noise, precision = noise.with_weights()
+        self.weights = self._given_weights
+        if precision is not None:
+            precision = self._like_data("sigma", precision)
+            is_valid = (precision > 0) & np.isfinite(precision)
+            if not is_valid[self.used].all():
+                raise InputError(
+                    "sigma must be positive and finite wherever a value is used, and is not at the index "
+                    f"{np.argwhere(self.used & ~is_valid)[0].tolist()}. Correct it, or mask that value."
+                )
+            self.weights = np.where(is_valid, precision, 0) * (1 if self.weights is None else self.weights)
+        if noise.is_density and noise.is_discrete:
+            self._check_counts()
+
+    def _check_counts(self) -> None:
+        values = self.values()[self.used]
+        if self.noise.log:
+            raise InputError(f"{self.noise.name} is discrete, and zero has no logarithm. Leave log false.")
+        if np.any(values != np.round(values)):
+            raise InputError(f"{self.noise.name} is discrete, but the data are not whole numbers.")
+        if self.weights is not None and np.any(self.weights[self.used] != 1):
+            raise InputError(f"{self.noise.name} is discrete, so no weight can divide its noise.")
 
     def _by_row(self, positions: ArrayLike) -> np.ndarray:
         given = np.asarray(positions, float)

@@ -83,7 +83,8 @@ class Objective(eqx.Module):
             else:
                 prediction = term.prediction(term.parameters(natural), tolerance).ravel()
                 jacobian = jacobian or term.rough_jacobian(natural, tolerance)
-            return term.expand(natural, is_log, prediction, jacobian)[0], place[term.varied_slots()], jacobian
+            own, _ = term.expand(natural, is_log, prediction, jacobian, for_search=True)
+            return own, place[term.varied_slots()], jacobian
 
         total, used = self.regularisation_quadratic(x), []
         for stack, given in zip(self.stacks, jacobians or [None for _ in self.stacks], strict=True):

@@ -61,6 +61,9 @@ def bounds_of(data: Image | np.ndarray, used: np.ndarray, noise: Noise) -> Bound
     if isinstance(data, Image):
         clipped = stored >= data.saturation
         low[clipped], high[clipped] = data.saturation - data.offset - half, np.inf
+    if noise.is_density:
+        is_rounded = np.isfinite(low) & np.isfinite(high)
+        low[is_rounded] = high[is_rounded] = values[is_rounded]
     return Bounds(low, high)
 
 
@@ -102,7 +105,7 @@ class Chunk(NamedTuple):
         """`location` is the prediction on the noise's scale."""
         _, low, high, weight, _ = self.points
         high = high - location if self.is_interval else None
-        return Residuals(low - location, high, weight, low + self.lift, location - self.typical)
+        return Residuals(low - location, high, weight, low + self.lift, location - self.typical, location)
 
 
 class Observations(eqx.Module):

@@ -38,6 +38,7 @@ class OutlierMixture(Noise):
     name: ClassVar[str] = "mixture"
     description: ClassVar[str] = "a mixture of log-normal noise and outliers (Hross et al. 2018)"
     has_outliers: ClassVar[bool] = True
+    is_smooth: ClassVar[bool] = True
     fall_back: bool = eqx.field(static=True, default=True, kw_only=True)
     log: ClassVar[bool] = True
 

@@ -139,7 +139,13 @@ class Term(eqx.Module):
         return rough.linearise(natural, jnp.maximum(10 * tolerance, FINEST_IN_FLOAT32))[1]
 
     def expand(
-        self, natural: Array, is_log: Array, prediction: Array, jacobian: list[Array]
+        self,
+        natural: Array,
+        is_log: Array,
+        prediction: Array,
+        jacobian: list[Array],
+        *,
+        for_search: bool = False,
     ) -> tuple[Quadratic, Scores]:
         """The generalised Gauss–Newton model on the search scale, and each value's share of its gradient.
 
@@ -163,9 +169,12 @@ class Term(eqx.Module):
             location, steepness = jax.jvp(self.noise.link, (seen,), (jnp.ones_like(seen),))
             rows = jnp.concatenate([jnp.zeros((0, seen.size)), *map(points.select, jacobian)])
             rows *= rate[:n_model, None] * steepness[None]
+            residuals = chunk.residuals(location)
             value, slopes, mixed, bend = self.noise.expansion(
-                chunk.residuals(location), points.counted, shifted, len(self.noise_names)
+                residuals, points.counted, shifted, len(self.noise_names)
             )
+            if (kink := self.noise.kink(residuals, p, for_search=for_search)) is not None:
+                mixed = mixed.at[0].add(jnp.where(points.counted, kink, 0))
             # Joining the large arrays first would save products, but XLA does not vectorise that.
             own, across = (rows * mixed[:1]) @ rows.T, (mixed @ rows.T)[1:]
             curvature = jnp.block([[own, across.T], [across, bend]])
