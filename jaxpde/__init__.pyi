@@ -6,20 +6,21 @@ from .api.fit_result import FitResult as FitResult
 from .api.fitting import fit as fit
 from .api.profiling import Profiles as Profiles
 from .api.profiling import profile as profile
-from .api.result import StoredResult as StoredResult
-from .api.result import read_result as read_result
-from .api.result import write_report as write_report
+from .api.reporting import write_report as write_report
 from .api.sampling import Samples as Samples
 from .api.sampling import sample as sample
 from .api.scoring import identifiability as identifiability
 from .api.scoring import score as score
 from .api.scoring import simulate as simulate
+from .api.stored_result import StoredResult as StoredResult
+from .api.stored_result import read_result as read_result
 from .api.sweeping import sweep as sweep
 from .errors import InputError as InputError
 from .errors import JaxpdeError as JaxpdeError
 from .errors import SolveError as SolveError
 from .errors import StorageError as StorageError
 from .errors import WorkerError as WorkerError
+from .findings import Finding as Finding
 from .inference.fragility import fragility as fragility
 from .io.frames import read_frames as read_frames
 from .io.images import read_image as read_image
@@ -70,6 +71,8 @@ from .optimize.evolution.strategy import Strategy as Strategy
 from .optimize.newton import BoundedNewton as BoundedNewton
 from .problem.experiment import Experiment as Experiment
 from .problem.image import Image as Image
+from .problem.model import Model as Model
+from .problem.model import Plot as Plot
 from .problem.noise import LeastSquares as LeastSquares
 from .problem.noise import LogNormal as LogNormal
 from .problem.noise import LogStudentT as LogStudentT
@@ -84,5 +87,7 @@ from .problem.penalties import Constraint as Constraint
 from .problem.penalties import Smoothness as Smoothness
 from .problem.problem import Problem as Problem
 from .report.convergence import plot_convergence as plot_convergence
+from .report.result import Result as Result
+from .results.record import Record as Record
 
 __version__: str

@@ -1,6 +1,8 @@
-"""What the plain-text tables share."""
+"""What messages and plain-text tables share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+_MOST_LISTED, _LONGEST_NAME = 8, 40
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -24,3 +26,10 @@ def printable(text: str) -> str:
 def rounded(number: float, digits: int) -> str:
     """To so many significant digits, with an exponent only where it is very large or small."""
     return f"{float(f'{number:.{digits}g}'):g}"
+
+
+def listed(names: Iterable[str]) -> str:
+    """The first few names, for a sentence that must stay short."""
+    every = [name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}…" for name in names]
+    shown = ", ".join(every[:_MOST_LISTED])
+    return shown if len(every) <= _MOST_LISTED else f"{shown} and {len(every) - _MOST_LISTED:,} more"

@@ -5,17 +5,19 @@ from collections.abc import Iterable, Mapping
 from os import PathLike, fspath
 from typing import TYPE_CHECKING, Any
 
-from jaxpde.api.tabular import Tabular
 from jaxpde.errors import InputError
 from jaxpde.report.analyses import SUBSTANTIAL, format_comparison
 from jaxpde.report.analysis_plots import plot_comparison
+from jaxpde.report.result import Result
+from jaxpde.report.tabular import Tabular
 from jaxpde.results.comparison import rank
-from jaxpde.results.summary import read_run
+from jaxpde.results.summary import read_record
 
 if TYPE_CHECKING:
     import pandas
+    from matplotlib.figure import Figure
 
-    from jaxpde.api.rebuilding import Fit
+Fit = Result | str | PathLike[str]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -41,7 +43,7 @@ class Comparison(Tabular):
 
         return pandas.DataFrame(self.rows).set_index("run")
 
-    def plot(self) -> Any:
+    def plot(self) -> "Figure":
         """Each fit's BIC above the best. The dashed line is a substantial difference."""
         criteria = {"adjusted_bic": "Adjusted BIC"} if self.inflation > 1 else {}
         return plot_comparison(self.rows, criteria | {"bic": "BIC"}, SUBSTANTIAL)
@@ -50,8 +52,8 @@ class Comparison(Tabular):
         return format_comparison(self.rows, self.per_experiment, self.inflation, self.adjust)
 
 
-def compare(fits: "Mapping[str, Fit] | Iterable[Fit]", *, adjust: bool = True) -> Comparison:
-    """Rank fits or run folders by BIC. A dict names them. Of a folder, only the stored numbers are read.
+def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, adjust: bool = True) -> Comparison:
+    """Rank `fits` or run folders by BIC. A dict names them. Of a folder, only the stored numbers are read.
 
     With `adjust` the order allows for noise that neighbours share. Fits to different data are refused.
     """
@@ -65,7 +67,7 @@ def compare(fits: "Mapping[str, Fit] | Iterable[Fit]", *, adjust: bool = True) -
         }
     if len(named) < 2:
         raise InputError("a comparison needs at least two different fits.")
-    summaries = {
-        run: read_run(fit) if isinstance(fit, str | PathLike) else fit.summary() for run, fit in named.items()
+    records = {
+        run: read_record(fit) if isinstance(fit, str | PathLike) else fit.record for run, fit in named.items()
     }
-    return Comparison(*rank(summaries, adjust), adjust)
+    return Comparison(*rank(records, adjust), adjust)

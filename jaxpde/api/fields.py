@@ -5,50 +5,38 @@ from typing import Any
 
 import numpy as np
 
-from jaxpde.models.circuit.description import Circuit
-from jaxpde.models.circuit.files.file import CircuitFile
-from jaxpde.models.circuit.mutants import positions_of
-from jaxpde.problem.experiment import Experiment
+from jaxpde.inference.estimate import Estimate
+from jaxpde.problem.fields import Fields
 from jaxpde.problem.noise import Expected
 from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.problem import Problem
-from jaxpde.results.result_file import Fields
+from jaxpde.results.result_file import is_large_image
 
 _DRAWS, _FEWEST_DRAWS, _MOST_BINNED = 500_000, 50_000, 1_000_000
+_PROBABILITY_STEP = 2**-10  # in a large image's map, whose further digits would fill most of its file
 
 
-def fields_of(
-    problem: Problem, index: int, prediction: np.ndarray, outlying: np.ndarray, noise: Mapping[str, Any]
-) -> Fields:
-    """`noise` has the values of the noise's parameters."""
+def fields_of(estimate: Estimate, index: int) -> Fields:
+    problem, prediction, outlying = (
+        estimate.problem,
+        estimate.predictions[index],
+        estimate.outlier_probabilities[index],
+    )
     experiment, image = problem.experiments[index], problem.experiments[index].image
     data, weights = np.where(experiment.used, experiment.values(), np.nan), experiment.weights
     residuals = experiment.residuals(prediction) * (1 if weights is None else weights)
-    histogram = _histogram(problem, index, prediction, residuals, outlying, noise)
+    histogram = _histogram(problem, index, prediction, residuals, outlying, estimate.noise_values(index))
+    if image is None:
+        times, positions = problem.model.coordinates(index) or (None, experiment.positions)
+        return Fields(data, prediction, residuals, outlying, histogram, times=times, positions=positions)
     # Single precision is far finer than any camera.
-    arrays = [
-        experiment.placed(array.astype(np.float32 if image else float))
-        for array in (data, prediction, residuals, outlying)
-    ]
-    return Fields(*arrays, histogram, **_coordinates(problem, experiment))  # type: ignore[call-arg]
-
-
-def circuit_of(problem: Problem) -> Circuit | None:
-    source = problem.source
-    return (
-        source.circuit if isinstance(source, CircuitFile) else source if isinstance(source, Circuit) else None
+    data, prediction, residuals, outlying = (
+        experiment.placed(array.astype(np.float32)) for array in (data, prediction, residuals, outlying)
     )
-
-
-def _coordinates(problem: Problem, experiment: Experiment) -> dict[str, Any]:
-    if image := experiment.image:
-        return {"spacing": image.grid.spacing, "times": image.times}
-    if circuit := circuit_of(problem):
-        for genotype in circuit.genotypes:
-            if genotype.facts.values is experiment.data:
-                facts = genotype.facts
-                return {"times": facts.time, "positions": positions_of(circuit, facts.lineage)[:, None]}
-    return {"positions": experiment.positions}
+    fields = Fields(data, prediction, residuals, outlying, histogram, image.grid.spacing, image.times)
+    if is_large_image(fields):
+        return fields._replace(outlier_probability=np.round(outlying / _PROBABILITY_STEP) * _PROBABILITY_STEP)
+    return fields
 
 
 def _histogram(

@@ -8,9 +8,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from jaxpde.api.fit_result import FitResult, Seconds
-from jaxpde.api.saving import identity_of, writing_to
-from jaxpde.api.scoring import Given, Source, as_problem, naming, values_of
+from jaxpde.api.fit_result import FitResult
+from jaxpde.api.saving import origin_of, writing_to
+from jaxpde.api.scoring import ParameterValues, Source, as_problem, naming, values_of
 from jaxpde.errors import InputError, SolveError
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.optimize.descent import Descent
@@ -21,7 +21,8 @@ from jaxpde.problem.problem import Problem
 from jaxpde.report.progress import progress_bar
 from jaxpde.results.checkpoints import CheckpointFolder
 from jaxpde.results.kept_inputs import keep_inputs
-from jaxpde.results.provenance import problem_hash
+from jaxpde.results.provenance import hashes_of
+from jaxpde.results.record import Seconds, Settings
 from jaxpde.results.run_folder import claim
 from jaxpde.results.summary import SUMMARY
 from jaxpde.runtime.lanes import Lanes
@@ -39,7 +40,7 @@ def fit(
     generations: int | None = None,
     polish: bool = True,
     tolerance: float | None = None,
-    initial: Given = None,
+    initial: ParameterValues = None,
     local: Any = None,
     iterations: int | None = None,
     refine: bool = True,
@@ -48,8 +49,12 @@ def fit(
     progress: bool = True,
     out: str | PathLike[str] | None = None,
 ) -> FitResult:
-    """Fit a problem, or the one in a problem or circuit file.
+    """Fit a problem.
 
+        result = jp.fit("problem.toml", starts=10, out="run")
+        print(result, result.trusted)
+
+    - `source`: a `Problem`, or the path of a problem file or a model's own file.
     - `starts`: the independent runs of the method. By default 20 of a multistart, or 4 of a strategy.
     - `seed`: the same one gives the same result.
     - `method`: `"multistart"`, a `Strategy`, or any algorithm that one takes: `"es"`, `"islands"`,
@@ -57,8 +62,8 @@ def fit(
     - `generations`, `polish`: a strategy's length, and whether a local search follows it.
     - `tolerance`: the solver's, during the search. By default 1e-5, and at first 1e-3 in a strategy. What is
       reported is recomputed at a tight one.
-    - `initial`: named values to take the first start's place, or `"eqparms"` or `"input"` for those in a
-      circuit file. Values outside the bounds are moved onto them.
+    - `initial`: named values to take the first start's place, or a section of the model's own file, as
+      `"eqparms"` or `"input"`. Values outside the bounds are moved onto them.
     - `local`: the local method, as an optax optimiser, an optimistix minimiser, a `BoundedNewton`, or one of
       "newton", "lbfgs", "adam", "bfgs" and "simplex". By default "newton"; "lbfgs" for hundreds of
       parameters in one experiment; and "simplex" after "es" and "islands".
@@ -67,6 +72,7 @@ def fit(
     - `width`: how many runs are vmapped together.
     - `executor`: where they run, if not on this machine's cores or GPUs: any `concurrent.futures.Executor`,
       a Dask client, or a Dask scheduler's address.
+    - `progress`: whether to show a progress bar.
     - `out`: a run folder. Work is saved there as it comes, so the same call resumes or extends it.
     """
     strategy = as_strategy(method, generations)
@@ -93,17 +99,18 @@ def fit(
             executor=stack.enter_context(connected(executor)),
             checkpoints=checkpoints,
         )
-        settings, origin = search.settings() | {"initial": first, "width": lanes.width}, None
+        settings, origin = Settings(**search.settings(), initial=first, width=lanes.width), None
         if folder is not None:
-            stack.enter_context(writing_to(folder, problem, {"problem_sha256": problem_hash(problem)}))
+            stack.enter_context(writing_to(folder, problem, hashes_of(problem)))
         with progress_bar(progress) as show:
             show("compiling", 0, 1, math.nan)
             descent = Descent(problem, search.local, lanes)
             show("compiling", 1, 1, math.nan)
             if folder is not None:
-                claim(folder, (origin := identity_of(descent)) | {"settings": settings})
+                origin = origin_of(descent)
+                claim(folder, origin.identity, settings)
                 # Now, as they may be edited during a long fit.
-                origin["inputs"] = keep_inputs(folder, problem.files)
+                origin = origin._replace(inputs=keep_inputs(folder, problem.files))
             outcome = search.run(descent, first, show)
             del descent  # its copy of the data
         if all(run.status == Status.FAILED for run in outcome.runs):
@@ -113,10 +120,8 @@ def fit(
                 f"all {starts} starts failed: the objective or its gradient was not finite. "
                 "Check the model at a start, or narrow the parameters' ranges."
             )
-        seconds = Seconds(time.perf_counter() - began, lanes.compile_seconds)
-        result = FitResult(
-            requested=problem, settings=settings, seconds=seconds, _origin=origin, **outcome._asdict()
-        )
+        seconds = Seconds(total=time.perf_counter() - began, compile=lanes.compile_seconds)
+        result = FitResult(outcome, problem, settings, seconds, origin)
         if folder is not None:
             result.save(folder)
     return result

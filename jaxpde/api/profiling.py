@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxpde.api.analysing import Fit, analysing
 from jaxpde.api.fit_result import FitResult
 from jaxpde.api.fitting import check_level, check_options
-from jaxpde.api.rebuilding import Fit, analysing
 from jaxpde.api.saving import save
-from jaxpde.api.tabular import Tabular
 from jaxpde.errors import InputError
+from jaxpde.findings import Finding
 from jaxpde.inference.pinning import PinnedFits
 from jaxpde.inference.profiles import Profile, Profiler, Side, crossing
 from jaxpde.inference.quantities import Wanted, quantities_of
@@ -25,10 +25,15 @@ from jaxpde.optimize.search import local_method
 from jaxpde.report.analyses import format_profiles
 from jaxpde.report.analysis_plots import plot_profiles
 from jaxpde.report.progress import progress_bar
+from jaxpde.report.tabular import Tabular
+from jaxpde.results.checkpoints import CheckpointFolder
+from jaxpde.results.checks import profile_findings
+from jaxpde.results.record import Analyses, IntervalRecord, ProfileRecord
 from jaxpde.runtime.lanes import Lanes
 
 if TYPE_CHECKING:
     import pandas
+    from matplotlib.figure import Figure
 
 _MOST_RESTARTS = 3
 
@@ -105,7 +110,7 @@ class Profiles(Tabular):
             )
         return curves
 
-    def plot(self) -> Any:
+    def plot(self) -> "Figure":
         """A Matplotlib figure with a panel for each quantity."""
         return plot_profiles(self._records(), self.fit.problem.units)
 
@@ -113,28 +118,36 @@ class Profiles(Tabular):
         """Each quantity's estimate and interval. An open end is NaN."""
         import pandas
 
-        table = pandas.DataFrame.from_dict(self._records(), orient="index").rename_axis("quantity")
+        rows = {label: own.as_dict() for label, own in self._records().items()}
+        table = pandas.DataFrame.from_dict(rows, orient="index").rename_axis("quantity")
         return table[["estimate", *Interval._fields]].astype(float)
 
-    def save(self, folder: str | PathLike[str]) -> None:
-        """Add `intervals` and `profiles` to the fit's summary.json, and to its report."""
-        save(self.fit, Path(folder), {"intervals": self._by_name(), "profiles": self._records()})
+    @property
+    def findings(self) -> list[Finding]:
+        """What the profiles add to the fit's findings."""
+        return profile_findings(self._records())
 
-    def _records(self) -> dict[str, dict[str, Any]]:
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Add `intervals` and `profiles` to the summary.json in the fit's `folder`, and to its report."""
+        save(self.fit, Path(folder), Analyses(intervals=self._by_name(), profiles=self._records()))
+
+    def _records(self) -> dict[str, ProfileRecord]:
         intervals, textbook, reasons = self.intervals(), self.intervals(adjust=False), self.open_ends
         return {
-            label: curve._asdict()
-            | intervals[label]._asdict()
-            | {"adjusted": self.adjust, "textbook": textbook[label]._asdict(), "open": reasons.get(label, {})}
+            label: ProfileRecord(
+                **curve._asdict(),
+                **intervals[label]._asdict(),
+                adjusted=self.adjust,
+                textbook=IntervalRecord(**textbook[label]._asdict()),
+                open=reasons.get(label, {}),
+            )
             for label, curve in self.curves.items()
         }
 
     def __repr__(self) -> str:
-        return format_profiles(
-            self.curves, self.intervals(), self.intervals(adjust=False), self.open_ends, self.gain
-        )
+        return format_profiles(self._records(), self.gain)
 
-    def _by_name(self) -> dict[str, dict[str, Any]]:
+    def _by_name(self) -> dict[str, IntervalRecord]:
         """An array whose free entries are all profiled has its ends in its own shape, under its name."""
         layout, intervals = self.fit.problem.layout, self.intervals()
         labels, natural, whole = layout.labels(), layout.natural(self.fit.x), {}
@@ -145,7 +158,7 @@ class Profiles(Tabular):
                 lower[free], upper[free], _ = np.array([intervals.pop(labels[slot]) for slot in free], float).T
                 whole[name] = Interval(layout.named(lower)[name], layout.named(upper)[name], self.level)
         ordered = {name: whole[name] for name in layout.names if name in whole} | intervals
-        return {name: interval._asdict() for name, interval in ordered.items()}
+        return {name: IntervalRecord(**interval._asdict()) for name, interval in ordered.items()}
 
     def _rise(self, objectives: Any) -> np.ndarray:
         return np.maximum(self.fit.problem.full.deviance_between(self._least, np.asarray(objectives)), 0)
@@ -171,13 +184,16 @@ def profile(
     progress: bool = True,
     out: str | PathLike[str] | None = None,
 ) -> Profiles:
-    """Profile likelihoods of a fit, or of the one in a run folder, which then gets the intervals.
+    """Profile likelihoods.
 
+        print(jp.profile(result, ["D", "D/k"]).intervals())
+
+    - `fit`: a result, or a run folder, which then gets the intervals.
     - `quantities`: by default every free parameter. Each is a name, an entry such as `"W[0, 1]"`, or an
       expression such as `"kappa*S0"`. A dict names expressions, or JAX functions of the named values.
     - `level`: of the intervals.
-    - `adjust`: whether to allow for noise that neighbours share, and for having few values.
-    - `local`, `width`, `executor`, `out`: as in `fit`.
+    - `adjust`: whether to allow for noise that neighbours share, scatter between experiments, and few values.
+    - `local`, `width`, `executor`, `progress`, `out`: as in `fit`.
     """
     check_level(level)
     check_options(1, 0, None, width)
@@ -185,6 +201,7 @@ def profile(
         found = _profiled(first, quantities, level, adjust, local, lanes, progress)
         if folder is not None:
             found.save(folder)
+            CheckpointFolder(folder, "profile").clear()  # finished profiles cannot be extended
     return found
 
 
@@ -202,7 +219,7 @@ def _profiled(
         def refitted(result: FitResult, x: np.ndarray) -> FitResult:
             run = fits.refit(x)
             is_better = run.objective < result.objective - 0.01 * problem.full.likelihood_unit(result.objective)
-            return dataclasses.replace(result, runs=[*result.runs, run]) if is_better else result
+            return result.with_run(run) if is_better else result
 
         if result.best.status != Status.CONVERGED:
             result = refitted(result, result.x)

@@ -10,24 +10,28 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from jaxpde.api.analysing import Fit, analysing
 from jaxpde.api.fit_result import FitResult
 from jaxpde.api.fitting import check_level, check_options
-from jaxpde.api.rebuilding import Fit, analysing
 from jaxpde.api.saving import save
-from jaxpde.api.tabular import Tabular
 from jaxpde.errors import InputError, optional
+from jaxpde.findings import Finding
 from jaxpde.inference.bands import Band, band_of
 from jaxpde.inference.chains import Draws, diagnostics_of, run_chains
 from jaxpde.problem.layout import Values
 from jaxpde.report.analyses import format_samples
 from jaxpde.report.analysis_plots import plot_draws
 from jaxpde.report.progress import progress_bar
+from jaxpde.report.tabular import Tabular
+from jaxpde.results.checks import sampler_findings
 from jaxpde.results.field_files import band_paths, write_fields
+from jaxpde.results.record import Analyses, MarginalRecord, PosteriorRecord
 from jaxpde.results.run_folder import SAMPLES
 from jaxpde.results.samples_file import write_samples
 
 if TYPE_CHECKING:
     import pandas
+    from matplotlib.figure import Figure
 
 _MOST_NUMBERS = 10**8
 _BAND_DRAWS = 400
@@ -83,7 +87,7 @@ class Samples(Tabular):
 
         return pandas.DataFrame.from_dict(self.statistics(), orient="index").rename_axis("parameter")
 
-    def plot(self) -> Any:
+    def plot(self) -> "Figure":
         """A histogram of each chain, for each of the first twelve free entries."""
         problem = self.fit.problem
         free = np.moveaxis(self._natural[..., problem.layout.is_free], -1, 0)
@@ -96,9 +100,12 @@ class Samples(Tabular):
 
     def summary(self) -> dict[str, Any]:
         """The table `posterior` of summary.json."""
-        chains, draws = self._draws.diverging.shape
-        counts = {"chains": chains, "draws": draws, "seed": self.seed, "divergences": self.divergences}
-        return counts | {"adjusted": self.adjust, "level": 0.95, "parameters": self.statistics()}
+        return self._record.as_dict()
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What the chains add to the fit's findings."""
+        return sampler_findings(self._record)
 
     def save(self, folder: str | PathLike[str]) -> None:
         """Add samples.nc and each experiment's band to the fit's folder, and `posterior` to its summary."""
@@ -108,10 +115,23 @@ class Samples(Tabular):
             for index, pair in enumerate(zip(self.fit.problem.experiments, self.bands(), strict=True)):
                 write_fields(band_paths(stage, pair[0], index), pair[0], pair[1]._asdict())
 
-        save(self.fit, Path(folder), {"posterior": self.summary()}, write)
+        save(self.fit, Path(folder), Analyses(posterior=self._record), write)
 
     def __repr__(self) -> str:
-        return format_samples(self.summary())
+        return format_samples(self._record)
+
+    @cached_property
+    def _record(self) -> PosteriorRecord:
+        chains, draws = self._draws.diverging.shape
+        return PosteriorRecord(
+            chains=chains,
+            draws=draws,
+            seed=self.seed,
+            divergences=self.divergences,
+            adjusted=self.adjust,
+            level=0.95,
+            parameters={label: MarginalRecord(**own) for label, own in self.statistics().items()},
+        )
 
     @cached_property
     def _natural(self) -> np.ndarray:
@@ -147,13 +167,16 @@ def sample(
     progress: bool = True,
     out: str | PathLike[str] | None = None,
 ) -> Samples:
-    """Sample the posterior of a fit by NUTS, or that of the fit in a run folder, which then gets the draws.
+    """Sample the posterior by NUTS.
+
+        print(jp.sample(result, draws=1000).statistics())
 
     The prior is flat within the bounds, on each parameter's own scale, times any priors and penalties.
 
+    - `fit`: a result, or a run folder, which then gets the draws.
     - `chains`: each starts at the fit, is tuned for `warmup` transitions, and then makes `draws`.
-    - `adjust`: whether to allow for noise that neighbours share.
-    - `seed`, `tolerance`, `width`, `executor`, `out`: as in `fit`.
+    - `adjust`: whether to allow for noise that neighbours share, and for scatter between experiments.
+    - `seed`, `tolerance`, `width`, `executor`, `progress`, `out`: as in `fit`.
     """
     check_options(1, seed, tolerance, width)
     if chains < 1 or draws < 8 or warmup < 20:

@@ -1,60 +1,74 @@
 """Putting a fit and its analyses in a run folder."""
 
-import math
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from jaxpde.api.result import StoredResult, write_report
+from jaxpde.api.reporting import write_report_of
 from jaxpde.errors import InputError
+from jaxpde.findings import Finding, note
 from jaxpde.io.atomic import sha256_of, spare_inputs, write_text
-from jaxpde.models.circuit.files.file import circuit_file_of
 from jaxpde.optimize.descent import Descent
+from jaxpde.optimize.multistart import Run
+from jaxpde.problem.fields import Fields
 from jaxpde.problem.problem import Problem
-from jaxpde.results.field_files import MAPS, band_paths, map_paths, write_fields
+from jaxpde.report.figures import as_png
+from jaxpde.results.checks import with_analyses
+from jaxpde.results.field_files import band_paths, map_paths, write_fields
 from jaxpde.results.kept_inputs import keep_inputs
-from jaxpde.results.provenance import problem_hash, ranges_hash
-from jaxpde.results.result_file import write_arrays
-from jaxpde.results.run_folder import (
-    BEST_CIRCUIT,
-    REPORT,
-    RESULT,
-    SAMPLES,
-    in_the_way,
-    locked,
-    refuse_other_problem,
-    staged,
-)
-from jaxpde.results.summary import SUMMARY, plain, read_run, read_summary, to_json
+from jaxpde.results.provenance import hashes_of
+from jaxpde.results.record import FORMAT_VERSION, Analyses, Identity, Inputs, Record, Settings
+from jaxpde.results.result_check import read_checked
+from jaxpde.results.result_file import MAPS, Arrays, Convergence, MapFiles, Picture, write_arrays
+from jaxpde.results.run_folder import REPORT, RESULT, SAMPLES, in_the_way, locked, refuse_other_problem, staged
+from jaxpde.results.summary import SUMMARY, read_record, read_summary, to_json
 from jaxpde.results.written import is_recorded
-
-if TYPE_CHECKING:
-    from jaxpde.api.fit_result import FitResult
 
 _PROBES = 2
 
 
-def identity_of(descent: Descent) -> dict[str, Any]:
-    """What a folder knows its problem by. Code cannot be hashed, so the objective is probed at a few points."""
+class Origin(NamedTuple):
+    """What a folder knows a fit's problem by, and any copy of its files that was made before the fit."""
+
+    identity: Identity
+    inputs: Inputs | None = None
+
+
+class _Fit(Protocol):
+    """A `FitResult`, as far as it is saved."""
+
+    problem: Problem
+    requested: Problem
+    settings: Settings
+    runs: list[Run]
+
+    @property
+    def origin(self) -> Origin: ...
+    @property
+    def record(self) -> Record: ...
+    @property
+    def fields(self) -> list[Fields]: ...
+    @property
+    def convergence(self) -> list[Convergence]: ...
+
+
+def origin_of(descent: Descent) -> Origin:
     problem = descent.problem
     points = problem.layout.quantile(
         np.random.default_rng(0).uniform(0.1, 0.9, (_PROBES, problem.n_parameters))
     )
-    values = np.ravel(descent.probe(list(points))).tolist()
-    return {
-        "problem_sha256": problem_hash(problem),
-        "ranges_sha256": ranges_hash(problem),
-        "probes": [value if math.isfinite(value) else None for value in values],
-    }
+    return Origin(
+        Identity(**hashes_of(problem).as_dict(), probes=np.ravel(descent.probe(list(points))).tolist())
+    )
 
 
 @contextmanager
 def writing_to(
-    folder: Path, problem: Problem, origin: Mapping[str, Any], *, with_samples: bool = False
+    folder: Path, problem: Problem, identity: Identity, *, with_samples: bool = False
 ) -> Iterator[None]:
     """Lock a folder, unless it is another problem's or a result would replace a file that is not the run's."""
     wanted = [*_fit_files(folder, problem), folder / REPORT]
@@ -62,64 +76,71 @@ def writing_to(
         wanted += _sample_files(folder, problem)
     for path in wanted:
         spare_inputs(path, problem.files)
-    refuse_other_problem(folder, origin)
+    refuse_other_problem(folder, identity)
     own = _own_files(folder, problem)
     if foreign := [path.name for path in wanted if os.path.lexists(path) and path not in own]:
         raise in_the_way(folder, foreign)
     with locked(folder):
-        refuse_other_problem(folder, origin)
+        refuse_other_problem(folder, identity)
         yield
 
 
 def save(
-    fit: "FitResult",
+    fit: _Fit,
     folder: Path,
-    tables: Mapping[str, Mapping[str, Any]] = {},
+    analyses: Analyses | None = None,
     write_more: Callable[[Path], None] = lambda _: None,
 ) -> None:
-    """Save a fit unless the folder has it, update `tables` in its summary, and `write_more` files beside it."""
-    with writing_to(folder, fit.requested, fit.origin, with_samples="posterior" in tables):
-        stored = read_run(folder) if (folder / SUMMARY).exists() else {}
-        is_intact = bool(stored) and _is_intact(folder, fit.problem)
-        is_new = not stored or not _holds(stored, fit, exactly=bool(tables) or not is_intact)
-        if tables or is_new or not is_intact:
-            summary = {**fit.summary(), **fit.origin, "inputs": _inputs(fit, folder)} if is_new else stored
-            revises = any(_revises(summary.get(key, {}), table) for key, table in tables.items())
-            summary |= {key: {**summary.get(key, {}), **table} for key, table in tables.items()}
+    """Save a fit unless the folder has it, add `analyses` to its record, and `write_more` files beside it."""
+    with_samples = analyses is not None and analyses.posterior is not None
+    with writing_to(folder, fit.requested, fit.origin.identity, with_samples=with_samples):
+        stored = read_record(folder) if (folder / SUMMARY).exists() else None
+        arrays = _intact_arrays(folder, stored, fit.problem) if stored else None
+        if stored and not _holds(stored, fit, exactly=bool(analyses) or arrays is None):
+            stored = arrays = None
+        record = stored or fit.record.replace(**fit.origin.identity.as_dict(), inputs=_inputs(fit, folder))
+        if analyses or arrays is None:
+            revises = analyses is not None and _revises(record, analyses)
+            record = with_analyses(record, analyses or Analyses()).replace(format_version=FORMAT_VERSION)
             own = _own_files(folder, fit.requested)
-            with staged(folder, own, is_new_fit=is_new, revises=revises) as stage:
-                if is_new or not is_intact:
-                    _write_fit(stage, fit)
-                    summary["result_sha256"] = sha256_of(stage / RESULT)
+            with staged(folder, own, is_new_fit=stored is None, revises=revises) as stage:
+                if arrays is None:
+                    arrays, failures = _write_fit(stage, fit)
+                    findings = list(dict.fromkeys([*record.findings, *failures]))
+                    record = record.replace(result_sha256=sha256_of(stage / RESULT), findings=findings)
                 write_more(stage)
-                write_text(stage / SUMMARY, to_json(summary) + "\n")
-        if tables or not (folder / REPORT).exists():
-            write_report(folder)
+                write_text(stage / SUMMARY, to_json(record.as_dict()) + "\n")
+        if analyses or not (folder / REPORT).exists():
+            write_report_of(record, arrays, folder)
 
 
-def _holds(stored: Mapping[str, Any], fit: "FitResult", *, exactly: bool) -> bool:
+def _holds(stored: Record, fit: _Fit, *, exactly: bool) -> bool:
     """Whether the stored fit is this one. Unless `exactly`, profiles may have added a better start to it."""
-    theirs, ours = (
-        [start["objective"] for start in stored["starts"]],
-        [start.objective for start in fit.starts],
-    )
+    theirs = np.array([np.inf if start.objective is None else start.objective for start in stored.starts])
+    ours = np.array([run.objective for run in fit.runs])
     theirs = theirs if exactly else theirs[: len(ours)]
     return (
-        to_json(stored["settings"]) == to_json(fit.settings)
+        stored.settings == fit.settings
         and len(theirs) == len(ours)
-        and np.allclose(np.array(theirs, float), np.array(ours, float), rtol=1e-12, atol=0, equal_nan=True)
+        and np.allclose(theirs, ours, rtol=1e-12, atol=0)
     )
 
 
-def _is_intact(folder: Path, problem: Problem) -> bool:
+def _intact_arrays(folder: Path, stored: Record, problem: Problem) -> Arrays | None:
+    if not all(path.exists() for path in _fit_files(folder, problem)):
+        return None
     try:
-        return bool(StoredResult(folder).fields) and all(path.exists() for path in _fit_files(folder, problem))
+        return read_checked(folder / RESULT, stored)
     except InputError:
-        return False
+        return None
 
 
-def _revises(stored: Mapping[str, Any], table: Mapping[str, Any]) -> bool:
-    return any(name in stored and stored[name] != plain(value) for name, value in table.items())
+def _revises(stored: Analyses, added: Analyses) -> bool:
+    """Whether any stored figure would be replaced."""
+    if added.posterior and stored.posterior and added.posterior != stored.posterior:
+        return True
+    tables = (stored.intervals, added.intervals), (stored.profiles, added.profiles)
+    return any(old[label] != new[label] for old, new in tables for label in old.keys() & new.keys())
 
 
 def _own_files(folder: Path, problem: Problem) -> list[Path]:
@@ -131,15 +152,19 @@ def _own_files(folder: Path, problem: Problem) -> list[Path]:
     return [path for path in [*fitted, *sampled] if path.is_file() and (path in implied or is_recorded(path))]
 
 
-def _inputs(fit: "FitResult", folder: Path) -> Mapping[str, Any] | None:
-    kept = fit.origin.get("inputs")
-    return kept if kept and (folder / kept["folder"]).is_dir() else keep_inputs(folder, fit.requested.files)
+def _inputs(fit: _Fit, folder: Path) -> Inputs | None:
+    kept = fit.origin.inputs
+    return kept if kept and (folder / kept.folder).is_dir() else keep_inputs(folder, fit.requested.files)
 
 
 def _fit_files(folder: Path, problem: Problem) -> list[Path]:
-    maps = [path for index, each in enumerate(problem.experiments) for path in map_paths(folder, each, index)]
-    own = maps if circuit_file_of(problem.source) is None else [folder / BEST_CIRCUIT]
-    return [folder / SUMMARY, folder / RESULT, *own]
+    if problem.model.result_file:
+        exports = [folder / problem.model.result_file]
+    else:
+        exports = [
+            path for index, each in enumerate(problem.experiments) for path in map_paths(folder, each, index)
+        ]
+    return [folder / SUMMARY, folder / RESULT, *exports]
 
 
 def _sample_files(folder: Path, problem: Problem) -> list[Path]:
@@ -147,12 +172,28 @@ def _sample_files(folder: Path, problem: Problem) -> list[Path]:
     return [folder / SAMPLES, *bands]
 
 
-def _write_fit(folder: Path, fit: "FitResult") -> None:
-    write_arrays(folder / RESULT, fit.fields, fit.convergence)
-    if (file := circuit_file_of(fit.problem.source)) is not None:
-        file.with_parameters(fit.parameters).write(folder / BEST_CIRCUIT)
-        return
-    for index, (experiment, fields) in enumerate(zip(fit.problem.experiments, fit.fields, strict=True)):
-        write_fields(
-            map_paths(folder, experiment, index), experiment, {name: getattr(fields, name) for name in MAPS}
-        )
+def _write_fit(folder: Path, fit: _Fit) -> tuple[Arrays, list[Finding]]:
+    """It gives what was written, and a note on each of the model's plots that could not be drawn."""
+    model, maps = fit.problem.model, {}
+    if model.result_file:
+        model.write_result(folder / model.result_file, fit.record.arrays(fit.record.parameters))
+    else:
+        for index, (experiment, fields) in enumerate(zip(fit.problem.experiments, fit.fields, strict=True)):
+            maps[index] = MapFiles(
+                map_paths(folder, experiment, index), experiment.noise.log, experiment.weights is not None
+            )
+            write_fields(maps[index].paths, experiment, {name: getattr(fields, name) for name in MAPS})
+    # A built-in model's plots are drawn again from its details.
+    pictures, failures = ([], []) if model.name else _pictures(fit)
+    write_arrays(folder / RESULT, arrays := Arrays(fit.fields, fit.convergence, pictures), maps)
+    return arrays, failures
+
+
+def _pictures(fit: _Fit) -> tuple[Sequence[Picture], list[Finding]]:
+    pictures: list[Picture] = []
+    try:
+        for name, plot in fit.problem.model.plots(fit.record.arrays(fit.record.parameters), fit.fields).items():
+            pictures.append(Picture(name, plot.title, plot.caption, as_png(plot.draw)))
+    except Exception as error:  # A fault in a user's plot must not cost them the fit.
+        return pictures, [note("model_plot", f"The model's own plots failed: {type(error).__name__}: {error}")]
+    return pictures, []

@@ -13,15 +13,14 @@ from jaxpde.inference.combinations import Identifiability
 from jaxpde.inference.identifiability import identify
 from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.io.atomic import spare_inputs
-from jaxpde.models.circuit.files.file import circuit_file_of, read_circuit
-from jaxpde.models.circuit.fitting import simulate_circuit
 from jaxpde.models.problem_file import is_problem_file, read_problem
+from jaxpde.models.registry import reader_of_other_files
 from jaxpde.problem.problem import Problem
 from jaxpde.problem.resolution import resolved
-from jaxpde.results.field_files import write_fields, write_levels
+from jaxpde.results.field_files import write_fields
 
 Source = Problem | str | PathLike[str]
-Given = Mapping[str, Any] | str | None
+ParameterValues = Mapping[str, Any] | str | None
 
 _UNSOLVED = "the model could not be solved with these parameters. Look for extreme values among them."
 
@@ -35,26 +34,19 @@ def naming(source: Source) -> AbstractContextManager[None]:
     return nullcontext() if isinstance(source, Problem) else located(Path(source))
 
 
-def values_of(problem: Problem, given: Given) -> Mapping[str, Any]:
-    """Named values as they are, or those stored in a section of the problem's circuit file.
+def values_of(problem: Problem, given: ParameterValues) -> Mapping[str, Any]:
+    """Named values as they are, or those that a section of the model's own file stores.
 
-    `None` stands for $eqparms in a circuit, and for the fixed values in any other problem.
+    `None` stands for the fitted ones in such a file, and for the fixed values in any other problem.
     """
-    if isinstance(given, Mapping):
-        return given
-    file = circuit_file_of(problem.source)
-    if file is not None:
-        return file.parameters(given or "eqparms")
-    if given is not None:
-        raise InputError(f"only a circuit file has the section ${given}.")
-    return {}
+    return given if isinstance(given, Mapping) else problem.model.stored_values(given)
 
 
-def score(source: Source, parameters: Given = None) -> dict[str, float]:
+def score(source: Source, parameters: ParameterValues = None) -> dict[str, float]:
     """The objective of given parameters, at the tight tolerance, on a grid that is fine enough for them.
 
-    `source` is a problem, or the path of a problem or circuit file. `parameters` are named values, or
-    `"eqparms"` or `"input"` for those in a circuit file. Least squares also gives `sse`, `weighted_sse`,
+    `source` is a problem, or the path of a problem file or a model's own file. `parameters` are named values, or
+    a section of such a file, as `"eqparms"` or `"input"`. Least squares also gives `sse`, `weighted_sse`,
     `penalty` and `rms`.
     """
     problem = as_problem(source)
@@ -69,7 +61,7 @@ def score(source: Source, parameters: Given = None) -> dict[str, float]:
 
 def scores(problem: Problem, values: Mapping[str, Any], loss: float, penalty: float) -> dict[str, float]:
     figures = {"objective": loss + penalty, "n_data": problem.n_data}
-    if problem.is_likelihood and problem.source is None:
+    if problem.is_likelihood and not problem.model.reports_rms:
         return figures
     sse = weighted_sse = loss
     if problem.is_likelihood or any(experiment.weights is not None for experiment in problem.experiments):
@@ -91,24 +83,22 @@ def scores(problem: Problem, values: Mapping[str, Any], loss: float, penalty: fl
 
 
 def simulate(
-    source: Source, parameters: Given = None, *, out: str | PathLike[str] | None = None
+    source: Source, parameters: ParameterValues = None, *, out: str | PathLike[str] | None = None
 ) -> list[np.ndarray]:
-    """The noise-free prediction for each experiment or genotype. The arguments are those of `score`.
+    """The noise-free prediction for each experiment. `source` and `parameters` are as in `score`.
 
-    With `out`, images are written as TIFF, and circuits and points as CSV. Several files are numbered.
+    With `out`, images are written as TIFF, and all else as CSV. Several files are numbered.
     """
     with naming(source):
         if isinstance(source, Problem) or is_problem_file(Path(source)):
             problem = as_problem(source)
-            file, inputs = circuit_file_of(problem.source), problem.files
+            model, inputs = problem.model, problem.files
             predictions = _predictions(problem, values_of(problem, parameters))
         else:
-            # A circuit needs neither limits nor a penalty to be simulated, so no problem is built.
-            file, inputs = read_circuit(source), (Path(source),)
-            values = parameters if isinstance(parameters, Mapping) else file.parameters(parameters or "eqparms")
-            predictions = [table.values for table in simulate_circuit(file.circuit, values)]
-    if out is not None and file is not None:
-        write_levels(spare_inputs(Path(out), inputs), file.circuit, predictions)
+            model, predictions = reader_of_other_files().simulate_own_file(Path(source), parameters)
+            inputs = (Path(source),)
+    if out is not None and model.result_file:
+        model.write_predictions(spare_inputs(Path(out), inputs), predictions)
     elif out is not None:
         _write_predictions(problem, predictions, Path(out))
     return predictions
@@ -136,8 +126,8 @@ def _write_predictions(problem: Problem, predictions: list[np.ndarray], out: Pat
         )
 
 
-def identifiability(source: Source, parameters: Given = None) -> Identifiability:
-    """What the data determine near given parameters, without a fit. The arguments are those of `score`."""
+def identifiability(source: Source, parameters: ParameterValues = None) -> Identifiability:
+    """What the data determine near a point, without a fit. `source` and `parameters` are as in `score`."""
     problem = as_problem(source)
     with naming(source):
         x = np.asarray(problem.pack(values_of(problem, parameters)))

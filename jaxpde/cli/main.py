@@ -11,6 +11,7 @@ import typer
 
 import jaxpde
 from jaxpde.errors import InputError, JaxpdeError
+from jaxpde.models.registry import by_demo, by_template, reader_of_other_files
 from jaxpde.runtime.cache import keep_compiled_programs
 from jaxpde.text import printable
 
@@ -18,10 +19,14 @@ app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
 )
 
-File = Annotated[Path, typer.Argument(help="A problem file (.toml) or a circuit file.", metavar="FILE")]
+_MODELS = list(by_template())
+_DEMOS = [f"{name} ({model.demos[name]})" for name, model in by_demo().items()]
+_OWN_FILE = reader_of_other_files().own_file
+
+File = Annotated[Path, typer.Argument(help=f"A problem file (.toml) or {_OWN_FILE}.", metavar="FILE")]
 Folder = Annotated[Path, typer.Option(help="The folder for the results.", metavar="DIR")]
 Run = Annotated[Path, typer.Argument(help="The folder of a fit.", metavar="DIR")]
-Adjust = Annotated[bool, typer.Option(help="Allow for noise that neighbouring values share.")]
+Adjust = Annotated[bool, typer.Option(help="Allow for shared noise, and for scatter between experiments.")]
 Starts = Annotated[
     int | None, typer.Option(help="Independent runs [default: 20, or 4 of a strategy].", metavar="N")
 ]
@@ -43,7 +48,8 @@ Scheduler = Annotated[
 ]
 Quiet = Annotated[bool, typer.Option("--quiet", help="Show no progress bar.")]
 Section = Annotated[
-    str | None, typer.Option(help="Use a circuit file's stored parameters: eqparms or input.", metavar="NAME")
+    str | None,
+    typer.Option(help=f"Use the parameters stored in {_OWN_FILE}: eqparms or input.", metavar="NAME"),
 ]
 Parameters = Annotated[
     Path | None,
@@ -63,14 +69,12 @@ def main(
         bool, typer.Option("--version", help="Show the version.", callback=_show_version)
     ] = False,
 ) -> None:
-    """Fit reaction-diffusion models and gene circuits to images and expression data."""
+    """Fit mechanistic spatial models to images and expression data."""
 
 
 @app.command()
 def init(
-    model: Annotated[
-        str, typer.Argument(help="ccl21, frap, gradient, circuit, or another built-in model.", metavar="MODEL")
-    ] = "ccl21",
+    model: Annotated[str, typer.Argument(help=f"One of {', '.join(_MODELS)}.", metavar="MODEL")] = _MODELS[0],
     out: Annotated[Path, typer.Option(help="The file to write.", metavar="FILE")] = Path("problem.toml"),
 ) -> None:
     """Write a commented problem file for a built-in model."""
@@ -86,9 +90,7 @@ def init(
 @app.command()
 def demo(
     context: typer.Context,
-    name: Annotated[
-        str, typer.Argument(help="ccl21 (an artificial image) or gap-genes (a download).", metavar="NAME")
-    ],
+    name: Annotated[str, typer.Argument(help=f"{' or '.join(_DEMOS)}.", metavar="NAME")],
     out: Annotated[
         Path | None, typer.Option(help="The folder for the results [default: runs/NAME].", metavar="DIR")
     ] = None,
@@ -159,7 +161,7 @@ def fit(
 
 @app.command()
 def score(file: File, section: Section = None, parameters: Parameters = None) -> None:
-    """Print the cost of stored parameters as JSON. For a circuit, those of $eqparms by default."""
+    """Print the cost of stored parameters as JSON. By default they are the fitted ones in the file."""
     with _running():
         from jaxpde.results.summary import to_json
 
@@ -169,13 +171,11 @@ def score(file: File, section: Section = None, parameters: Parameters = None) ->
 @app.command()
 def simulate(
     file: File,
-    out: Annotated[
-        Path, typer.Option(help="A TIFF for images, or a CSV file for circuits and points.", metavar="PATH")
-    ],
+    out: Annotated[Path, typer.Option(help="A TIFF for images, or a CSV file for all else.", metavar="PATH")],
     section: Section = None,
     parameters: Parameters = None,
 ) -> None:
-    """Write the prediction of stored parameters. For a circuit, those of $eqparms by default."""
+    """Write the prediction of stored parameters. By default they are the fitted ones in the file."""
     with _running():
         jaxpde.simulate(file, _given(section, parameters), out=out)
 

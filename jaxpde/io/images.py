@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -85,12 +86,17 @@ def pixel_size_of(stored: Stored, given: float | Sequence[float] | None) -> floa
 
 
 def write_image(
-    path: str | PathLike[str], values: ArrayLike, pixel_size: ArrayLike, *, interval: float | None = None
+    path: str | PathLike[str],
+    values: ArrayLike,
+    pixel_size: ArrayLike,
+    *,
+    interval: float | None = None,
+    compress: bool = False,
 ) -> None:
     """Write a calibrated TIFF for ImageJ, which takes 8 and 16-bit counts and 32-bit floats.
 
     Three pixel sizes make a volume. Of further leading axes, the first holds frames and the rest channels.
-    `interval` is the seconds between frames.
+    `interval` is the seconds between frames. To `compress` loses nothing.
     """
     import tifffile
 
@@ -102,7 +108,8 @@ def write_image(
     height, width = np.broadcast_to(sizes[-2:], 2)
     metadata = {"unit": "um", "axes": "TZCYX"} | ({"spacing": sizes[0]} if len(sizes) == 3 else {})
     metadata |= {"finterval": interval} if interval and frames > 1 else {}
+    packing: dict[str, Any] = {"compression": "zlib", "compressionargs": {"level": 1}} if compress else {}
     with replacing(path) as temporary:
         tifffile.imwrite(
-            temporary, hyperstack, imagej=True, resolution=(1 / width, 1 / height), metadata=metadata
+            temporary, hyperstack, imagej=True, resolution=(1 / width, 1 / height), metadata=metadata, **packing
         )

@@ -1,6 +1,8 @@
 """A problem file as a model's reader sees it: checked keys, and the files that they name."""
 
+import inspect
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,57 +19,42 @@ from jaxpde.io.tables import read_table
 from jaxpde.models.mser import find_spots
 from jaxpde.models.regions import matching, region
 from jaxpde.problem.image import Image
-from jaxpde.problem.noise import (
-    LeastSquares,
-    LogNormal,
-    LogStudentT,
-    Noise,
-    Normal,
-    Poisson,
-    StudentT,
-)
-from jaxpde.problem.outliers import OutlierMixture, SpotMixture
+from jaxpde.problem.noise import Noise
+from jaxpde.problem.noise_names import NOISES
+from jaxpde.results.kept_inputs import Relocation
 
-_NOISES: dict[str, Noise] = {
-    "mixture": OutlierMixture(),
-    "spots": SpotMixture(),
-    "lognormal": LogNormal(),
-    "normal": Normal(),
-    "poisson": Poisson(),
-    "student": StudentT(),
-    "log-student": LogStudentT(),
-    "least-squares": LeastSquares(),
-}
 _CAMERA = {"pixel_size", "channel", "select", "offset", "saturation"}
 
 
-class Relocation(NamedTuple):
-    """The files are copies under `root`, with the first `depth` parts of their full paths left out."""
-
-    root: Path
-    depth: int
+def _defaults_of(function: Callable[..., object]) -> dict[str, Any]:
+    """Those of its arguments' defaults that are a word or a number, as a problem file could give them."""
+    parameters = inspect.signature(function).parameters.values()
+    return {each.name: each.default for each in parameters if type(each.default) in (str, bool, int, float)}
 
 
 class Document(NamedTuple):
     keys: FileKeys
     files: list[Path]  # the problem file, then each that it names
     notes: list[str]  # on what was left out of those files
+    resolved: dict[str, Any]  # the options, with their defaults
     relocation: Relocation | None = None
 
     @property
     def noise(self) -> Noise | None:
-        if self.keys.noise is not None and self.keys.noise not in _NOISES:
-            raise unknown("noise", self.keys.noise, _NOISES)
-        return _NOISES.get(self.keys.noise or "")
+        if self.keys.noise is not None and self.keys.noise not in NOISES:
+            raise unknown("noise", self.keys.noise, NOISES)
+        return NOISES.get(self.keys.noise or "")
 
     @property
     def tables(self) -> list[dict[str, Any]]:
         return self.keys.experiment if isinstance(self.keys.experiment, list) else [self.keys.experiment]
 
-    def options(self, keys: type[Keys] = Keys) -> dict[str, Any]:
-        """The arguments for a model: its options, and the noise."""
+    def options(self, keys: type[Keys], build: Callable[..., object]) -> dict[str, Any]:
+        """The arguments for a model's function `build`: its options, and the noise."""
         with located("[options]"):
             options = checked(keys, self.keys.options).model_dump(exclude_none=True)
+        defaults = {name: value for name, value in _defaults_of(build).items() if name in keys.model_fields}
+        self.resolved.update(defaults | options)
         return options | {"noise": self.noise}
 
     def experiments(self, keys: type[AnyKeys], *, with_table: type[AnyKeys] | None = None) -> list[AnyKeys]:

@@ -158,7 +158,7 @@ def _pinned_box(problem: Problem, outliers: Mapping[str, float]) -> Box:
 def rare_rival(problem: Problem) -> Problem:
     note = "The data show too few outliers to estimate their distribution, so it is held rare and broad."
     return problem.replace(
-        parameters=_with_fixed(problem, _rare_outliers(problem)), notes=[*problem.notes, note]
+        parameters=_with_fixed(problem, _rare_outliers(problem)), notes=[*problem.findings, note]
     )
 
 

@@ -8,6 +8,7 @@ import equinox as eqx
 import numpy as np
 
 from jaxpde.errors import SolveError
+from jaxpde.findings import Finding, note
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.evolution.strategy import Strategy
 from jaxpde.optimize.fallback import has_mixture, search_with_fallback
@@ -85,11 +86,11 @@ class Search(NamedTuple):
             fitted, runs = search_with_fallback(descent, points, self.tolerance or LOCAL_TOLERANCE, progress)
         fell_back = has_mixture(problem) and not has_mixture(fitted)
         if notes:
-            fitted = fitted.replace(notes=[*fitted.notes, *notes])
+            fitted = fitted.replace(notes=[*fitted.findings, *notes])
         outcome = Outcome(fitted, runs, evolved, evaluations + descent.evaluations, fell_back)
         return self._refined(outcome, lanes, progress) if self.local and self.refine else outcome
 
-    def _deaths(self, evolved: list[Evolved]) -> list[str]:
+    def _deaths(self, evolved: list[Evolved]) -> list[Finding]:
         """A note on the runs whose population turned NaN, or an error if nothing else is left."""
         dead = [each for each in evolved if each.run.status == Status.FAILED and np.isnan(each.curve).any()]
         if not dead:
@@ -101,7 +102,7 @@ class Search(NamedTuple):
         )
         if self.local is None and len(dead) == len(evolved):
             raise SolveError(text)
-        return [text[0].upper() + text[1:]]
+        return [note("strategy", text[0].upper() + text[1:])]
 
     def _evolve(
         self,

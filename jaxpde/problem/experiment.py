@@ -14,6 +14,7 @@ from jaxpde.errors import InputError
 from jaxpde.numerics.grid import Grid
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.distributions import normal_mean_between
+from jaxpde.problem.fields import residuals_of
 from jaxpde.problem.image import Image
 from jaxpde.problem.limits import check_memory
 from jaxpde.problem.noise import Noise, Normal
@@ -145,9 +146,7 @@ class Experiment:
 
     def residuals(self, prediction: np.ndarray) -> np.ndarray:
         """Data minus prediction on the noise's scale. They are NaN where unused, or too dark for that scale."""
-        with np.errstate(all="ignore"):
-            residuals = np.log(self.values() / prediction) if self.noise.log else self.values() - prediction
-        return np.where(self.used & np.isfinite(residuals), residuals, np.nan)
+        return np.where(self.used, residuals_of(self.values(), prediction, self.noise.log), np.nan)
 
     def expected_residuals(self, prediction: np.ndarray, sigma: float | None) -> np.ndarray:
         """The weighted residuals, with each wide interval's at its mean under normal noise of that `sigma`.

@@ -13,18 +13,12 @@ from jaxtyping import Array, PyTree
 
 from jaxpde.errors import InputError
 from jaxpde.numerics.arrays import AnyArray
+from jaxpde.problem.fields import Censored
 from jaxpde.problem.image import Image
 from jaxpde.problem.noise import Noise, Residuals
 
 _CHUNK = 4096
 _OPEN = 1e30  # the end of an open interval: finite, so that its derivatives are zero and not NaN
-
-
-class Censored(NamedTuple):
-    """How many values are known only to lie below, or above, some level."""
-
-    below: int
-    above: int
 
 
 class Bounds(NamedTuple):

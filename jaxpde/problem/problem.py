@@ -14,10 +14,12 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxpde.errors import InputError, located, unknown
+from jaxpde.findings import Finding, note
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.problem.assembly import assemble, check_prediction, full_term, label_of, surrogate_terms
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.layout import Layout, Values
+from jaxpde.problem.model import Model
 from jaxpde.problem.objective import Objective, Penalty
 from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.parameter import Parameter
@@ -32,10 +34,11 @@ class Problem:
     """What to fit, and to what.
 
     - `parameters`: shared by all experiments. Those of the noise models are added unless declared.
+    - `experiments`: each with its data, its prediction and its noise.
     - `penalties`: functions of the named values that are added to the objective.
-    - `source`: the description that the problem was built from, for results to be written in its format.
+    - `model`: a `Model` with checks and plots of its own.
     - `files`: the files that it was read from, which no result may replace.
-    - `notes`: what a reader of the result should know of how the problem was set up.
+    - `notes`: what a reader of the result should know of how the problem was set up, as text or `Finding`s.
     - `units`, `description`: for tables and the report: each parameter's unit, and a sentence on the model.
 
     The objective is the negative log-likelihood, or the weighted sum of squares, plus penalties and priors.
@@ -48,9 +51,9 @@ class Problem:
         experiments: Sequence[Experiment],
         *,
         penalties: Sequence[Penalty] = (),
-        source: object = None,
+        model: Model | None = None,
         files: Sequence[Path] = (),
-        notes: Sequence[str] = (),
+        notes: Sequence[str | Finding] = (),
         units: Mapping[str, str] = {},
         description: str = "",
     ):
@@ -59,8 +62,12 @@ class Problem:
             raise InputError("a problem needs at least one experiment.")
         self.declared = dict(parameters)
         self.parameters = self.declared | _noise_defaults(self.experiments, self.declared)
-        self.penalties, self.source, self.files = tuple(penalties), source, tuple(files)
-        self.notes = tuple(dict.fromkeys(notes))
+        if not isinstance(model, Model | None):
+            raise InputError(f"model must be an instance of a subclass of jaxpde.Model; got {model!r}.")
+        self.penalties, self.model, self.files = tuple(penalties), model or Model(), tuple(files)
+        findings = (note("setup", each) if isinstance(each, str) else each for each in notes)
+        self.findings = tuple(dict.fromkeys(findings))
+        self.resolved: Mapping[str, Any] | None = None  # a problem file's options, with their defaults
         self.units, self.description = dict(units), description
         self.layout = Layout(self.parameters, [experiment.parameters for experiment in self.experiments])
         self.is_likelihood = self.experiments[0].noise.is_likelihood
@@ -102,6 +109,11 @@ class Problem:
             dataclasses.replace(stack, setting=stack.setting.astype(dtype)) for stack in objective.stacks
         )
         return dataclasses.replace(objective, stacks=stacks)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """The texts of its `findings`."""
+        return tuple(finding.text for finding in self.findings)
 
     @property
     def n_data(self) -> int:
@@ -215,9 +227,11 @@ class Problem:
 
     def replace(self, **changes: Any) -> "Problem":
         """A copy with some of the constructor's arguments changed."""
-        names = "experiments", "penalties", "source", "files", "notes", "units", "description"
-        kept = {name: getattr(self, name) for name in names}
-        return Problem(changes.pop("parameters", self.declared), **kept | changes)
+        names = "experiments", "penalties", "model", "files", "units", "description"
+        kept = {name: getattr(self, name) for name in names} | {"notes": self.findings}
+        changed = Problem(changes.pop("parameters", self.declared), **kept | changes)
+        changed.resolved = self.resolved
+        return changed
 
     def __repr__(self) -> str:
         return f"Problem({self.n_parameters} free parameters, {self.n_data} values)"

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jaxpde.findings import Finding, doubt, note
 from jaxpde.numerics.grid import Grid
 from jaxpde.problem.assembly import label_of, regridded_term, solves
 from jaxpde.problem.experiment import Experiment
@@ -19,23 +20,31 @@ _TOLERANCE = 1e-5
 
 
 def resolved(problem: Problem, point: Point) -> Problem:
-    """The problem on grids that are fine enough at `point`, with a note on each that was not."""
-    experiments, notes = [], []
+    """The problem on grids that are fine enough at `point`, with a finding on each that was not."""
+    experiments, findings = [], []
     for index, (experiment, term) in enumerate(zip(problem.experiments, problem.terms, strict=True)):
 
         def predict(term: Term) -> np.ndarray:
             return np.asarray(problem.predict_term(term, point, _TOLERANCE))
 
-        is_checked = term.setting.grid is not None and not experiment.pointwise and solves(term)
-        grid, note = _search(experiment, term, predict) if is_checked else (None, "")
+        grid, finding = (
+            _search(experiment, term, predict) if depends_on_grid(experiment, term) else (None, None)
+        )
         experiments.append(experiment.copy(grid=grid))
-        notes += [f"{label_of(experiment, index)}: {note}"] * bool(note)
-    return problem.replace(experiments=experiments, notes=[*problem.notes, *notes]) if notes else problem
+        if finding:
+            findings.append(finding.about(label_of(experiment, index)))
+    return (
+        problem.replace(experiments=experiments, notes=[*problem.findings, *findings]) if findings else problem
+    )
+
+
+def depends_on_grid(experiment: Experiment, term: Term) -> bool:
+    return term.setting.grid is not None and not experiment.pointwise and solves(term)
 
 
 def _search(
     experiment: Experiment, term: Term, predict: Callable[[Term], np.ndarray]
-) -> tuple[Grid | None, str]:
+) -> tuple[Grid | None, Finding | None]:
     grid = term.setting.cells
     frames = math.prod(experiment.data.shape[: -grid.ndim]) if experiment.pixels else 1
 
@@ -53,13 +62,13 @@ def _search(
     current, errors = on(grid), list[float]()
     assert current is not None
     if not np.isfinite(current).all():
-        return None, ""
+        return None, None
     while (
         len(errors) <= _MOST_HALVINGS
         and math.prod((finer := grid.refined(2 ** (len(errors) + 1))).shape) * frames <= _MOST_CELLS
     ):
         if (following := on(finer)) is None:
-            return None, "the grid is not checked, as the model does not follow setting.grid."
+            return None, note("grid", "the grid is not checked, as the model does not follow setting.grid.")
         # At second order, halving the cells removes three quarters of the error.
         errors.append(4 / 3 * change(current, following))
         current = following
@@ -71,17 +80,18 @@ def _search(
     return _verdict(grid, errors)
 
 
-def _verdict(grid: Grid, errors: list[float]) -> tuple[Grid | None, str]:
+def _verdict(grid: Grid, errors: list[float]) -> tuple[Grid | None, Finding | None]:
     """`errors` are those of the grid, and of each halving of it."""
     if errors[0] <= _ALLOWED:
-        return None, ""
+        return None, None
     if np.isnan(errors[-1]):
-        return None, "the grid is not checked, as the model could not be solved on another."
+        return None, doubt("grid", "the grid is not checked, as the model could not be solved on another.")
     if len(errors) == 1 or not errors[-1] < max(_ALLOWED, 0.7 * errors[-2]):
         cause = "a finer one would be too large" if len(errors) == 1 else "finer ones do not converge"
-        return None, f"the grid's error is about {errors[0]:.1%} of the contrast, and {cause}."
+        return None, doubt("grid", f"the grid's error is about {errors[0]:.1%} of the contrast, and {cause}.")
     factor = 2 ** (len(errors) - 1)
-    return grid.refined(factor), (
+    return grid.refined(factor), note(
+        "grid",
         f"the grid was too coarse, and is refined {factor} times. "
-        f"That took its error from {errors[0]:.1%} of the contrast to {errors[-1]:.2%}."
+        f"That took its error from {errors[0]:.1%} of the contrast to {errors[-1]:.2%}.",
     )

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jaxpde.report.table import format_findings
+from jaxpde.results.checks import sampler_findings
+from jaxpde.results.record import PosteriorRecord, ProfileRecord
 from jaxpde.text import aligned, printable, rounded
 
 Rows = Sequence[Mapping[str, Any]]
 
-# Vehtari et al. 2021
-_HIGHEST_R_HAT, _LEAST_ESS = 1.01, 400
 SUBSTANTIAL = 10  # the difference in BIC that Hross et al. ask for
 
 
@@ -16,72 +17,63 @@ def format_span(lower: float | None, upper: float | None) -> str:
     return " to ".join("open" if end is None else f"{end:.5g}" for end in (lower, upper))
 
 
-def format_profiles(
-    curves: Mapping[str, Any],
-    intervals: Mapping[str, Any],
-    textbook: Mapping[str, Any],
-    open_ends: Mapping[str, Mapping[str, str]],
-    gain: float,
-) -> str:
-    def is_wider(own: Any, plain: Any) -> bool:
-        if None in own or None in plain:
-            return (own.lower is None, own.upper is None) != (plain.lower is None, plain.upper is None)
-        return bool(own.upper - own.lower > 1.01 * (plain.upper - plain.lower))
-
-    level = next(iter(intervals.values())).level
-    differs = any(is_wider(own, textbook[label]) for label, own in intervals.items())
-    rows = [["quantity", "estimate", f"{100 * level:g}% interval", *["textbook interval"] * differs]]
+def format_profiles(profiles: Mapping[str, ProfileRecord], gain: float) -> str:
+    level = next(iter(profiles.values())).level
+    rows = [["quantity", "estimate", f"{100 * level:g}% interval", "textbook interval"]]
     rows += [
         [
             label,
-            f"{curve.estimate:.5g}",
-            format_span(*intervals[label][:2]),
-            *[format_span(*textbook[label][:2])] * differs,
+            f"{own.estimate:.5g}",
+            format_span(own.lower, own.upper),
+            format_span(own.textbook.lower, own.textbook.upper),
         ]
-        for label, curve in curves.items()
+        for label, own in profiles.items()
     ]
     notes = [
         printable(f"{label} has no {end} end: {reason}.")
-        for label, own in open_ends.items()
-        for end, reason in own.items()
+        for label, own in profiles.items()
+        for end, reason in own.open.items()
     ]
-    if differs:
+    if any(map(_is_wider_than_textbook, profiles.values())):
         notes.append("The textbook intervals take the values to be many and independent.")
+    else:
+        rows = [row[:-1] for row in rows]
     if gain:
         notes.append(f"The profiles found a better optimum. The fit is moved there, which gains {gain:.4g}.")
-    return "\n".join([*aligned(rows), *[""] * bool(notes), *notes])
+    return "\n".join([*aligned(rows), "", *notes] if notes else aligned(rows))
 
 
-def sample_rows(summary: Mapping[str, Any]) -> list[list[str]]:
+def _is_wider_than_textbook(own: ProfileRecord) -> bool:
+    plain = own.textbook
+    if own.lower is None or own.upper is None or plain.lower is None or plain.upper is None:
+        return (own.lower is None, own.upper is None) != (plain.lower is None, plain.upper is None)
+    return bool(own.upper - own.lower > 1.01 * (plain.upper - plain.lower))
+
+
+def sample_rows(posterior: PosteriorRecord) -> list[list[str]]:
     def cell(value: float | None, form: str) -> str:
         return "nan" if value is None else format(value, form)
 
     return [["parameter", "median", "sd", "95% interval", "R-hat", "ESS"]] + [
         [
             label,
-            cell(own["median"], ".5g"),
-            cell(own["sd"], ".2g"),
-            format_span(own["lower"], own["upper"]),
-            cell(own["r_hat"], ".3f"),
-            cell(own["ess"], ".0f"),
+            cell(own.median, ".5g"),
+            cell(own.sd, ".2g"),
+            format_span(own.lower, own.upper),
+            cell(own.r_hat, ".3f"),
+            cell(own.ess, ".0f"),
         ]
-        for label, own in summary["parameters"].items()
+        for label, own in posterior.parameters.items()
     ]
 
 
-def format_samples(summary: Mapping[str, Any]) -> str:
-    statistics, rows = summary["parameters"], sample_rows(summary)
-    lines = [
-        f"{summary['chains']} chains of {summary['draws']:,} draws, with {summary['divergences']} divergences."
-    ]
-    if not all(own["r_hat"] <= _HIGHEST_R_HAT and own["ess"] >= _LEAST_ESS for own in statistics.values()):
-        lines.append(
-            f"The chains mixed poorly: an R-hat is above {_HIGHEST_R_HAT}, or an ESS below {_LEAST_ESS}. "
-            "Take more draws, or use profiles."
-        )
-    if summary["divergences"]:
-        lines.append("Divergences mean that part of the posterior may be missed. Check it with profiles.")
-    return "\n".join([*aligned(rows), "", *lines])
+def format_samples(posterior: PosteriorRecord) -> str:
+    counts = (
+        f"{posterior.chains} chains of {posterior.draws:,} draws, with {posterior.divergences} divergences."
+    )
+    return "\n".join(
+        [*aligned(sample_rows(posterior)), "", counts, *format_findings(sampler_findings(posterior))]
+    )
 
 
 def format_comparison(rows: Rows, per_experiment: Mapping[str, Rows], inflation: float, adjust: bool) -> str:

@@ -6,21 +6,22 @@ from typing import Any
 import numpy as np
 
 from jaxpde.report.figures import colour, literal, panels, with_unit
+from jaxpde.results.record import ProfileRecord
 
 _MOST_MARGINALS = 12
 
 
-def plot_profiles(profiles: Mapping[str, Mapping[str, Any]], units: Mapping[str, str]) -> Any:
+def plot_profiles(profiles: Mapping[str, ProfileRecord], units: Mapping[str, str]) -> Any:
     """The dashed line is the threshold, and the shade the interval. An open end runs to the panel's edge."""
     from matplotlib.ticker import MaxNLocator
 
     figure, axes = panels(len(profiles), columns=4, size=(2.6, 2.1))
     for axis, (label, own) in zip(axes, profiles.items(), strict=True):
-        lower, upper, is_log = own["lower"], own["upper"], own["is_log"]
-        values, rise, threshold = (np.array(own[key], float) for key in ("values", "rise", "threshold"))
+        lower, upper, is_log = own.lower, own.upper, own.is_log
+        values, rise, threshold = (np.array(each, float) for each in (own.values, own.rise, own.threshold))
         scaled = np.log(values) if is_log else values
         fine = np.union1d(scaled, np.linspace(scaled[0], scaled[-1], 200))
-        signed_root = np.sign(values - own["estimate"]) * np.sqrt(rise)
+        signed_root = np.sign(values - own.estimate) * np.sqrt(rise)
         axis.plot(np.exp(fine) if is_log else fine, np.interp(fine, scaled, signed_root) ** 2, color=colour(0))
         axis.plot(values, rise, "o", color=colour(0), markersize=3)
         if is_log and values[-1] > 10 * values[0]:
@@ -35,10 +36,8 @@ def plot_profiles(profiles: Mapping[str, Mapping[str, Any]], units: Mapping[str,
             alpha=0.12,
             linewidth=0,
         )
-        axis.set(
-            xlabel=literal(with_unit(label, units.get(label, ""))) + ", open" * (None in (lower, upper)),
-            xlim=(left, right),
-        )
+        name = literal(with_unit(label, units.get(label, "")))
+        axis.set(xlabel=f"{name}, open" if None in (lower, upper) else name, xlim=(left, right))
         if np.isfinite(threshold):
             axis.axhline(threshold, color=colour(1), linestyle="--", linewidth=1)
             axis.set_ylim(-0.05 * threshold, 1.4 * threshold)

@@ -1,6 +1,5 @@
 """What the plots share."""
 
-import base64
 import io
 import warnings
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from jaxpde.text import printable
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
 LEVELS, SIGNED, CHANCES = "viridis", "RdBu_r", "Oranges"
 
+_DPI = 130
 _is_offscreen = ContextVar("is_offscreen", default=False)
 
 
@@ -22,7 +22,8 @@ def colour(index: int) -> str:
 
 def literal(text: str) -> str:
     """A user's text, which Matplotlib must neither typeset as mathematics nor drop from a legend."""
-    return "\u200b" * text.startswith("_") + printable(text).replace("$", r"\$")
+    escaped = printable(text).replace("$", r"\$")
+    return f"\u200b{escaped}" if text.startswith("_") else escaped
 
 
 def with_unit(label: str, unit: str) -> str:
@@ -33,14 +34,9 @@ def panels(
     count: int, *, columns: int = 3, size: tuple[float, float] = (3.4, 2.5), **options: Any
 ) -> tuple[Any, Any]:
     """A figure, and a flat array of its axes."""
-    if _is_offscreen.get():
-        from matplotlib.figure import Figure as make
-    else:
-        from matplotlib.pyplot import figure as make  # type: ignore[assignment]
-
     columns = min(columns, count)
     rows = -(-count // columns)
-    figure = make(figsize=(size[0] * columns + 1, size[1] * rows + 0.3), layout="constrained")
+    figure = _new_figure(figsize=(size[0] * columns + 1, size[1] * rows + 0.3), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False, **options).ravel()
     for place, spare in enumerate(axes[count:], start=count):
         spare.remove()
@@ -50,13 +46,40 @@ def panels(
     return figure, axes[:count]
 
 
-def as_data_url(draw: Callable[[], Any]) -> str:
-    """A figure as a PNG for a page. It opens no window, and leaves pyplot alone."""
+def as_png(draw: Callable[[], Any]) -> bytes:
+    """A figure for a page. It opens no window, and leaves no figure in pyplot."""
     token = _is_offscreen.set(True)
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph|constrained_layout")  # from unusual or long names
-            draw().savefig(content := io.BytesIO(), format="png", dpi=130, pil_kwargs={"compress_level": 3})
+            figure = draw()
+            figure.savefig(content := io.BytesIO(), format="png", dpi=_DPI, pil_kwargs={"compress_level": 3})
     finally:
         _is_offscreen.reset(token)
-    return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
+    if figure.canvas.manager:  # a user's function made it with pyplot
+        from matplotlib import pyplot
+
+        pyplot.close(figure)
+    return content.getvalue()
+
+
+def from_png(png: bytes) -> Any:
+    """A figure that shows what `as_png` gave."""
+    from matplotlib.image import imread
+
+    pixels = imread(io.BytesIO(png))
+    figure = _new_figure(figsize=(pixels.shape[1] / _DPI, pixels.shape[0] / _DPI))
+    axis = figure.add_axes((0, 0, 1, 1))
+    axis.imshow(pixels)
+    axis.axis("off")
+    return figure
+
+
+def _new_figure(**options: Any) -> Any:
+    if _is_offscreen.get():
+        from matplotlib.figure import Figure
+
+        return Figure(**options)
+    from matplotlib import pyplot
+
+    return pyplot.figure(**options)

@@ -4,21 +4,20 @@ from typing import Any
 
 import numpy as np
 
-from jaxpde.models.circuit.plots import Levels, plot_levels
+from jaxpde.problem.fields import Fields
+from jaxpde.problem.model import Model
 from jaxpde.report.figures import colour, panels
 from jaxpde.report.image_plots import maps_of, plot_images, residual_label
-from jaxpde.results.checks import Summary
-from jaxpde.results.result_file import Fields
+from jaxpde.results.record import Record
 
 _MOST_POINTS = 20_000
 
 
-def plot_fit(summary: Summary, index: int, fields: Fields) -> Any:
+def plot_fit(record: Record, index: int, fields: Fields, model: Model) -> Any:
     """The picture that suits an experiment's data."""
-    is_log, positions = summary["experiments"][index]["log_residuals"], fields.positions
-    if summary["circuit"] and fields.times is not None and positions is not None:
-        model, data = (Levels(fields.times, positions[:, 0], each) for each in (fields.prediction, fields.data))
-        return plot_levels(model, data, summary["circuit"]["regulators"], summary["circuit"]["is_fly"])
+    if (own := model.plot_experiment(fields)) is not None:
+        return own
+    is_log, positions = record.experiments[index].log_residuals, fields.positions
     if positions is not None and positions.shape[1] > 1 and fields.data.ndim == 1:
         return _scattered(fields, positions, is_log)
     if fields.data.ndim == 1 or (fields.spacing is None and fields.data[0].size <= 8):
@@ -26,7 +25,7 @@ def plot_fit(summary: Summary, index: int, fields: Fields) -> Any:
     return plot_images(fields, is_log)
 
 
-def plot_residuals(summary: Summary, index: int, fields: Fields) -> Any:
+def plot_residuals(record: Record, index: int, fields: Fields) -> Any:
     """Bars are the residuals, shared out by their probability of being outliers. Lines are the noise model."""
     figure, axes = panels(2, size=(3.9, 2.8), sharex=True)
     centres, ordinary, outlying, *expected = fields.histogram.T
@@ -39,7 +38,7 @@ def plot_residuals(summary: Summary, index: int, fields: Fields) -> Any:
             axis.plot(centres, expected[0], color=colour(0), label="Ordinary noise")
             axis.plot(centres, expected[1], color=colour(1), label="Outliers")
         axis.plot(centres, sum(expected), "k--" if has_outliers else "k", linewidth=1, label="Noise model")
-        axis.set_xlabel(residual_label(summary["experiments"][index]["log_residuals"]))
+        axis.set_xlabel(residual_label(record.experiments[index].log_residuals))
     seen = (ordinary + outlying)[ordinary + outlying > 0]
     axes[0].set_ylabel("Density")
     axes[1].set(
@@ -51,25 +50,25 @@ def plot_residuals(summary: Summary, index: int, fields: Fields) -> Any:
     return figure
 
 
-def plot_starts(summary: Summary) -> Any:
+def plot_starts(record: Record) -> Any:
     """The waterfall: how far above the best each start ended, in order. A level step is an optimum."""
     from matplotlib.ticker import MaxNLocator
 
     figure, (axis,) = panels(1, size=(5.2, 2.7))
-    ended = np.sort([start["objective"] for start in summary["starts"] if start["objective"] is not None])
+    ended = np.sort([start.objective for start in record.starts if start.objective is not None])
     gaps, ranks, best = (
-        (ended - ended[0]) / summary["nat"],
+        (ended - ended[0]) / record.nat,
         np.arange(1, len(ended) + 1),
-        summary["starts_at_best"],
+        record.starts_at_best,
     )
     axis.plot(ranks, gaps, color="0.8", zorder=0)
     for part, index, label in ((np.s_[:best], 0, "At the best"), (np.s_[best:], 1, "Elsewhere")):
         if ranks[part].size:
             axis.plot(ranks[part], gaps[part], "os"[index], color=colour(index), markersize=5, label=label)
-    failed = len(summary["starts"]) - len(ended)
+    failed = len(record.starts) - len(ended)
     axis.set_yscale("symlog", linthresh=1, linscale=0.5)
     axis.set(
-        xlabel="Starts, from the best" + f" ({failed} failed)" * bool(failed),
+        xlabel=f"Starts, from the best ({failed} failed)" if failed else "Starts, from the best",
         ylabel="Log-likelihood below the best",
         ylim=(-0.3, 3 * max(gaps.max(), 3)),
     )

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxpde.errors import InputError
+from jaxpde.problem.fields import Fields
 from jaxpde.report.figures import CHANCES, LEVELS, SIGNED, colour, panels
-from jaxpde.results.result_file import Fields
 
 _MOST_PIXELS = 800  # along a side; more would not show
 

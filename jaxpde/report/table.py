@@ -1,13 +1,14 @@
 """A fit's parameters as a table, and the fit as plain text."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxpde.findings import Finding
 from jaxpde.report.figures import with_unit
-from jaxpde.results.checks import Summary, checks_of
+from jaxpde.results.record import Record
 from jaxpde.text import aligned, printable, rounded
 
 _MOST_ROWS = 12  # of one array; summary.json has them all
@@ -15,11 +16,12 @@ _MOST_COLUMNS = 12
 
 
 class Block(NamedTuple):
-    """One parameter of a summary, or one experiment's share of a local one. The arrays have its shape."""
+    """One parameter of a record, or one experiment's share of a local one. The arrays have its shape."""
 
     name: str
     label: str
     unit: str
+    is_shared: bool
     values: np.ndarray
     free: np.ndarray
     errors: np.ndarray | None
@@ -39,9 +41,9 @@ class Entry(NamedTuple):
     at_bound: str
 
 
-def entries_of(summary: Summary, most: int | None = None) -> Iterator[Entry]:
+def entries_of(record: Record, blocks: Iterable[Block], most: int | None = None) -> Iterator[Entry]:
     """Up to `most` of each parameter's."""
-    for block in _blocks(summary):
+    for block in blocks:
         for at in itertools.islice(np.ndindex(block.values.shape), most):
             label, is_free = block.label_at(at), bool(block.free[at])
             error = block.errors[at] if block.errors is not None and is_free else np.nan
@@ -51,41 +53,45 @@ def entries_of(summary: Summary, most: int | None = None) -> Iterator[Entry]:
                 float(error),
                 block.unit,
                 is_free,
-                summary["at_bound"].get(label, ""),
+                record.at_bound.get(label, ""),
             )
 
 
-def _blocks(summary: Summary) -> Iterator[Block]:
-    """The parameters, without those of outliers if the mixture fell back. An undetermined error is infinite."""
-    for entry in summary["layout"]:
-        name, index = entry["name"], entry["index"]
-        if summary["mixture_fell_back"] and name.startswith("outlier_"):
+def blocks_of(record: Record) -> Iterator[Block]:
+    """The parameters, shared ones first, without those of outliers if the mixture fell back.
+
+    An undetermined error is infinite.
+    """
+    for entry in record.layout:
+        name, index = entry.name, entry.index
+        if record.mixture_fell_back and name.startswith("outlier_"):
             continue
         values, errors = (
             table and np.array(table[name] if index is None else table[name][index], float)
-            for table in (summary["parameters"], summary["standard_errors"])
+            for table in (record.parameters, record.standard_errors)
         )
         yield Block(
             name,
             name if index is None else f"{name}[{index}]",
-            summary["units"].get(name, ""),
+            record.units.get(name, ""),
+            index is None,
             values,
-            np.broadcast_to(np.array(entry["free"], bool), values.shape),
+            np.broadcast_to(np.array(entry.free, bool), values.shape),
             None if errors is None else np.where(np.isnan(errors), np.inf, errors),
         )
 
 
-def format_fit(summary: Summary) -> str:
+def format_fit(record: Record) -> str:
     """The table of parameters, then how well they fit and how far to trust them."""
-    return "\n".join([*_parameter_table(summary), "", *map(printable, _verdict(summary))])
+    return "\n".join([*_parameter_table(record), "", *_verdict(record)])
 
 
-def _parameter_table(summary: Summary) -> list[str]:
-    blocks = [block for block in _blocks(summary) if block.values.size]
+def _parameter_table(record: Record) -> list[str]:
+    blocks = [block for block in blocks_of(record) if block.values.size]
     has_column = any(block.errors is not None and not block.values.ndim for block in blocks)
-    rows = [["parameter", "value", *["standard error"] * has_column]]
+    rows = [["parameter", "value", "standard error"] if has_column else ["parameter", "value"]]
     for block in blocks:
-        rows += _rows(block, summary["at_bound"])
+        rows += _rows(block, record.at_bound)
     marks = {"*": "* fixed", "!": "! at a bound"}
     used = [
         text for mark, text in marks.items() if any(cell.endswith(mark) for row in rows for cell in row[1:])
@@ -106,12 +112,12 @@ def _rows(block: Block, at_bound: Mapping[str, str]) -> Iterator[list[str]]:
         ]
         label = f"{block.label}[{', '.join(map(str, stem))}, :]" if stem else block.label
         errors = block.errors if block.free[stem].any() else None
-        spreads = [] if errors is None else [format_error(errors[at]) * bool(block.free[at]) for at in line]
-        yield [
-            with_unit(label, block.unit),
-            *cells,
-            *(["…"] * (shape[-1] > _MOST_COLUMNS) if shape else spreads),
-        ]
+        spreads = [] if errors is None else [format_error(errors[at]) if block.free[at] else "" for at in line]
+        if not shape:
+            cells += spreads
+        elif shape[-1] > _MOST_COLUMNS:
+            cells.append("…")
+        yield [with_unit(label, block.unit), *cells]
         if shape and spreads:
             yield ["", *spreads]
     if count > _MOST_ROWS:
@@ -122,20 +128,27 @@ def format_error(error: float) -> str:
     return f"± {rounded(error, 2)}" if np.isfinite(error) else "± ∞"
 
 
-def format_score(summary: Summary) -> str:
-    rms = f", RMS {summary['rms']:.4g}" if "rms" in summary else ""
+def format_score(record: Record) -> str:
+    rms = "" if record.rms is None else f", RMS {record.rms:.4g}"
     return (
-        f"Objective {summary['objective']:.9g}{rms}, BIC {summary['bic']:.9g}, "
-        f"from {summary['n_data']:,} values and {summary['n_parameters']} parameters."
+        f"Objective {record.objective:.9g}{rms}, BIC {record.bic:.9g}, "
+        f"from {record.n_data:,} values and {record.n_parameters} parameters."
     )
 
 
-def _verdict(summary: Summary) -> list[str]:
-    seconds = summary["seconds"]
+def format_findings(findings: Iterable[Finding]) -> list[str]:
+    """A line for each, with the doubts marked and last, where the eye comes to rest."""
+    ordered = sorted(findings, key=lambda finding: finding.severity == "doubt")
+    return [printable(f"! {each.text}" if each.severity == "doubt" else each.text) for each in ordered]
+
+
+def _verdict(record: Record) -> list[str]:
+    seconds = record.seconds
     return [
-        format_score(summary),
-        *("! " * (not check.is_sound) + check.text for check in checks_of(summary)),
-        *summary["notes"],
-        f"{summary['evaluations']:,} evaluations in {seconds['total']:.1f} s, "
-        f"{seconds['compile']:.1f} s of it compiling.",
+        format_score(record),
+        f"{record.evaluations:,} evaluations in {seconds.total:.1f} s, {seconds.compile:.1f} s of it compiling.",
+        *format_findings(record.findings),
+        "No check doubts this fit."
+        if record.trusted
+        else "Take care before you use this fit: see the lines marked !.",
     ]

@@ -29,7 +29,7 @@ class CheckpointFolder:
 
     def write(self, key: str, leaves: list[np.ndarray]) -> None:
         with replacing(self._path(key), durable=False) as temporary, temporary.open("wb") as file:
-            np.savez(file, *leaves)
+            np.savez_compressed(file, *leaves)
 
     def is_empty(self) -> bool:
         return not any(self._folder.glob(_OWN_FILES))

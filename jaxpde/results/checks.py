@@ -1,147 +1,210 @@
-"""Whether to trust a fit, in plain words."""
+"""The checks that need only a fit's record. Each gives a finding, whether it passes or not."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from jaxpde.inference.combinations import Identifiability
-from jaxpde.text import rounded
+from jaxpde.findings import Finding, doubt, note
+from jaxpde.results.record import Analyses, PosteriorRecord, ProfileRecord, Record
+from jaxpde.text import listed, rounded
 
-Summary = Mapping[str, Any]
-
-_MOST_NAMED = 12
-_PATTERNED = 0.05  # of the residuals' variance
+_LONGEST_FORMULAS = 120  # characters
 _MISPLACED, _BY_CHANCE = 0.06, 1.6  # Kolmogorov's distance: a plain mismatch, and chance's times √n
-_MANY = 0.25  # of the values
-# These bounds are answers in themselves: there are no outliers, and nothing is immobile.
-_NATURAL_ENDS = {("outlier_weight", "lower"), ("mobile_fraction", "upper")}
+_FEW_CENSORED, _MANY = 0.02, 0.25  # of the values
+_HIGHEST_R_HAT, _WANTED_ESS, _LEAST_ESS = 1.01, 400, 100  # Vehtari et al. 2021
+_MANY_DIVERGENCES = 0.01  # of the draws
+_OF_ANALYSES = ("profiles", "sampler", "divergences")
 
 
-class Check(NamedTuple):
-    topic: str
-    is_sound: bool
-    text: str
-
-
-def checks_of(summary: Summary) -> list[Check]:
+def fit_findings(record: Record, natural_bounds: Collection[tuple[str, str]] = ()) -> list[Finding]:
+    """`natural_bounds` are the model's: answers in themselves."""
     return [
-        _starts(summary),
-        *_parameters(summary),
-        *_scatter(summary),
-        _residuals(summary),
-        *_noise(summary),
-        *_values(summary),
+        _starts(record),
+        _bounds(record, natural_bounds),
+        *_identifiability(record),
+        *_dependence(record),
+        _noise_model(record),
+        _outliers(record),
+        _censoring(record),
     ]
 
 
-def _starts(summary: Summary) -> Check:
-    statuses, agreed = Counter(start["status"] for start in summary["starts"]), summary["starts_at_best"]
+def analysis_findings(analyses: Analyses) -> list[Finding]:
+    findings = profile_findings(analyses.profiles)
+    return findings + (sampler_findings(analyses.posterior) if analyses.posterior else [])
+
+
+def with_analyses(record: Record, added: Analyses) -> Record:
+    """The record with further profiles or new draws, and with their findings in place of the former ones."""
+    if added.profiles:
+        record = record.replace(
+            intervals=record.intervals | added.intervals, profiles=record.profiles | added.profiles
+        )
+    if added.posterior:
+        record = record.replace(posterior=added.posterior)
+    kept = [finding for finding in record.findings if finding.code not in _OF_ANALYSES]
+    return record.replace(findings=kept + analysis_findings(record))
+
+
+def profile_findings(profiles: Mapping[str, ProfileRecord]) -> list[Finding]:
+    if not profiles:
+        return []
+    if open_ended := [label for label, own in profiles.items() if own.open and not _shapes_tails(label)]:
+        text = f"The interval is open for {listed(open_ended)}, so the data give at most a limit. Quote that."
+        return [doubt("profiles", text)]
+    return [note("profiles", "The profiles of the model's parameters close on both sides.")]
+
+
+def sampler_findings(posterior: PosteriorRecord) -> list[Finding]:
+    marginals = posterior.parameters
+    unmixed = [
+        label
+        for label, own in marginals.items()
+        if own.r_hat is None or own.r_hat > _HIGHEST_R_HAT or (own.ess or 0) < _LEAST_ESS
+    ]
+    if unmixed:
+        text = (
+            f"The chains mixed poorly for {listed(unmixed)}: an R-hat is above {_HIGHEST_R_HAT}, or an ESS below "
+            f"{_LEAST_ESS}. Take more draws, or use profiles."
+        )
+        findings = [doubt("sampler", text)]
+    elif any((own.ess or 0) < _WANTED_ESS for own in marginals.values()):
+        text = (
+            f"The chains agree, but an ESS is below {_WANTED_ESS}. More draws would steady the intervals' ends."
+        )
+        findings = [note("sampler", text)]
+    else:
+        findings = [note("sampler", "The chains mixed well.")]
+    if posterior.divergences:
+        are_many = posterior.divergences > _MANY_DIVERGENCES * posterior.chains * posterior.draws
+        text = "Divergences mean that part of the posterior may be missed. Check it with profiles."
+        findings.append((doubt if are_many else note)("divergences", text))
+    return findings
+
+
+def _starts(record: Record) -> Finding:
+    statuses = Counter(start.status for start in record.starts)
     text = (
-        f"{agreed} of {statuses.total()} starts reached the best value "
+        f"{record.starts_at_best} of {statuses.total()} starts reached the best value "
         f"({', '.join(f'{count} {status}' for status, count in statuses.most_common())})."
     )
-    best = min(
-        (each for each in summary["starts"] if each["objective"] is not None),
-        key=lambda each: each["objective"],
+    _, best_status = min(
+        (start.objective, start.status) for start in record.starts if start.objective is not None
     )
-    if best["status"] in ("iteration limit", "unpolished"):
-        return Check("Starts", False, f"{text} The best had not converged, so the fit can still improve.")
-    return Check("Starts", agreed > 1, text + " A better optimum may exist: try more starts." * (agreed < 2))
+    if best_status in ("iteration limit", "unpolished"):
+        return doubt("starts", f"{text} The best had not converged, so the fit can still improve.")
+    if record.starts_at_best < 2:
+        return doubt("starts", f"{text} A better optimum may exist: try more starts.")
+    return note("starts", text)
 
 
-def _parameters(summary: Summary) -> Iterator[Check]:
-    flagged = summary["at_bound"]
-    is_sound = all(_is_incidental(label) or (label, side) in _NATURAL_ENDS for label, side in flagged.items())
-    named = _listed(f"{label} ({side})" for label, side in flagged.items())
-    advice = "" if is_sound else " A bound decides such a value, and the data do not."
-    yield Check(
-        "Bounds", is_sound, f"At a bound: {named}.{advice}" if flagged else "No parameter is at a bound."
+def _bounds(record: Record, natural_bounds: Collection[tuple[str, str]]) -> Finding:
+    if not record.at_bound:
+        return note("bounds", "No parameter is at a bound.")
+    harmless = {("outlier_weight", "lower"), *natural_bounds}
+    text = f"At a bound: {listed(f'{label} ({side})' for label, side in record.at_bound.items())}."
+    if all(_shapes_tails(label) or (label, side) in harmless for label, side in record.at_bound.items()):
+        return note("bounds", text)
+    return doubt(
+        "bounds", f"{text} A bound decides such a value, and the data do not. Widen its range, or fix it."
     )
-    if not summary["identifiability"]:
-        yield Check("Parameters", False, "It is not known whether the data determine every parameter.")
-        return
-    found = Identifiability(**summary["identifiability"])
-    open_ends = [
-        label for label, own in summary.get("profiles", {}).items() if own["open"] and not _is_incidental(label)
-    ]
-    lines = [
-        *map(str.strip, found.sentences()),
-        *[f"The interval is open for {_listed(open_ends)}."] * bool(open_ends),
-    ]
-    yield Check("Parameters", not lines, " ".join(lines) or repr(found))
 
 
-def _is_incidental(label: str) -> bool:
-    """Whether it shapes the noise's tails. At a bound, such a parameter only gives the noise a simpler form."""
+def _shapes_tails(label: str) -> bool:
+    """At a bound, such a parameter only gives the noise a simpler form."""
     return label == "degrees_of_freedom" or (label.startswith("outlier_") and label != "outlier_weight")
 
 
-def _scatter(summary: Summary) -> Iterator[Check]:
-    if widening := (summary["dependence"] or {}).get("scatter"):
-        most = max(widening, key=widening.get)
-        yield Check(
-            "Experiments",
-            True,
-            f"The {len(summary['experiments'])} experiments disagree by more than their noise. The errors "
-            f"allow for that, which makes that of {most} {rounded(widening[most], 2)} times as large. With few "
+def _identifiability(record: Record) -> Iterator[Finding]:
+    found = record.identifiability
+    if found is None:
+        yield doubt("parameters", "It is not known whether the data determine every parameter.")
+        return
+    if found.undetermined:
+        names = _parameters_in(record, found.undetermined)
+        text = (
+            f"The data cannot determine {listed(names)}. Fix what is known from elsewhere, or add other data."
+        )
+        determined = ", ".join(found.determined)
+        if 0 < len(determined) <= _LONGEST_FORMULAS:
+            text += f" The data determine only {determined}."
+        yield doubt("parameters", text)
+    if found.weak:
+        names = _parameters_in(record, found.weak)
+        yield doubt(
+            "parameters",
+            f"Only loosely determined: {listed(names)}. Take the intervals from profile, and add data or fix "
+            "what is known from elsewhere.",
+        )
+    if not found.undetermined and not found.weak:
+        yield note("parameters", "The data determine every parameter.")
+
+
+def _parameters_in(record: Record, formulas: Iterable[str]) -> list[str]:
+    text = " ".join(formulas)
+    return [name for name in record.parameters if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)]
+
+
+def _dependence(record: Record) -> Iterator[Finding]:
+    if record.dependence is None:
+        return
+    if any(record.dependence.blocks):
+        yield note(
+            "shared_noise",
+            f"Neighbouring values share noise: about {rounded(record.dependence.inflation, 3)} count as one. "
+            "The standard errors allow for that.",
+        )
+    if widening := record.dependence.scatter:
+        most = max(widening, key=widening.__getitem__)
+        yield note(
+            "scatter",
+            f"The {len(record.experiments)} experiments disagree by more than their noise. The errors allow for "
+            f"that, which makes that of {most} {rounded(widening[most], 2)} times as large. With few "
             "experiments a 95% interval is wider than two standard errors: profile gives it.",
         )
 
 
-def _residuals(summary: Summary) -> Check:
-    experiments, dependence = summary["experiments"], summary["dependence"]
-    worst = max(experiments, key=lambda each: each["pattern_share"])
-    is_sound, where = worst["pattern_share"] < _PATTERNED, f" of {worst['name']}" * (len(experiments) > 1)
-    text = (
-        "The residuals show no large pattern."
-        if is_sound
-        else f"The residuals{where} have structure: {worst['pattern_share']:.0%} of their variance lies in "
-        "large patterns, which the model misses."
-    )
-    if dependence and any(dependence["blocks"]):
-        text += (
-            f" Neighbouring values share noise: about {rounded(dependence['inflation'], 3)} count as one. "
-            "The standard errors allow for that."
+def _noise_model(record: Record) -> Finding:
+    judged = [each for each in record.experiments if each.noise_has_shape]
+    if not judged:
+        return note(
+            "noise_model", "The shape of the noise is not checked, as the fit rests on its variance alone."
         )
-    return Check("Residuals", is_sound, text)
-
-
-def _noise(summary: Summary) -> Iterator[Check]:
-    """Censored values have no residual to judge, and two noise models rest on the variance alone."""
-    experiments, inflation = summary["experiments"], (summary["dependence"] or {}).get("inflation", 1)
-    if sum(summary["censored"].values()) > 0.02 * summary["n_data"] or experiments[0]["noise"] in (
-        "LeastSquares",
-        "Poisson",
-    ):
-        return
+    if record.censored.below + record.censored.above > _FEW_CENSORED * record.n_data:
+        return note(
+            "noise_model", "The shape of the noise is not checked, as censored values have no residual."
+        )
+    inflation = record.dependence.inflation if record.dependence else 1.0
     if any(
-        own["noise_mismatch"] > max(_MISPLACED, _BY_CHANCE * (inflation / own["n_values"]) ** 0.5)
-        for own in experiments
+        own.noise_mismatch > max(_MISPLACED, _BY_CHANCE * (inflation / own.n_values) ** 0.5) for own in judged
     ):
-        yield Check(
-            "Noise", False, "The residuals do not follow the noise model. See their histogram, and try another."
+        return doubt(
+            "noise_model", "The residuals do not follow the noise model. See their histogram, and try another."
         )
-    else:
-        yield Check("Noise", True, "The residuals follow the noise model.")
+    return note("noise_model", "The residuals follow the noise model.")
 
 
-def _values(summary: Summary) -> Iterator[Check]:
-    experiments, censored = summary["experiments"], summary["censored"]
-    count, outliers = (sum(each[key] for each in experiments) for key in ("n_values", "n_outliers"))
-    if summary["mixture_fell_back"]:
-        text = "The outlier mixture does not beat plain log-normal noise by BIC, so this is the plain fit."
-        yield Check("Outliers", True, text)
-    elif any("Mixture" in each["noise"] for each in experiments):
-        text = f"{outliers:,} values ({outliers / count:.1%}) are more likely outliers than not."
-        is_few = outliers < _MANY * count
-        yield Check("Outliers", is_few, text + " So many may hide a misfit: look at their map." * (not is_few))
-    else:
-        yield Check("Outliers", True, "The noise model takes no value for an outlier.")
-    text = f"Censored: {censored['below']:,} values too dark to measure and {censored['above']:,} saturated."
-    total = sum(censored.values())
-    yield Check("Censoring", total < _MANY * count, text if total else "No value is too dark or saturated.")
+def _outliers(record: Record) -> Finding:
+    if record.mixture_fell_back:
+        return note(
+            "outliers",
+            "The outlier mixture does not beat plain log-normal noise by BIC, so this is the plain fit.",
+        )
+    if not any(each.noise_has_outliers for each in record.experiments):
+        return note("outliers", "The noise model takes no value for an outlier.")
+    outliers = sum(each.n_outliers for each in record.experiments)
+    share = outliers / sum(each.n_values for each in record.experiments)
+    text = f"{outliers:,} values ({share:.1%}) are more likely outliers than not."
+    if share < _MANY:
+        return note("outliers", text)
+    return doubt("outliers", f"{text} So many may hide a misfit: look at their map.")
 
 
-def _listed(names: Iterable[str]) -> str:
-    every = list(names)
-    return ", ".join(every[:_MOST_NAMED]) + f" and {len(every) - _MOST_NAMED} more" * (len(every) > _MOST_NAMED)
+def _censoring(record: Record) -> Finding:
+    below, above = record.censored.below, record.censored.above
+    if not below + above:
+        return note("censoring", "No value is too dark or saturated.")
+    text = f"Censored: {below:,} values too dark to measure and {above:,} saturated."
+    if below + above < _MANY * sum(each.n_values for each in record.experiments):
+        return note("censoring", text)
+    return doubt("censoring", f"{text} With so many, the answer leans on the noise model. Check the exposure.")

@@ -3,15 +3,22 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from jaxpde.io.atomic import replacing, sha256_of
-from jaxpde.models.document import Relocation
+from jaxpde.results.record import Inputs
 
 
-def keep_inputs(folder: Path, files: Sequence[Path]) -> dict[str, Any] | None:
+class Relocation(NamedTuple):
+    """The files are copies under `root`, with the first `depth` parts of their full paths left out."""
+
+    root: Path
+    depth: int
+
+
+def keep_inputs(folder: Path, files: Sequence[Path]) -> Inputs | None:
     """Copy the files, the first of which is the problem's, and return the summary's record of them.
 
     The copy is named after its contents, so it replaces nothing.
@@ -30,14 +37,14 @@ def keep_inputs(folder: Path, files: Sequence[Path]) -> dict[str, Any] | None:
                 shutil.copyfile(source, temporary)
     here = _absolute(folder)
     original = os.path.relpath(sources[0], here) if here.anchor == sources[0].anchor else sources[0]
-    return {"folder": copy, "depth": depth, "sha256": hashes, "original": Path(original).as_posix()}
+    return Inputs(folder=copy, depth=depth, sha256=hashes, original=Path(original).as_posix())
 
 
-def problem_files(folder: Path, record: Mapping[str, Any]) -> Iterator[tuple[Path, Relocation | None]]:
+def problem_files(folder: Path, record: Inputs) -> Iterator[tuple[Path, Relocation | None]]:
     """The copy of the problem file, and then the original, for a model that reads files of its own."""
-    copy = folder / record["folder"]
-    yield copy / next(iter(record["sha256"])), Relocation(copy, record["depth"])
-    if (original := _absolute(folder / record["original"])).is_file():
+    copy = folder / record.folder
+    yield copy / next(iter(record.sha256)), Relocation(copy, record.depth)
+    if (original := _absolute(folder / record.original)).is_file():
         yield original, None
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import jaxpde
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.problem import Problem
+from jaxpde.results.record import Identity
 
 _LIBRARIES = ("jax", "jaxlib", "numpy", "scipy", "equinox", "evosax", "optax", "optimistix", "blackjax")
 
@@ -23,8 +24,26 @@ def data_hash(experiment: Experiment) -> str:
     return digest.hexdigest()
 
 
-def problem_hash(problem: Problem) -> str:
-    """A hash of a problem's data, masks, inputs, noise models and ranges, and of a user's model file."""
+def hashes_of(problem: Problem) -> Identity:
+    """Of all that can change an answer, apart from the code of a model that was built in Python."""
+    data_and_ranges, ranges = _data_and_ranges_hash(problem), _ranges_hash(problem)
+    digest = hashlib.sha256(f"{data_and_ranges}{ranges}".encode())
+    for _, _, parameter, _ in problem.layout.blocks:
+        digest.update(
+            _rounded([parameter.quantile(np.full(parameter.free.sum(), share)) for share in (0.1, 0.9)])
+        )
+        digest.update(_rounded([parameter.units()]))
+    for each in problem.experiments:
+        saturation = each.image.saturation if each.image else None
+        digest.update(repr((np.asarray(each.data).dtype.kind == "f", each.data.shape, saturation)).encode())
+        digest.update(_rounded((each.noise, each.predict)))
+    return Identity(
+        problem_sha256=digest.hexdigest(), data_and_ranges_sha256=data_and_ranges, ranges_sha256=ranges
+    )
+
+
+def _data_and_ranges_hash(problem: Problem) -> str:
+    """With masks, inputs, noise models and a user's model files. Format 1 knew a problem by it, so it must stay."""
     digest = hashlib.sha256()
     for path in problem.files:
         if path.suffix == ".py":
@@ -38,16 +57,25 @@ def problem_hash(problem: Problem) -> str:
     return digest.hexdigest()
 
 
-def ranges_hash(problem: Problem) -> str:
-    """A hash of the parameters' names, bounds and fixed values."""
-    return hashlib.sha256(_ranges(problem)).hexdigest()
+def _ranges_hash(problem: Problem) -> str:
+    """With the scales, the priors and the positions: all that shapes an interval, and no probe shows."""
+    digest = hashlib.sha256(_ranges(problem))
+    digest.update(_rounded((problem.layout.coordinates.is_log, problem.full.priors)))
+    digest.update(_rounded([each.positions for each in problem.experiments]))
+    return digest.hexdigest()
 
 
 def _ranges(problem: Problem) -> bytes:
     return b"".join(
-        name.encode()
-        + np.stack([parameter.lower, parameter.upper, parameter.value]).astype(np.float32).tobytes()
+        name.encode() + _rounded([parameter.lower, parameter.upper, parameter.value])
         for name, _, parameter, _ in problem.layout.blocks
+    )
+
+
+def _rounded(tree: object) -> bytes:
+    """Its arrays in single precision, so that the last bits of a computed range do not matter."""
+    return b"".join(
+        np.asarray(array, np.float32).tobytes() for array in jax.tree.leaves(tree) if eqx.is_array(array)
     )
 
 

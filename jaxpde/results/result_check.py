@@ -1,57 +1,59 @@
-"""Whether a folder's result.h5 is the one that its summary describes."""
+"""Whether a folder's result.h5 is the one that its record describes."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from jaxpde.errors import located
 from jaxpde.io.atomic import sha256_of
-from jaxpde.results.result_file import Convergence, Fields, noise_mismatch, not_the_runs, read_arrays
+from jaxpde.problem.fields import Fields
+from jaxpde.results.record import ExperimentRecord, Record
+from jaxpde.results.result_file import Arrays, noise_mismatch, not_the_runs, read_arrays
 
 _ROUNDING = 1e-5  # relative; images are stored in single precision
 
 
-def read_checked(path: Path, summary: Mapping[str, Any]) -> tuple[list[Fields], list[Convergence]]:
-    """A summary that has no hash of the file is compared with the arrays themselves."""
+def read_checked(path: Path, record: Record) -> Arrays:
+    """Format 1 has no hash of the file, so its record is compared with the arrays themselves."""
     with located(path):
-        if digest := summary.get("result_sha256"):
-            if sha256_of(path) != digest:
+        if record.result_sha256:
+            if sha256_of(path) != record.result_sha256:
                 raise not_the_runs("its SHA-256 is not the one in the summary")
             return read_arrays(path)
-        fields, runs = read_arrays(path)
+        arrays = read_arrays(path)
         with np.errstate(all="ignore"):
-            if not _agree(path.parent, summary, fields, runs):
+            if not _agree(path.parent, record, arrays):
                 raise not_the_runs("its arrays disagree with the summary or with each other")
-        return fields, runs
+        return arrays
 
 
-def _agree(folder: Path, summary: Mapping[str, Any], fields: list[Fields], runs: list[Convergence]) -> bool:
-    generations = [start["generations"] for start in summary["starts"] if "generations" in start]
-    if len(fields) != len(summary["experiments"]) or [np.size(run.values) for run in runs] != generations:
+def _agree(folder: Path, record: Record, arrays: Arrays) -> bool:
+    fields, runs, _ = arrays
+    generations = [start.generations for start in record.starts if start.generations is not None]
+    if len(fields) != len(record.experiments) or [np.size(run.values) for run in runs] != generations:
         return False
-    for number, (own, record) in enumerate(zip(fields, summary["experiments"], strict=True), start=1):
-        if not _matches_record(own, record):
+    for number, (own, experiment) in enumerate(zip(fields, record.experiments, strict=True), start=1):
+        if not _matches_record(own, experiment):
             return False
-        weights = _implied_weights(own, record["log_residuals"])
+        weights = _implied_weights(own, experiment.log_residuals)
         if not np.all(np.isfinite(weights) & (weights > 0)):
             return False
         # Weights are not stored, so other weights than 1 are either the user's or a sign of damage.
         if not np.allclose(weights, 1, rtol=0.01) and not _matches_export(folder, number, own):
             return False
-    return _matches_sums(summary, fields)
+    return _matches_sums(record, fields)
 
 
-def _matches_record(fields: Fields, record: Mapping[str, Any]) -> bool:
+def _matches_record(fields: Fields, record: ExperimentRecord) -> bool:
     like_data = fields.prediction, fields.residuals, fields.outlier_probability
     return (
         all(np.shape(array) == np.shape(fields.data) for array in like_data)
-        and np.isfinite(fields.data).sum() == record["n_values"]
-        and np.sum(fields.outlier_probability > 0.5) == record["n_outliers"]
+        and np.isfinite(fields.data).sum() == record.n_values
+        and np.sum(fields.outlier_probability > 0.5) == record.n_outliers
         and np.shape(fields.histogram)[1:] == (5,)
-        and math.isclose(noise_mismatch(fields.histogram), record["noise_mismatch"], abs_tol=1e-9)
+        and math.isclose(noise_mismatch(fields.histogram), record.noise_mismatch, abs_tol=1e-9)
     )
 
 
@@ -89,16 +91,18 @@ def _is_close(first: np.ndarray, second: np.ndarray) -> bool:
     return first.shape == second.shape and np.allclose(first, second, rtol=_ROUNDING, atol=0, equal_nan=True)
 
 
-def _matches_sums(summary: Mapping[str, Any], fields: list[Fields]) -> bool:
-    """Least squares and circuits record sums of squares."""
-    if "sse" not in summary or any(each["log_residuals"] for each in summary["experiments"]):
+def _matches_sums(record: Record, fields: Sequence[Fields]) -> bool:
+    """Some fits record their sums of squares."""
+    if record.sse is None or any(each.log_residuals for each in record.experiments):
         return True
     rounding = _ROUNDING**2 * _squares(each.data for each in fields)
     sums = {"weighted_sse": _squares(each.residuals for each in fields)}
     # Values of zero weight count in `sse`, and are not stored.
-    if summary["n_data"] == sum(each["n_values"] for each in summary["experiments"]):
+    if record.n_data == sum(each.n_values for each in record.experiments):
         sums["sse"] = _squares(each.data - each.prediction for each in fields)
-    return all(math.isclose(total, summary[key], rel_tol=1e-3, abs_tol=rounding) for key, total in sums.items())
+    return all(
+        math.isclose(total, getattr(record, key), rel_tol=1e-3, abs_tol=rounding) for key, total in sums.items()
+    )
 
 
 def _squares(arrays: Iterable[np.ndarray]) -> float:

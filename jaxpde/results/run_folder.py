@@ -4,24 +4,24 @@ import filecmp
 import json
 import math
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import filelock
+from pydantic import ValidationError
 
 from jaxpde.errors import InputError, located
 from jaxpde.io.atomic import UNFINISHED, replacing, write_text
 from jaxpde.results.checkpoints import CHECKPOINTS, CheckpointFolder
+from jaxpde.results.record import Identity, Settings
 from jaxpde.results.summary import SUMMARY, read_summary, to_json
-from jaxpde.results.written import is_edited, record
+from jaxpde.results.written import is_edited, mark_as_written
 
 RESULT = "result.h5"
 REPORT = "report.html"
 SAMPLES = "samples.nc"
-BEST_CIRCUIT = "best.circuit"
 EARLIER = "earlier"
 
 _CLAIM = f"{CHECKPOINTS}/run.json"
@@ -63,34 +63,36 @@ def in_the_way(folder: Path, names: Sequence[str]) -> InputError:
     )
 
 
-def refuse_other_problem(folder: Path, origin: Mapping[str, Any]) -> None:
-    """`origin` has the `problem_sha256`, and perhaps the objective's `probes`, which tell models apart."""
-    owners = [read_summary(folder)] if (folder / SUMMARY).exists() else []
+def refuse_other_problem(folder: Path, identity: Identity) -> None:
+    owners = [_identity_in(read_summary(folder))] if (folder / SUMMARY).exists() else []
     if (folder / _CLAIM).exists():
         claimant = _read_claim(folder)
         if not CheckpointFolder(folder, "fit").is_empty():
             owners.append(claimant)
-    if not all(is_same_problem(owner, origin) for owner in owners):
+    if not all(
+        has_same_hash(owner, identity) and have_same_probes(owner, identity, _SAME_PROBE) for owner in owners
+    ):
         raise InputError(f"{folder}: the folder holds the run of another problem. Choose a new folder.")
 
 
-def is_same_problem(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    is_same_hash = first.get("problem_sha256") == second.get("problem_sha256")
-    return is_same_hash and have_same_probes(first, second, _SAME_PROBE)
+def has_same_hash(stored: Identity, identity: Identity) -> bool:
+    """Format 1 hashed only the data and the ranges."""
+    is_format_1 = stored.data_and_ranges_sha256 is None
+    wanted = identity.data_and_ranges_sha256 if is_format_1 else None
+    return stored.problem_sha256 == (wanted or identity.problem_sha256)
 
 
-def have_same_probes(first: Mapping[str, Any], second: Mapping[str, Any], tolerance: float) -> bool:
-    probes = zip(first.get("probes", ()), second.get("probes", ()), strict=False)
+def have_same_probes(first: Identity, second: Identity, tolerance: float) -> bool:
     return all(
-        one == other if None in (one, other) else math.isclose(one, other, rel_tol=tolerance)
-        for one, other in probes
+        one == other if one is None or other is None else math.isclose(one, other, rel_tol=tolerance)
+        for one, other in zip(first.probes, second.probes, strict=False)
     )
 
 
-def claim(folder: Path, origin: Mapping[str, Any]) -> None:
+def claim(folder: Path, identity: Identity, settings: Settings) -> None:
     """Mark a locked folder as that of one problem, before it has a result."""
-    refuse_other_problem(folder, origin)
-    write_text(folder / _CLAIM, to_json(origin) + "\n")
+    refuse_other_problem(folder, identity)
+    write_text(folder / _CLAIM, to_json(identity.as_dict() | {"settings": settings.as_dict()}) + "\n")
 
 
 @contextmanager
@@ -107,7 +109,7 @@ def staged(folder: Path, own: Sequence[Path], *, is_new_fit: bool, revises: bool
             new = sorted(stage.iterdir(), key=lambda path: path.name == SUMMARY)
             if own and (is_new_fit or revises or any(_would_be_lost(path, stage) for path in own)):
                 _copy_to_earlier(folder, own)
-            record(folder, new)
+            mark_as_written(folder, new)
             if is_new_fit:
                 for path in sorted(own, key=lambda path: path.name != SUMMARY):
                     path.unlink()
@@ -137,12 +139,20 @@ def _copy_to_earlier(folder: Path, paths: Sequence[Path]) -> None:
         shutil.rmtree(copy, ignore_errors=True)
 
 
-def _read_claim(folder: Path) -> dict[str, Any]:
+def _read_claim(folder: Path) -> Identity:
     with located(folder / _CLAIM), suppress(ValueError):
-        content = json.loads((folder / _CLAIM).read_bytes())
-        if isinstance(content, dict) and "problem_sha256" in content:
-            return content
+        identity = _identity_in(json.loads((folder / _CLAIM).read_bytes()))
+        if identity.problem_sha256:
+            return identity
     raise in_the_way(folder, [_CLAIM])
+
+
+def _identity_in(content: object) -> Identity:
+    """A file that jaxpde did not write has an empty one, which matches no problem."""
+    try:
+        return Identity.model_validate(content)
+    except ValidationError:
+        return Identity()
 
 
 def _remove_unfinished(folder: Path) -> None:

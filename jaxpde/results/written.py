@@ -9,7 +9,7 @@ from jaxpde.io.atomic import sha256_of, write_text
 _RECORD = ".jaxpde-written"  # a line for each version of each file: its SHA-256 and its name
 
 
-def record(folder: Path, paths: Iterable[Path]) -> None:
+def mark_as_written(folder: Path, paths: Iterable[Path]) -> None:
     """Note files that are in the folder, or are about to enter it."""
     entries = _entries(folder) | {(sha256_of(path), path.name) for path in paths}
     write_text(folder / _RECORD, "".join(f"{digest}  {name}\n" for digest, name in sorted(entries)))

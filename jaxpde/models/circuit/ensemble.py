@@ -2,55 +2,50 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas
 
-from jaxpde.api.fields import circuit_of
-from jaxpde.api.fit_result import FitResult
-from jaxpde.api.result import Result, StoredResult
-from jaxpde.api.tabular import Tabular
 from jaxpde.errors import InputError
 from jaxpde.inference.fragility import fragility
+from jaxpde.models.circuit.description import Circuit
 from jaxpde.models.circuit.files.file import read_circuit
 from jaxpde.models.circuit.fitting import circuit_problem, simulate_circuit
+from jaxpde.models.circuit.model import BEST_CIRCUIT, CircuitModel
 from jaxpde.models.circuit.mutants import mutant, positions_of
-from jaxpde.models.circuit.plots import Levels, plot_levels, plot_weights
-from jaxpde.results.run_folder import BEST_CIRCUIT
+from jaxpde.models.circuit.plots import Levels, plot_levels, plot_weights, weights_of
+from jaxpde.report.result import Result
+from jaxpde.report.tabular import Tabular
+from jaxpde.results.record import Record
+from jaxpde.results.run_folder import folder_of
+from jaxpde.results.summary import read_record
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_NEAR_BEST = 1.1  # of its RMS
 
 
 class Ensemble(Tabular):
-    """The good circuits of a fit, or of its folder, from the best down.
+    """The good circuits of a `fit`, or of its folder, from the best down.
 
     Good means an RMS of at most `max_rms`, or by default within 10% of the best. `fits` holds their
     parameters, and tables name each by its place there, in the column `circuit`.
     """
 
     def __init__(self, fit: Result | str | PathLike[str], *, max_rms: float | None = None):
-        if isinstance(fit, FitResult):
-            summary, circuit = fit.summary(uncertainty=False), circuit_of(fit.problem)
-        else:
-            stored = fit if isinstance(fit, StoredResult) else StoredResult(fit)  # type: ignore[arg-type]
-            summary = stored.summary()
-            circuit = summary["circuit"] and read_circuit(stored.folder / BEST_CIRCUIT).circuit
-        if circuit is None:
-            raise InputError("an ensemble is made from the fit of a gene circuit.")
-        self.circuit = circuit
-        starts = sorted(
-            (each for each in summary["starts"] if each["objective"] is not None),
-            key=lambda each: each["objective"],
-        )
-        good = [
-            each for each in starts if each["rms"] <= (1.1 * starts[0]["rms"] if max_rms is None else max_rms)
-        ]
-        if not good:
-            raise InputError(
-                f"no circuit has an RMS of at most {max_rms}. The best has {starts[0]['rms']:.4g}."
-            )
-        self.rms = np.array([each["rms"] for each in good])
+        record, self.circuit = _record_and_circuit(fit)
+        starts = [each for each in record.starts if each.objective is not None]
+        starts.sort(key=lambda each: each.objective or 0.0)
+        rms = np.array([each.rms for each in starts], float)
+        is_good = rms <= (_NEAR_BEST * rms[0] if max_rms is None else max_rms)
+        if not is_good.any():
+            raise InputError(f"no circuit has an RMS of at most {max_rms}. The best has {rms[0]:.4g}.")
+        self.rms = rms[is_good]
         self.fits = [
-            {name: np.array(each["parameters"][name], float) for name in self.circuit.shapes} for each in good
+            {name: np.array(starts[place].parameters[name], float) for name in self.circuit.shapes}
+            for place in np.flatnonzero(is_good)
         ]
 
     def __len__(self) -> int:
@@ -63,11 +58,11 @@ class Ensemble(Tabular):
         """Its `network`."""
         return self.network()
 
-    def plot(self, **options: Any) -> Any:
+    def plot(self, **options: Any) -> "Figure":
         """The scatter of each weight, coloured by the consensus of `network`, which has the options."""
         return plot_weights(self.weights().merge(self.network(**options)), self.circuit.regulator_names)
 
-    def plot_patterns(self, *knock_out: str, circuit: int = 0, genotype: int = 0, **options: Any) -> Any:
+    def plot_patterns(self, *knock_out: str, circuit: int = 0, genotype: int = 0, **options: Any) -> "Figure":
         """One circuit's levels beside the data of the genotype. The arguments of `predict` make a mutant."""
         table = self.predict(knock_out, genotype=genotype, fits=[self.fits[circuit]], **options)
         facts, genes = self.circuit.genotypes[genotype].facts, self.circuit.gene_names
@@ -79,10 +74,7 @@ class Ensemble(Tabular):
 
     def weights(self) -> pandas.DataFrame:
         """A row for each weight of each circuit. Its `effect` is the weight times the regulator's peak."""
-        circuit, genes = self.circuit, len(self.circuit.genes)
-        weights = np.array(
-            [np.column_stack([p["W"], p["E"].reshape(genes, len(circuit.inputs)), p["m"]]) for p in self.fits]
-        )
+        circuit, weights = self.circuit, np.array([weights_of(p) for p in self.fits])
         index = pandas.MultiIndex.from_product(
             [range(len(self)), circuit.gene_names, circuit.regulator_names],
             names=["circuit", "target", "regulator"],
@@ -145,3 +137,14 @@ class Ensemble(Tabular):
             rows |= {"gene": np.tile(circuit.gene_names, len(table.time)), "level": table.values.ravel()}
             tables.append(pandas.DataFrame({"circuit": place} | rows))
         return pandas.concat(tables, ignore_index=True)
+
+
+def _record_and_circuit(fit: Result | str | PathLike[str]) -> tuple[Record, Circuit]:
+    record = fit.record if isinstance(fit, Result) else read_record(fit)
+    if record.model != CircuitModel.name:
+        raise InputError("an ensemble is made from the fit of a gene circuit.")
+    if isinstance(fit, Result) and isinstance(fit.model, CircuitModel):
+        return record, fit.model.circuit
+    folder = fit.folder if isinstance(fit, Result) else folder_of(fit)
+    assert folder is not None
+    return record, read_circuit(folder / BEST_CIRCUIT).circuit

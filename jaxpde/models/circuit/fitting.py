@@ -1,10 +1,9 @@
 """A circuit as a problem: its parameters, their starts and units, and the labs' penalty."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -12,44 +11,23 @@ from jaxpde.errors import InputError, SolveError, located
 from jaxpde.models.circuit.description import Circuit, Table, cycle_of
 from jaxpde.models.circuit.dynamics import GeneCircuit
 from jaxpde.models.circuit.embryo import lay_out
+from jaxpde.models.circuit.files.file import CircuitFile
+from jaxpde.models.circuit.model import CircuitModel
+from jaxpde.models.circuit.penalty import RegulatoryPenalty
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.noise import LeastSquares, Noise
 from jaxpde.problem.parameter import Gaussian, Parameter
 from jaxpde.problem.problem import Problem
 
-# A fit that the penalty holds back ends at ΛΠ = 1, and may do so just inside, where the penalty is zero.
-_ACTIVE_FROM = 0.99
 
+def circuit_problem(circuit: Circuit | CircuitFile, *, noise: Noise | None = None) -> Problem:
+    """The problem of fitting all of a circuit's genotypes.
 
-class RegulatoryPenalty(eqx.Module):
-    """max(0, exp(ΛΠ) − e), where Π sums (parameter × reach)². An entry with a range has no reach."""
-
-    strength: np.ndarray
-    reach: dict[str, np.ndarray]
-    is_constraint: ClassVar[bool] = True
-
-    def __call__(self, p: Mapping[str, Array]) -> Array:
-        return jnp.maximum(0.0, jnp.exp(self.exponent(p)) - jnp.e)
-
-    def exponent(self, p: Mapping[str, Array]) -> Array:
-        """ΛΠ."""
-        return self.strength * sum(((p[name] * reach) ** 2).sum() for name, reach in self.reach.items())
-
-
-def penalty_notes(problem: Problem, values: Mapping[str, Any]) -> list[str]:
-    """A note if the labs' penalty acts on these values."""
-    penalties = [each for each in problem.penalties if isinstance(each, RegulatoryPenalty)]
-    if not any(penalty.exponent(values) >= _ACTIVE_FROM for penalty in penalties):
-        return []
-    return [
-        "The circuit's penalty on large weights is active. It pulls the weights and their intervals towards "
-        "zero. To see what the data alone say, lower Λ in $limits."
-    ]
-
-
-def circuit_problem(circuit: Circuit, *, noise: Noise | None = None, source: object = None) -> Problem:
-    """The problem of fitting all of a circuit's genotypes, by default by weighted least squares."""
+    - `circuit`: from `circuit_from_table` or `read_circuit`. A file's own text is kept in the result's.
+    - `noise`: by default weighted least squares.
+    """
+    source, circuit = circuit, circuit.circuit if isinstance(circuit, CircuitFile) else circuit
     if not circuit.ranges:
         raise InputError("the parameters have no ranges. Add a $limits section.")
     # In single precision, rounding would steer the search to another end in each of a table's possible units.
@@ -82,7 +60,7 @@ def circuit_problem(circuit: Circuit, *, noise: Noise | None = None, source: obj
         experiments,
         penalties=penalties,
         notes=notes,
-        source=source or circuit,
+        model=CircuitModel(source, penalties),
         units={"R": "1/min", "D": "1/min", "half_life": "min"} if circuit.has_lab_units else {},
         description=f"The model is a gene circuit of {', '.join(circuit.gene_names)} in a row of nuclei, with "
         "regulated production, decay and diffusion (as in Fomekong-Nanfack et al. 2007).",

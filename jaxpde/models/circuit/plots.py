@@ -1,13 +1,14 @@
 """Plots of gene circuits, after figures 3 and 4 of Fomekong-Nanfack et al., and of their network."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxpde.errors import InputError
+from jaxpde.problem.fields import Fields
+from jaxpde.problem.model import Model, Plot
 from jaxpde.report.figures import SIGNED, colour, literal, panels
-from jaxpde.results.checks import Summary
 
 _KINDS = {"activation": colour(0), "repression": colour(1), "none": colour(6), "undetermined": colour(7)}
 _MOST_TIMES = 12
@@ -38,21 +39,47 @@ def plot_levels(model: Levels, data: Levels, genes: Sequence[str], is_fly: bool)
             style = ("-", "--", ":")[index // 8 % 3]
             axis.plot(places, line, style, color=colour(index), label=literal(gene))
             axis.plot(measured, own, "o", color=colour(index), markersize=2.2, markeredgewidth=0)
-        axis.set_title(f"t = {time:g}" + " min" * is_fly, fontsize="medium")
-    figure.supxlabel("Position" + " (% of egg length)" * is_fly, fontsize="medium")
+        axis.set_title(f"t = {time:g} min" if is_fly else f"t = {time:g}", fontsize="medium")
+    figure.supxlabel("Position (% of egg length)" if is_fly else "Position", fontsize="medium")
     figure.supylabel("Level (dots are data)", fontsize="medium")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
     return figure
 
 
-def plot_network(summary: Summary) -> Any:
-    """Each weight times its regulator's peak: as a matrix, and those above 1 as arrows and bars."""
-    if not summary["circuit"]:
-        raise InputError("only the fit of a gene circuit has a network.")
-    p, names = summary["parameters"], list(map(literal, summary["circuit"]["regulators"]))
+class CircuitPlots(Model):
+    """A circuit as far as its plots need it: its regulators' names and peak levels, and if it is the fly's."""
+
+    name = "circuit"
+
+    def __init__(self, regulators: Sequence[str], peaks: Sequence[float], is_fly: bool):
+        self.regulators, self.peaks, self.is_fly = list(regulators), list(peaks), is_fly
+
+    def details(self) -> dict[str, Any]:
+        return {"regulators": self.regulators, "peaks": self.peaks, "is_fly": self.is_fly}
+
+    def plot_experiment(self, fields: Fields) -> Any:
+        if fields.times is None or fields.positions is None:
+            return None
+        model, data = (
+            Levels(fields.times, fields.positions[:, 0], each) for each in (fields.prediction, fields.data)
+        )
+        return plot_levels(model, data, self.regulators, self.is_fly)
+
+    def plots(self, p: Mapping[str, Any], fields: Sequence[Fields]) -> dict[str, Plot]:
+        caption = "The best circuit. Others may fit as well with other weights: compare them in an Ensemble."
+        effects = weights_of(p) * np.array(self.peaks)
+        return {"network": Plot("The network", partial(_plot_network, effects, self.regulators), caption)}
+
+
+def weights_of(p: Mapping[str, Any]) -> np.ndarray:
+    """A row for each gene, and a column for each regulator: the genes, the inputs, and the maternal one."""
     genes = len(p["W"])
-    effects = np.column_stack([p["W"], np.reshape(p["E"], (genes, np.size(p["E"]) // genes)), p["m"]])
-    effects *= np.asarray(summary["circuit"]["peaks"])[None]
+    return np.column_stack([p["W"], np.reshape(p["E"], (genes, np.size(p["E"]) // genes)), p["m"]])
+
+
+def _plot_network(effects: np.ndarray, regulators: Sequence[str]) -> Any:
+    """Each weight times its regulator's peak: as a matrix, and those above 1 as arrows and bars."""
+    names, genes = list(map(literal, regulators)), len(effects)
     reach = max(np.quantile(np.abs(effects), 0.95), _LEAST_EFFECT)
     figure, (matrix, graph) = panels(2, size=(4.4, 3.9))
     picture = matrix.imshow(effects, cmap=SIGNED.removesuffix("_r"), vmin=-reach, vmax=reach)

@@ -14,9 +14,11 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxpde.errors import InputError, located, unknown
+from jaxpde.findings import note
 from jaxpde.models.frap.series import FrapSeries, Recovery, prepare
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.experiment import Experiment
+from jaxpde.problem.model import Model
 from jaxpde.problem.noise import Noise, Poisson
 from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.parameter import Parameter
@@ -67,6 +69,10 @@ class _Frames(eqx.Module):
         return jnp.maximum(jnp.tensordot(p["scale"] * fading * left, inputs["patterns"], 1), inputs["darkest"])
 
 
+class _Frap(Model):
+    natural_bounds = frozenset({("mobile_fraction", "upper")})  # nothing is immobile
+
+
 def frap_problem(
     series: FrapSeries | Sequence[FrapSeries], *, kinetics: Kinetics = "immobile", noise: Noise | None = None
 ) -> Problem:
@@ -85,9 +91,10 @@ def frap_problem(
             recoveries[name] = prepare(each)
     if not recoveries:
         raise InputError("a problem needs at least one series.")
-    notes = [f"{name}: {note}" for name, recovery in recoveries.items() for note in recovery.notes]
+    notes = [finding.about(name) for name, recovery in recoveries.items() for finding in recovery.notes]
     if noise is None and any(recovery.is_photon_limited for recovery in recoveries.values()):
-        noise, notes = Poisson(), [*notes, "The frames are photon-limited, so the noise model is Poisson's."]
+        noise = Poisson()
+        notes.append(note("assumed", "The frames are photon-limited, so the noise model is Poisson's."))
     experiments = [
         Experiment(
             _Frames(kinetics),
@@ -104,6 +111,7 @@ def frap_problem(
     return Problem(
         _parameters(next(iter(recoveries.values())), kinetics),
         experiments,
+        model=_Frap(),
         notes=notes,
         units={"D": "µm²/s", "residence_time": "s"},
         description=f"The model is recovery after photobleaching by {_IN_WORDS[kinetics]} in a closed domain, "

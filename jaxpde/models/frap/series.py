@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError
+from jaxpde.findings import Finding, doubt, note
 from jaxpde.models.frap.denoising import noise_variances, smoothed, without_noise
 from jaxpde.models.regions import frame_times, region, require_image, used_pixels
 from jaxpde.numerics.grid import average_cells
@@ -45,11 +46,11 @@ class Recovery(NamedTuple):
     inputs: dict[str, np.ndarray]
     typical_rate: float
     is_photon_limited: bool
-    notes: list[str]
+    notes: list[Finding]
 
 
 def prepare(series: FrapSeries) -> Recovery:
-    image, notes = series.frames, list[str]()
+    image, notes = series.frames, list[Finding]()
     require_image(image, frames=True)
     if image.grid.ndim != 2:
         raise InputError("FRAP takes frames with two axes.")
@@ -64,7 +65,10 @@ def prepare(series: FrapSeries) -> Recovery:
     bleach = _find_bleach(image.part(slice(None), window), before, domain, used)
     if not bleach.stands_out:
         notes.append(
-            "no bleach stands out from the noise, so the fit says nothing. Check the domain and pre_bleach."
+            doubt(
+                "no_signal",
+                "no bleach stands out from the noise, so the fit says nothing. Check the domain and pre_bleach.",
+            )
         )
     rates, patterns = bleach.modes
     power = np.sum(patterns**2, axis=(1, 2)) * (rates > 0) + np.finfo(float).tiny
@@ -148,7 +152,7 @@ def _flat_field(mean: np.ndarray, is_known: np.ndarray) -> np.ndarray:
     return np.fmax(np.where(is_known, flat, level), 0.02 * level)
 
 
-def _frames_before(series: FrapSeries, notes: list[str]) -> int:
+def _frames_before(series: FrapSeries, notes: list[Finding]) -> int:
     image, before = series.frames, series.pre_bleach
     count = image.shape[0]
     if before is None and series.times is not None and np.size(series.times) < count:
@@ -157,7 +161,7 @@ def _frames_before(series: FrapSeries, notes: list[str]) -> int:
         blocks = image.grid.coarsened(max(2, max(image.grid.shape) / 32)).shape
         coarse = np.array([average_cells(np.nan_to_num(frame.astype(float)), blocks) for frame in image.values])
         before = int(np.argmax(np.sum(np.minimum(np.diff(coarse, axis=0), 0) ** 4, axis=(1, 2)))) + 1
-        notes.append(f"pre_bleach is taken to be {before}, as the next frame darkens most.")
+        notes.append(note("assumed", f"pre_bleach is taken to be {before}, as the next frame darkens most."))
     if before is None or not 0 <= before <= count - 2:
         raise InputError(
             f"two frames are needed after the bleach; there are {count} in all, with pre_bleach = {before}."
@@ -165,7 +169,7 @@ def _frames_before(series: FrapSeries, notes: list[str]) -> int:
     return before
 
 
-def _lit_part(image: Image, before: int, notes: list[str]) -> np.ndarray:
+def _lit_part(image: Image, before: int, notes: list[Finding]) -> np.ndarray:
     """Dark surroundings would act as a store of unbleached molecules, so they are left out."""
     from scipy import ndimage
 
@@ -178,5 +182,7 @@ def _lit_part(image: Image, before: int, notes: list[str]) -> np.ndarray:
     parts = ndimage.label(lit)[0]
     sizes = np.bincount(parts[lit], minlength=1)
     domain = lit & (sizes[parts] >= 0.01 * sizes.max())
-    notes.append(f"the domain is taken to be the {domain.mean():.0%} of the image that is not dark.")
+    notes.append(
+        note("assumed", f"the domain is taken to be the {domain.mean():.0%} of the image that is not dark.")
+    )
     return region(image, "lit part of the image", domain)

@@ -17,6 +17,7 @@ from jaxtyping import Array
 from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError, located, unknown
+from jaxpde.findings import note
 from jaxpde.models.lines import line_experiment, open_end, table_of
 from jaxpde.models.ranges import add_scales, around, length_parameter, levels_of
 from jaxpde.models.regions import region, require_image, used_pixels
@@ -100,7 +101,11 @@ def gradient_problem(data: GradientData | Sequence[GradientData], *, noise: Nois
             )
         experiments.append(experiment)
         if each.source is None and isinstance(model := experiment.predict, _Gradient):
-            notes.append(f"{name}: the source is taken to be at the brightest side, the {model.side}.")
+            notes.append(
+                note("assumed", f"the source is taken to be at the brightest side, the {model.side}.").about(
+                    name
+                )
+            )
     if not experiments:
         raise InputError("a problem needs at least one experiment.")
     dim, _, bright = levels_of(experiments[0])

@@ -79,10 +79,3 @@ def read_circuit(path: str | PathLike[str]) -> CircuitFile:
         if Path(path).stat().st_size > _MAX_BYTES:
             raise InputError(f"a circuit file may have at most {_MAX_BYTES // 10**6} MB.")
         return CircuitFile(Path(path).read_text(encoding="utf-8-sig", errors="surrogateescape"))
-
-
-def circuit_file_of(source: object) -> CircuitFile | None:
-    """The file for a problem's `source`, if that is a circuit."""
-    if isinstance(source, Circuit):
-        return CircuitFile.from_circuit(source)
-    return source if isinstance(source, CircuitFile) else None

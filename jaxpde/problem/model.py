@@ -1,0 +1,76 @@
+"""What a model knows beyond its equations. It needs no JAX, so stored results can use it."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from jaxpde.errors import InputError
+from jaxpde.findings import Finding
+from jaxpde.problem.fields import Fields
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Plot(NamedTuple):
+    """A picture for the report: its heading, a function without arguments that draws it, and its caption."""
+
+    title: str
+    draw: Callable[[], "Figure"]
+    caption: str = ""
+
+
+class Model:
+    """A model's own checks and plots. Subclass it, and give an instance as `Problem(..., model=...)`.
+
+    In its methods, `p` has the best values by name, and `fields` each experiment's data and prediction.
+
+        class Cooling(jp.Model):
+            def check(self, p, fields):
+                if p["rate"] < 0.1:
+                    yield jp.Finding("too_short", "doubt", "The sample has hardly cooled. Measure for longer.")
+
+    `natural_bounds` lists the bounds that are answers in themselves, as `("share", "upper")`. They raise no doubt.
+    """
+
+    natural_bounds: ClassVar[frozenset[tuple[str, str]]] = frozenset()
+
+    def check(self, p: Mapping[str, Any], fields: Sequence[Fields]) -> Iterable[Finding]:
+        """Findings that join those of the fit, and so decide whether it is trusted."""
+        return ()
+
+    def plots(self, p: Mapping[str, Any], fields: Sequence[Fields]) -> Mapping[str, Plot]:
+        """Pictures by name. Each is in the report, and is the result's method `plot_NAME()`."""
+        return {}
+
+    def plot_experiment(self, fields: Fields) -> "Figure | None":
+        """An experiment's data beside the model, if the usual picture does not suit them."""
+        return None
+
+    def coordinates(self, experiment: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """The time and the position of each row of an experiment's data, for `Fields`."""
+        return None
+
+    # The rest serves built-in models that have a file format of their own.
+
+    name: ClassVar[str] = ""  # of its folder, which can restore it from its `details`
+    result_file: ClassVar[str | None] = None  # what `write_result` writes, in place of maps and points
+    reports_rms: ClassVar[bool] = False  # under any noise model
+
+    def details(self) -> dict[str, Any]:
+        """What its plots need, for the summary."""
+        return {}
+
+    def stored_values(self, section: str | None) -> Mapping[str, Any]:
+        """The parameters in a section of its file, by default the fitted ones."""
+        if section is not None:
+            raise InputError(f"the problem's file stores no parameters, so it has no section ${section}.")
+        return {}
+
+    def write_result(self, path: Path, p: Mapping[str, Any]) -> None:
+        raise NotImplementedError
+
+    def write_predictions(self, path: Path, predictions: Sequence[np.ndarray]) -> None:
+        raise NotImplementedError
