@@ -7,14 +7,12 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from jaxpde.numerics.feedback import finds_feedback
 from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.relaxation import sizes_of
-from jaxpde.numerics.stencil import States, acts_within_cells, blocks_of, largest
+from jaxpde.numerics.stencil import States, blocks_of, largest
 from jaxpde.numerics.stepping import advance
 from jaxpde.numerics.stiff import STIFF, Controls, error_floor, reachable, stiffness
 
-_PROBE_ROUNDS = 8
 _TOLERANCE = 1e-7  # about how near the border of a basin a state may lie
 _SETTLED = 1e-5  # a relative change in one window of time
 _WINDOW_GROWTH = 4
@@ -22,21 +20,8 @@ _MAX_WINDOWS = 40
 _STEPPER = STIFF._replace(max_steps=8000)  # for one window; an oscillation uses them up
 
 
-def may_have_rivals(system: System, start: States, found: States) -> Array:
-    """Whether there may be other stable states than `found`.
-
-    Several need positive feedback, and more of it than the logistic law has.
-    """
-    local, sizes = partial(system.local, 0), sizes_of(found, largest(start))
-    signed = ((start < 0) | (found < 0)).any()
-    has_feedback = finds_feedback(system, sizes, jnp.zeros(_PROBE_ROUNDS), signed=signed, beyond_logistic=True)
-    typical = jnp.broadcast_to(sizes, start.shape)
-    is_local = acts_within_cells(local, blocks_of(local, typical), typical, sizes)
-    return has_feedback | ~is_local | jnp.isnan(found).any()
-
-
 class _Progress(NamedTuple):
-    """`change` is each species's in the last window. `calm` counts the latest windows that showed it settling."""
+    """`change` is each species's in the last window. `calm` counts the quiet windows in a row."""
 
     u: States
     next_step: Array

@@ -1,45 +1,80 @@
 """Whether reactions can amplify a change, as their Jacobian in each cell tells."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array
 
 from jaxpde.numerics.finite_volumes import System
-from jaxpde.numerics.stencil import Blocks, States, blocks_of, diagonal_of, jitter, on_diagonal
+from jaxpde.numerics.relaxation import sizes_of
+from jaxpde.numerics.stencil import (
+    Blocks,
+    States,
+    acts_within_cells,
+    blocks_of,
+    diagonal_of,
+    jitter,
+    largest,
+    on_diagonal,
+)
 
 _MOST_SPECIES = 8  # the test doubles in cost with each species
 _CELLS_IN_A_ROUND = 512
+_ROUNDS_FOR_RIVALS = 8
 
 
-def finds_feedback(
-    system: System, sizes: Array, times: Array, *, signed: ArrayLike = False, beyond_logistic: bool = False
-) -> Array:
-    """Whether there is positive feedback in a round of made-up states at any of `times`.
+def may_grow(system: System, sizes: Array, times: Array) -> Array:
+    """Whether there is positive feedback at any of `times`, in made-up states around `sizes`."""
 
-    Most states are about as large as `sizes`, and some up to a million times larger or smaller. If `signed`, half
-    are negative. `beyond_logistic` leaves out growth that is in proportion to a species, or slower.
+    def at_time(t: Array, noise: States) -> Array:
+        return _has_positive_feedback(blocks_of(partial(system.local, t), _spread(sizes, noise)))
+
+    return _in_any_round(system, len(times), lambda index, noise: at_time(times[index], noise))
+
+
+def may_have_rivals(system: System, start: States, found: States) -> Array:
+    """Whether there may be other stable states than `found`, which was reached from `start`.
+
+    Several need positive feedback, beyond the growth in proportion to a species of the logistic law. It is
+    sought in made-up states of all sizes, and close to these two, since a switch may be narrow.
     """
-    shape = (len(sizes), *system.stencil.shape)
-    like = jnp.zeros((-(-_CELLS_IN_A_ROUND // math.prod(shape[1:])), *shape), sizes.dtype)
+    local, sizes = partial(system.local, 0), sizes_of(found, largest(start))
+    is_signed = ((start < 0) | (found < 0)).any()
 
-    def at_state(t: Array, noise: States) -> Array:
-        local = partial(system.local, t)
-        u = sizes * 10 ** (noise + 5 * noise**5 - 0.5)
-        u = jnp.where(signed & (jnp.sin(1e3 * noise) < 0), -u, u)
+    def in_round(index: Array, noise: States) -> Array:
+        far = _spread(sizes, noise) * jnp.sign(jnp.sin(1e3 * noise))
+        close = jnp.where(index % 4 == 0, start, found) + sizes * noise**7
+        u = jnp.where(index % 4 < 2, close, far)
+        u = jnp.where(is_signed, u, jnp.abs(u))
+        per_capita = jnp.where(is_signed, 0, jnp.maximum(jnp.nan_to_num(local(u) / u), 0))
         blocks = blocks_of(local, u)
-        if beyond_logistic:
-            per_capita = jnp.where(signed, 0, jnp.maximum(jnp.nan_to_num(local(u) / u), 0))
-            blocks -= on_diagonal(1.001 * per_capita)
-        return _has_positive_feedback(blocks)
+        logistic = jnp.clip(diagonal_of(blocks), 0, 1.001 * per_capita)
+        return _has_positive_feedback(blocks - on_diagonal(logistic))
+
+    typical = jnp.broadcast_to(sizes, start.shape)
+    is_local = acts_within_cells(local, blocks_of(local, typical), typical, sizes)
+    return _in_any_round(system, _ROUNDS_FOR_RIVALS, in_round) | ~is_local | jnp.isnan(found).any()
+
+
+def _in_any_round(system: System, rounds: int, test: Callable[[Array, States], Array]) -> Array:
+    """Whether `test(round, noise)` ever holds. A small grid gets several fields of noise in each round."""
+    shape = system.stencil.shape
+    copies = math.ceil(_CELLS_IN_A_ROUND / math.prod(shape))
+    like = jnp.zeros((copies, len(system.stencil.faces[0]), *shape), system.volume.dtype)
 
     def in_round(index: Array) -> Array:
-        return jax.vmap(partial(at_state, times[index]))(jitter(like, skip=index * like.size)).any()
+        return jax.vmap(partial(test, index))(jitter(like, skip=index * like.size)).any()
 
-    return lax.map(in_round, jnp.arange(len(times))).any()
+    return lax.map(in_round, jnp.arange(rounds)).any()
+
+
+def _spread(sizes: Array, noise: States) -> States:
+    """States that are mostly within a decade of `sizes`, and some as far as six."""
+    return sizes * 10 ** (noise + 5 * noise**5 - 0.5)
 
 
 def _has_positive_feedback(blocks: Blocks) -> Array:

@@ -9,15 +9,17 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from jaxpde.numerics.basins import follow, may_have_rivals
+from jaxpde.numerics.basins import follow
 from jaxpde.numerics.conservation import Conservation, find_conservation
 from jaxpde.numerics.equation import Fields, is_zero
+from jaxpde.numerics.feedback import may_have_rivals
 from jaxpde.numerics.finite_volumes import Discretisation, System
 from jaxpde.numerics.linearised import Linearised
-from jaxpde.numerics.relaxation import relax, sizes_of
+from jaxpde.numerics.relaxation import DISTURBANCE, relax, sizes_of
 from jaxpde.numerics.stencil import Blocks, States, acts_within_cells, blocks_of, times, worst_case
 
 _TRACE = 1e-3
+_GENTLE_DISTURBANCE = 1e-4  # enough to leave an unstable state, but not a small basin
 
 
 class _Balance(eqx.Module):
@@ -67,7 +69,8 @@ def _root(
     # round relaxes from the end of an accurate time course. As a loop, the relaxation is compiled once.
     def take_round(carry: tuple[States, Array, Array]) -> tuple[States, Array, Array]:
         begin, is_first, _ = carry
-        found = relax(balance, begin, tolerance, non_negative)
+        disturbance = jnp.where(is_first, DISTURBANCE, _GENTLE_DISTURBANCE).astype(start.dtype)
+        found = relax(balance, begin, tolerance, non_negative, disturbance)
         is_in_doubt = is_first & may_have_rivals(balance.system, start, found)
         followed = follow(balance.system, start, is_in_doubt)
         if non_negative:

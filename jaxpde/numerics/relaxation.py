@@ -16,7 +16,7 @@ from jaxpde.numerics.linearised import Linearised
 from jaxpde.numerics.stencil import Blocks, States, jitter, largest, times, worst_case
 
 _MAX_STEPS = 800
-_DISTURBANCE = 0.01
+DISTURBANCE = 0.01
 
 
 class Balance(Protocol):
@@ -47,8 +47,10 @@ def sizes_of(u: States, least: ArrayLike) -> Array:
     return jnp.where(sizes > 0, sizes, jnp.where(sizes.max() > 0, 1e-6 * sizes.max(), 1e-9))
 
 
-def relax(balance: Balance, start: States, tolerance: Array, non_negative: bool) -> States:
-    """The stable state that `start` leads to, or NaN."""
+def relax(
+    balance: Balance, start: States, tolerance: Array, non_negative: bool, disturbance: ArrayLike = DISTURBANCE
+) -> States:
+    """A stable state, or NaN. Where there are several, it need not be the one that `start` leads to."""
     # A Newton step leaves a hundredth of its length as error.
     goal = jnp.clip(30 * tolerance, 1e3 * jnp.finfo(start.dtype).eps, 1e-3)
 
@@ -57,7 +59,7 @@ def relax(balance: Balance, start: States, tolerance: Array, non_negative: bool)
         return lax.cond(path.converged & ~path.disturbed, disturb, lambda path: path, path)
 
     def disturb(path: _Path) -> _Path:
-        scale, noise = sizes_of(path.u, 1e-6 * path.peak), _DISTURBANCE * jitter(path.u)
+        scale, noise = sizes_of(path.u, 1e-6 * path.peak), disturbance * jitter(path.u)
         moved = (balance.system.volume > 0) * (path.u * (1 + noise) + 0.1 * scale * jnp.abs(noise))
         stable = balance.is_contracting(path.u, scale)
         return _begin(jnp.where(stable, path.u, moved), path.peak, True, stable)._replace(steps=path.steps)

@@ -15,7 +15,7 @@ from jaxtyping import Array
 
 
 def finite_at_zero(function: Callable[..., Array], *examples: Any) -> Callable[..., Array]:
-    """`function` of arrays shaped like `examples`, with each singular operation replaced by its guarded form."""
+    """`function` of arrays shaped like `examples`, with each singular operation guarded."""
     guarded = jaxpr_as_fun(_guard_jaxpr(jax.make_jaxpr(function)(*examples)))
     return lambda *arrays: guarded(*arrays)[0]
 

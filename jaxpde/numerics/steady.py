@@ -24,9 +24,9 @@ def steady_state(
     """The stable steady state on `setting.grid`. It is NaN if there is none, or if the solver fails.
 
     Without a reaction the equation is linear, and needs a decay or a boundary that takes molecules out.
-    With one, the state is followed from `initial`, by default a trace of every species. That chooses among
-    several stable states, and sets the totals that the reactions conserve. `non_negative` keeps it at or
-    above zero. Functions of time are taken at t = 0.
+    With one, it is the state that the dynamics lead to from `initial`, which also sets the totals that the
+    reactions conserve. Without `initial`, it is any stable state. `non_negative` keeps it at or above zero.
+    Functions of time are taken at t = 0.
     """
     cells = Discretisation(pde, setting)
     if pde.reaction is not None or initial is not None:

@@ -82,7 +82,10 @@ def stiffness(system: System, blocks: Blocks) -> tuple[Array, Array]:
 
 
 def time_margin(t: Array, length: Array, dtype: np.dtype) -> Array:
-    """How far from `t` a time is surely on one side of it, whatever the rounding, yet nothing beside `length`."""
+    """How far from `t` a time is surely on one side of it, whatever the rounding.
+
+    It is tiny beside `length`.
+    """
     return 32 * jnp.finfo(dtype).eps * jnp.abs(t) + 1e-10 * length
 
 
@@ -100,8 +103,8 @@ def _step(t: Array, dt: Array, u: States, controls: Controls) -> tuple[States, A
     system, dt = controls.system, dt.astype(u.dtype)
     frozen, state, floor, tolerance = lax.stop_gradient((system, u, controls.floor, controls.tolerance))
 
-    # Inputs are read just inside the step, so they may jump on either end. The shortest steps see one time only,
-    # and so pass any jump.
+    # Inputs are read just inside the step, so they may jump on either end. The shortest steps see one time
+    # only, and so pass any jump.
     margin = jnp.minimum(time_margin(t, dt, u.dtype), dt / 2)
 
     def rate_at(share: ArrayLike, change: States) -> States:

@@ -11,7 +11,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxpde.errors import InputError
 from jaxpde.numerics.equation import Fields, ReactionDiffusion
-from jaxpde.numerics.feedback import finds_feedback
+from jaxpde.numerics.feedback import may_grow
 from jaxpde.numerics.finite_volumes import Discretisation, System
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.stencil import States, blocks_of, largest
@@ -40,9 +40,9 @@ def time_course(
     Each step's relative error stays below `setting.tolerance`. From where the solver fails, states are NaN.
     The times must not fall. They may be parameters.
 
-    An input in time is found if it lasts 1/200 of the span from `start` to the last time. For a shorter one, give
-    its beginning and end, or its peak, as `breakpoints`, in any order. They may be parameters, and the time of
-    a jump has a derivative only if it is among them.
+    An input in time is found if it lasts 1/200 of the span from `start` to the last time. For a shorter one,
+    give its beginning and end, or its peak, as `breakpoints`, in any order. They may be parameters, and the
+    time of a jump has a derivative only if it is among them.
     """
     _check_times(times, start, breakpoints)
     cells = Discretisation(pde, setting)
@@ -66,9 +66,9 @@ def time_course(
         )
     sizes, moved = largest(first), _size_of_inputs(frozen, first, probes, fastest + _STEPS_IN_SPAN / span)
     floor = error_floor(sizes, jnp.maximum(sizes.max(), moved))
-    may_grow = jnp.array(False)
+    grows = jnp.array(False)
     if pde.reaction is not None:
-        may_grow = finds_feedback(frozen, jnp.where(sizes > 0, sizes, 1), probes)
+        grows = may_grow(frozen, jnp.where(sizes > 0, sizes, 1), probes)
     tolerance = reachable(setting.tolerance, cells.dtype)
 
     def reach(carry: tuple[States, Array], row: tuple[Array, ...]) -> tuple[tuple[States, Array], States]:
@@ -76,7 +76,7 @@ def time_course(
         state, next_step = advance(
             STIFF,
             state,
-            Controls(system, floor, (end - beginning).astype(cells.dtype), tolerance, may_grow),
+            Controls(system, floor, (end - beginning).astype(cells.dtype), tolerance, grows),
             start=beginning,
             end=end,
             first_step=next_step,

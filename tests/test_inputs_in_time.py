@@ -1,0 +1,71 @@
+"""Doses between two frames, against the closed forms for a decaying mean."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxpde as jp
+
+COMPILE_BOUND = True
+
+DECAY, END, GRID = 0.01, 200.0, jp.Grid((4,))
+
+
+def box(t, size, onset, width):
+    return size * ((t >= onset) & (t < onset + width)) / width
+
+
+def after_box(size, onset, width):
+    return size * jnp.exp(-DECAY * (END - onset)) * jnp.expm1(DECAY * width) / (DECAY * width)
+
+
+def in_reaction(dose):
+    return jp.ReactionDiffusion(1.0, DECAY, reaction=lambda u, x, t: dose(t))
+
+
+def at_boundary(dose):
+    return jp.ReactionDiffusion(1.0, DECAY, boundary={"left": jp.Flux(lambda x, t: 4 * dose(t))})
+
+
+def final_mean(pde, initial=0.0, tolerance=1e-8, **options):
+    return jp.time_course(pde, initial, [10.0, END], jp.Setting(GRID, tolerance=tolerance), **options)[1].mean()
+
+
+@pytest.mark.parametrize("place", [in_reaction, at_boundary])
+def test_a_dose_of_a_two_hundredth_of_the_span_is_found(place):
+    @jax.jit
+    def dosed(onset, initial, tolerance):
+        return final_mean(place(lambda t: box(t, 2.0, onset, 1.0)), initial, tolerance)
+
+    for onset in np.linspace(10, 198, 7):
+        for initial, tolerance in ((0.0, 1e-8), (1e-30, 1e-8), (1.0, 1e-3)):
+            expected = initial * np.exp(-DECAY * END) + after_box(2.0, onset, 1.0)
+            assert float(dosed(onset, initial, tolerance)) == pytest.approx(float(expected), rel=10 * tolerance)
+
+
+def test_a_bell_fills_an_empty_system_and_has_derivatives_by_its_size_and_time():
+    def dosed(p):
+        return final_mean(in_reaction(lambda t: p[0] * jax.scipy.stats.norm.pdf(t, p[1], 0.25)))
+
+    each = np.exp(-DECAY * (END - 83.3) + (DECAY * 0.25) ** 2 / 2)
+    slopes = jax.jit(jax.jacfwd(dosed))(np.array([2.0, 83.3]))
+    np.testing.assert_allclose(slopes, [each, 2 * DECAY * each], rtol=1e-4)
+
+
+def test_a_named_dose_of_any_length_has_derivatives_by_its_size_time_and_width():
+    def dosed(p):
+        # In any order, repeated, and beyond the span.
+        breakpoints = [p[1] + p[2], p[1], p[1], -5.0, 300.0]
+        return final_mean(at_boundary(lambda t: box(t, *p)), breakpoints=breakpoints)
+
+    both = jax.jit(jax.value_and_grad(dosed))
+    for p in np.array([[2, 57.3, 1e-3], [2, 10, 5], [2, 0, 0.01], [0, 30, 1]]):
+        value, gradient = both(p)
+        np.testing.assert_allclose(value, after_box(*p), rtol=1e-7)
+        np.testing.assert_allclose(gradient, jax.grad(lambda p: after_box(*p))(p), rtol=1e-3, atol=1e-12)
+
+
+def test_a_breakpoint_that_is_no_time_is_refused():
+    with pytest.raises(jp.InputError, match="breakpoints must be times"):
+        final_mean(in_reaction(jnp.sin), breakpoints=[1.0, np.nan])
