@@ -21,11 +21,11 @@ def evaluations(seed: int) -> list[Row]:
     for generations in (1, 25, 50, 75, 100):
         first, lanes = begin(problem, jp.Strategy("es", generations=generations), seed, 0, 1e-3), Lanes()
         runs = [first] * lanes.width
-        ((*_, course), *_), seconds = timed(
+        ((*_, state), *_), seconds = timed(
             lambda runs=runs, lanes=lanes: evolve(problem, runs, lanes, lambda *_: None), repeats=2
         )
-        populations += list(course.colony.states.population[0])
-    ours, peer = seconds / course.evaluations / lanes.width, NumbaCircuit(problem)
+        populations += list(state.islands.states.population[0])
+    ours, peer = seconds / state.evaluations / lanes.width, NumbaCircuit(problem)
     theirs = min(peer.seconds_to_solve(populations, 1e-3) for _ in range(4)) / len(populations)
     return [Row("A six-gene evaluation in a strategy, at 10⁻³; numba", ours, theirs, 1.4)]
 
@@ -47,7 +47,7 @@ def _race(name: str, problem: "jp.Problem", goal: float, seed: int) -> Row:
 
     starts, peer = latin_hypercube(problem.layout, STARTS, seed), NumbaCircuit(problem)
     descent = Descent(problem, jp.BoundedNewton(), Lanes(1))
-    descent.lanes.leg_seconds = 0.0
+    descent.lanes.seconds_per_call = 0.0
     peer.residuals(starts[0], 1e-3)
 
     def descend(start: np.ndarray) -> tuple[np.ndarray, float, float]:

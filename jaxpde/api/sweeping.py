@@ -52,23 +52,23 @@ def sweep(
     rows = [dict(zip([*lists, "seed"], row, strict=True)) for row in itertools.product(*lists.values(), seeds)]
     check_options(len(rows), min(seeds, default=0), tolerance, width)
     problem = with_free_parameters(source)
-    lineages = [begin(problem, _varied(strategy, row), row["seed"], 0, tolerance) for row in rows]
+    runs = [begin(problem, _varied(strategy, row), row["seed"], 0, tolerance) for row in rows]
     groups: dict[Any, list[int]] = {}
-    for place, (own, _, _) in enumerate(lineages):
+    for place, (own, _, _) in enumerate(runs):
         groups.setdefault((own.built(problem.n_parameters), own.n_islands, own.float32), []).append(place)
     with progress_bar(progress) as show:
         for number, places in enumerate(groups.values(), start=1):
             report = partial(show, f"evolving, {number} of {len(groups)}")
-            ended = evolve(problem, [lineages[place] for place in places], Lanes(width or len(places)), report)
-            for place, lineage in zip(places, ended, strict=True):
-                lineages[place] = lineage
+            ended = evolve(problem, [runs[place] for place in places], Lanes(width or len(places)), report)
+            for place, strategy_run in zip(places, ended, strict=True):
+                runs[place] = strategy_run
     layout = problem.layout
-    for row, lineage, (run, curve, _) in zip(
-        rows, lineages, unpolished(Descent(problem, None, Lanes()), lineages), strict=True
+    for row, strategy_run, (run, curve, _) in zip(
+        rows, runs, unpolished(Descent(problem, None, Lanes()), runs), strict=True
     ):
         own_scores = scores(problem, layout.named(layout.natural(run.x)), run.loss, run.penalty)
         row |= dict.fromkeys(own_scores, np.nan) if run.status == Status.FAILED else own_scores
-        row |= {"generations": len(curve), "evaluations": lineage.course.evaluations}
+        row |= {"generations": len(curve), "evaluations": strategy_run.state.evaluations}
     return pandas.DataFrame(rows).drop(columns="n_data")
 
 

@@ -30,10 +30,10 @@ from jaxpde.problem.sensitivity import NO_SUCH_MODE
 from jaxpde.runtime.lanes import Lanes
 from jaxpde.runtime.programs import Job, Program
 
-_LEG = 10
+_DRAWS_PER_CALL = 10
 _MOST_DOUBLINGS = 8
 _ACCEPTANCE = 0.8
-_TRUST = 30  # how many draws the fit's own covariance is worth
+_PRIOR_DRAWS = 30  # how many draws the fit's own covariance is worth
 
 
 class Draws(NamedTuple):
@@ -46,6 +46,15 @@ class Draws(NamedTuple):
 
 
 class _Chain(NamedTuple):
+    """One chain between two transitions.
+
+    - `state`: blackjax's position, log-density and gradient.
+    - `guide_error`: what the true log-density adds to the guide's there.
+    - `tuning`: the state of the step size's dual averaging.
+    - `mass`: the diagonal of the inverse mass matrix.
+    - `done`, `warmup`: the transitions so far, and those that tune.
+    """
+
     key: AnyArray
     state: PyTree
     guide_error: AnyArray
@@ -80,7 +89,7 @@ def run_chains(
     """The draws after the warm-up, as chains × draws. Chain i depends on the seed and i alone."""
     adjust = adjust and (uncertainty.is_correlated or uncertainty.scatter is not None)
     posterior = posterior_of(problem, best, uncertainty, adjust, tolerance)
-    origin, warmup = np.zeros(problem.n_parameters), -(-warmup // _LEG) * _LEG
+    origin, warmup = np.zeros(problem.n_parameters), -(-warmup // _DRAWS_PER_CALL) * _DRAWS_PER_CALL
     blank = hmc.HMCState(origin, np.zeros(()), origin), np.zeros(())
 
     def chain(index: int, start: tuple[PyTree, AnyArray]) -> _Chain:
@@ -110,8 +119,8 @@ def run_chains(
     none = Draws(np.zeros((0, origin.size)), np.zeros(0), np.zeros(0, bool), np.zeros(0, int))
 
     def lengthened(traces: list[_Trace]) -> list[_Trace]:
-        legs = map(_Trace._make, advance([trace.chain for trace in traces]))
-        return [_joined(trace, leg) for trace, leg in zip(traces, legs, strict=True)]
+        segments = map(_Trace._make, advance([trace.chain for trace in traces]))
+        return [_joined(trace, segment) for trace, segment in zip(traces, segments, strict=True)]
 
     def work(indices: Sequence[int]) -> list[Draws]:
         def goes_on(traces: list[_Trace]) -> bool:
@@ -141,17 +150,21 @@ def _tuning(step_size: float) -> PyTree:
     return jax.tree.map(np.asarray, state._replace(log_step_size_avg=state.log_step_size))
 
 
-def _joined(trace: _Trace, leg: _Trace) -> _Trace:
-    chain, visited, half = leg.chain, trace.visited, leg.chain.warmup // (2 * _LEG) * _LEG
+def _joined(trace: _Trace, segment: _Trace) -> _Trace:
+    chain, visited, half = (
+        segment.chain,
+        trace.visited,
+        segment.chain.warmup // (2 * _DRAWS_PER_CALL) * _DRAWS_PER_CALL,
+    )
     if chain.done <= half:
-        visited = np.concatenate([visited, leg.visited])
-        chain = _remassed(chain, visited) if chain.done == half else chain
-    return _Trace(chain, Draws(*map(np.concatenate, zip(trace.draws, leg.draws, strict=True))), visited)
+        visited = np.concatenate([visited, segment.visited])
+        chain = _with_adapted_mass(chain, visited) if chain.done == half else chain
+    return _Trace(chain, Draws(*map(np.concatenate, zip(trace.draws, segment.draws, strict=True))), visited)
 
 
-def _remassed(chain: _Chain, visited: np.ndarray) -> _Chain:
+def _with_adapted_mass(chain: _Chain, visited: np.ndarray) -> _Chain:
     """Half way through the warm-up, blend the spread seen so far into the mass, and tune the step afresh."""
-    mass = (_TRUST + len(visited) * visited.var(axis=0)) / (_TRUST + len(visited))
+    mass = (_PRIOR_DRAWS + len(visited) * visited.var(axis=0)) / (_PRIOR_DRAWS + len(visited))
     return chain._replace(mass=mass, tuning=_tuning(float(np.exp(chain.tuning.log_step_size_avg))))
 
 
@@ -185,5 +198,5 @@ def _advance(posterior: Posterior, chain: _Chain) -> tuple[_Chain, Draws, Array]
             state.position,
         )
 
-    chain, (draws, visited) = lax.scan(transition, chain, length=_LEG)
+    chain, (draws, visited) = lax.scan(transition, chain, length=_DRAWS_PER_CALL)
     return chain, draws, visited

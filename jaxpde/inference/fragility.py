@@ -1,12 +1,13 @@
 """How much a fit suffers from small changes of its parameters."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jaxtyping import Array
+from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError
 from jaxpde.problem.objective import Objective
@@ -22,15 +23,19 @@ _TOLERANCE = 1e-7
 
 def fragility(
     problem: Problem,
-    fits: Sequence[Mapping[str, Any]],
+    fits: Sequence[Mapping[str, ArrayLike]],
     *,
     size: float = 0.001,
     samples: int = 64,
     seed: int = 0,
 ) -> "pandas.DataFrame":
-    """A row for each set of named values, on how the data's loss rises when the fitted ones are off by `size`.
+    """A row for each fit, on how the data's loss rises when its parameters are slightly off.
 
-    `median_rise` and `worst_rise` are over random changes of all at once, with that relative standard
+    - `problem`, `fits`: the problem, and the named values of each fit to it.
+    - `size`: the relative change.
+    - `samples`, `seed`: how many random changes to try, and their seed.
+
+    `median_rise` and `worst_rise` are over random changes of all at once, with `size` as their standard
     deviation. Every fit gets the same changes. `weakest` is the parameter that does most harm alone, with the
     rise `weakest_rise`. Rises are shares of a sum of squares, or units of log-likelihood.
     """

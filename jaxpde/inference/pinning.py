@@ -10,13 +10,13 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxpde.inference.quantities import Quantity
-from jaxpde.inference.walk import Point, Walk
-from jaxpde.numerics.setting import TIGHT_TOLERANCE
+from jaxpde.inference.walk import ProfilePoint, Walk
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.local import LocalMethod, State, Status
 from jaxpde.optimize.multistart import Run
 from jaxpde.optimize.newton import BoundedNewton
 from jaxpde.optimize.search import LOCAL_TOLERANCE
+from jaxpde.optimize.tightening import must_repeat, tightened
 from jaxpde.problem.layout import Box, Values
 from jaxpde.problem.parameter import Parameter
 from jaxpde.problem.problem import Problem
@@ -49,7 +49,7 @@ class PinnedFits:
     ):
         self.problem, self._tolerance, self._iterations = problem, LOCAL_TOLERANCE, 2**30
         self._derived = [quantity for quantity in quantities if quantity.entry is None]
-        self._extra = 3 * bool(self._derived)  # the spring's entries, at the front of the search vector
+        self._extra = 3 if self._derived else 0  # the spring's entries, at the front of the search vector
         if self._derived:
             parameters = {_SPRING: Parameter(shape=3, start=(0, 1))} | problem.parameters
             problem = problem.replace(
@@ -70,7 +70,9 @@ class PinnedFits:
             state.x[self._extra :], float(loss), float(penalty), Status(state.status), int(state.iterations)
         )
 
-    def trials(self, walks: Sequence[tuple[Quantity, Walk]], root_of: Callable[[float], float]) -> list[Point]:
+    def trials(
+        self, walks: Sequence[tuple[Quantity, Walk]], root_of: Callable[[float], float]
+    ) -> list[ProfilePoint]:
         """Each walk's trial, scored exactly. If the solver misled a fit, it and all later ones are tighter."""
         starts, boxes = map(list, zip(*(self._pinned(*each) for each in walks), strict=True))
         goals, points, pending = [walk.goal for _, walk in walks], {}, list(range(len(walks)))
@@ -88,21 +90,20 @@ class PinnedFits:
                 points[place], seen = self._point(walks[place][0], state, float(sum(scores)))
                 exact, starts[place] = points[place].objective, state.x
                 is_near = np.isfinite(exact) and min(root_of(exact), root_of(seen)) < 2 * goals[place]
-                if (
-                    is_near
-                    and abs(self.problem.full.deviance_between(exact, seen)) > _SOLVER_ERROR * goals[place] ** 2
-                ):
-                    pending += [place] * (self._tolerance > TIGHT_TOLERANCE)
-            self._tolerance = max(self._tolerance / 10, TIGHT_TOLERANCE) if pending else self._tolerance
+                error = self.problem.full.deviance_between(exact, seen) if is_near else 0.0
+                if must_repeat(self._tolerance, error, _SOLVER_ERROR * goals[place] ** 2):
+                    pending.append(place)
+            if pending:
+                self._tolerance = tightened(self._tolerance)
         return [points[place] for place in range(len(walks))]
 
-    def _point(self, quantity: Quantity, state: State, exact: float) -> tuple[Point, float]:
+    def _point(self, quantity: Quantity, state: State, exact: float) -> tuple[ProfilePoint, float]:
         """Where a fit ended, and the objective that it saw there, without the spring's share."""
         x = state.x[self._extra :]
         position = quantity.locate(self.problem.layout.coordinates, x)[0]
         is_sound = np.isfinite(exact + position) and state.status != Status.FAILED
         stretch = 0.5 * state.x[2] * (position - state.x[1]) ** 2 if self._extra else 0
-        return Point(position, exact if is_sound else math.inf, x), state.value - stretch
+        return ProfilePoint(position, exact if is_sound else math.inf, x), state.value - stretch
 
     def _continue(self, states: dict[int, State], places: list[int], boxes: list[Box], **limit: int) -> None:
         ended = self._descend([states[place] for place in places], [boxes[place] for place in places], **limit)
@@ -119,8 +120,8 @@ class PinnedFits:
             x[quantity.entry] = box.lower[quantity.entry] = box.upper[quantity.entry] = position
         else:
             # Stiff enough to land within a percent of the step, however steep the profile is at its threshold.
-            nat = self.problem.full.likelihood_unit(walk.points[0].objective)
-            spring[:] = 1 + self._derived.index(quantity), position, 100 * nat * (walk.goal / walk.step) ** 2
+            unit = self.problem.full.likelihood_unit(walk.points[0].objective)
+            spring[:] = 1 + self._derived.index(quantity), position, 100 * unit * (walk.goal / walk.step) ** 2
         return self._with_spring(x, box, spring)
 
     @staticmethod

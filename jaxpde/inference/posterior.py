@@ -133,9 +133,9 @@ def guided(
     ((value, gradient, curvature),) = lanes.compile(Job(_expansion, (guide, posterior.tolerance), best))[0](
         [best]
     )
-    nat, root = posterior.objective.likelihood_unit(posterior.least), posterior.textbook_root
+    unit, root = posterior.objective.likelihood_unit(posterior.least), posterior.textbook_root
     correction = Quadratic(
-        posterior.least - value, nat * uncertainty.gradient - gradient, nat * root @ root.T - curvature
+        posterior.least - value, unit * uncertainty.gradient - gradient, unit * root @ root.T - curvature
     )
     candidate = dataclasses.replace(posterior, guide=dataclasses.replace(guide, correction=correction))
     probes = np.random.default_rng(0).normal(size=(_PROBES, size))

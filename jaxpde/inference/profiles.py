@@ -3,20 +3,21 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from jaxpde.inference.pinning import PinnedFits
 from jaxpde.inference.quantities import Quantity
 from jaxpde.inference.uncertainty import Uncertainty
-from jaxpde.inference.walk import STRIDE, Point, Walk
+from jaxpde.inference.walk import STRIDE, End, ProfilePoint, Walk
 from jaxpde.optimize.multistart import Progress, Run
 from jaxpde.problem.layout import Box
 
 _BETTER = 0.05  # of the threshold
 _FARTHEST = 1e4  # natural units, on a linear scale without a bound
 _FARTHEST_LOG = 30.0
+_PRESSED = 2.0**2  # without the bound, the fit would lie two standard errors beyond it
 
 
 class Side(NamedTuple):
@@ -26,8 +27,8 @@ class Side(NamedTuple):
     profile reaches without those.
     """
 
-    points: list[Point]
-    end: str
+    points: list[ProfilePoint]
+    end: End
     bounds: str = ""
     unbounded_peak: float = math.inf
 
@@ -58,7 +59,7 @@ class Profiler:
         With `stops_at_better`, such a point ends the work at once, and no profiles are returned.
         """
         best = min(runs, key=lambda run: run.objective)
-        self.lowest = Point(0.0, best.objective, best.x)
+        self.lowest = ProfilePoint(0.0, best.objective, best.x)
         directions = [
             quantity.locate(self.problem.layout.coordinates, best.x)[1] for quantity in self.quantities
         ]
@@ -103,14 +104,16 @@ class Profiler:
         points = [best._replace(position=position)]
         # Another optimum below the threshold belongs in the interval, even beyond a ridge.
         rivals = [
-            Point(quantity.locate(layout.coordinates, run.x)[0], run.objective, run.x)
+            ProfilePoint(quantity.locate(layout.coordinates, run.x)[0], run.objective, run.x)
             for run in runs
             if self._root(run.objective) < goal
         ]
         farthest = max(rivals, key=lambda point: side * point.position)
-        points += [farthest] * (side * (farthest.position - position) > 3 * step)
+        if side * (farthest.position - position) > 3 * step:
+            points.append(farthest)
         walk = Walk(side, goal, limit, layout.box, points, heading, step)
-        walk.end = "too few values are left to estimate the noise" if math.isinf(goal) else walk.end
+        if math.isinf(goal):
+            walk.end = End.TOO_FEW_VALUES
         return walk
 
     def _step(
@@ -136,7 +139,7 @@ class Profiler:
         pressure = (
             uncertainty.gradient**2 * np.diag(uncertainty.covariance(adjust=False)) / uncertainty.inflation
         )
-        is_pressed = (box.touched(self.lowest.x) != 0) & (pressure > 4) & ~layout.coordinates.is_log
+        is_pressed = (box.touched(self.lowest.x) != 0) & (pressure > _PRESSED) & ~layout.coordinates.is_log
         again: dict[int, tuple[Quantity, Walk]] = {}
         names: dict[int, str] = {}
         for place, (quantity, walk) in enumerate(walks):
@@ -156,10 +159,10 @@ class Profiler:
                 )
         while again and self._step(list(again.values()), report, is_bounded=False):
             pass
-        sides = [Side(walk.points, walk.end) for _, walk in walks]
+        sides = [Side(walk.points, cast(End, walk.end)) for _, walk in walks]
         for place, (_, walk) in again.items():
             # A model that fails beyond a bound shows that the bound is a natural one.
-            if not walk.crossed and "solved" not in walk.end:
+            if walk.end not in (End.CROSSED, End.UNSOLVABLE):
                 peak = max(point.objective for point in walk.points)
                 sides[place] = sides[place]._replace(bounds=names[place], unbounded_peak=peak)
         return sides

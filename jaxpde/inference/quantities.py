@@ -16,7 +16,7 @@ from jaxpde.numerics.arrays import AnyArray
 from jaxpde.problem.layout import Coordinates, Values
 from jaxpde.problem.problem import Problem
 
-Derived = Callable[[Values], Any]
+Derived = Callable[[Values], AnyArray]
 Wanted = str | Iterable[str] | Mapping[str, str | Derived] | None
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -46,7 +46,7 @@ class Quantity(NamedTuple):
     def locate(self, coordinates: Coordinates, x: np.ndarray) -> tuple[float, np.ndarray]:
         """The position at `x`, and its gradient."""
         if self.entry is not None:
-            return float(x[self.entry]), 1.0 * (np.arange(x.size) == self.entry)
+            return float(x[self.entry]), (np.arange(x.size) == self.entry).astype(float)
         position, gradient = _located(self, coordinates, x)
         return float(position), np.asarray(gradient)
 

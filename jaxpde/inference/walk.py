@@ -5,6 +5,7 @@ steps are planned and the ends are interpolated in it.
 """
 
 import dataclasses
+import enum
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -22,7 +23,22 @@ _NARROWEST = 0.02  # of the way so far
 _MOST_TRIALS = 60
 
 
-class Point(NamedTuple):
+class End(enum.StrEnum):
+    """Why a walk ended, in the words that a user reads."""
+
+    CROSSED = "crossed"
+    LOWER_BOUND = "it reaches its lower bound"
+    UPPER_BOUND = "it reaches its upper bound"
+    OTHER_BOUNDS = "the bounds of its parameters stop it"
+    UNSOLVABLE = "the model cannot be solved further out"
+    TRIAL_LIMIT = f"it did not rise in {_MOST_TRIALS} steps"
+    TOO_FEW_VALUES = "too few values are left to estimate the noise"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class ProfilePoint(NamedTuple):
     """The best fit with a quantity at `position`."""
 
     position: float
@@ -34,19 +50,18 @@ class Point(NamedTuple):
 class Walk:
     """A walk from the first of `points` to one `side`, until the root passes `goal` or the position `limit`.
 
-    `heading` is how x moves with the position. `end` stays empty while it goes on, and is then "crossed" or
-    the reason why it did not.
+    `heading` is how x moves with the position. `end` is `None` while it goes on.
     """
 
     side: int
     goal: float
     limit: float
     box: Box
-    points: list[Point]
+    points: list[ProfilePoint]
     heading: np.ndarray
     step: float
-    end: str = ""
-    _wall: tuple[float, float] | None = None  # the position and root of a trial that went too far
+    end: End | None = None
+    _overshoot: tuple[float, float] | None = None  # the position and root of a trial that went too far
     _trials: int = 0
 
     def __post_init__(self) -> None:
@@ -54,7 +69,7 @@ class Walk:
 
     @property
     def crossed(self) -> bool:
-        return self.end == "crossed"
+        return self.end is End.CROSSED
 
     def trial(self) -> tuple[float, np.ndarray]:
         """The next position, and a point to start its fit from."""
@@ -62,7 +77,7 @@ class Walk:
         position = self.limit if self.step >= self._room else last.position + self.side * self.step
         return position, np.clip(last.x + self.heading * (position - last.position), *self.box[:2])
 
-    def take(self, point: Point, root_of: Callable[[float], float]) -> None:
+    def take(self, point: ProfilePoint, root_of: Callable[[float], float]) -> None:
         """Go on to the trial's fit, or plan a shorter step if it rose too far or failed."""
         last, aimed = self.points[-1], self.trial()[0]
         before, root = root_of(last.objective), root_of(point.objective)
@@ -71,32 +86,32 @@ class Walk:
         is_forced = planned <= max(_NARROWEST * abs(last.position - self.points[0].position), rounding)
         self._trials += 1
         if root > min(before + _LONGEST_STRIDE * self.goal, _OVERSHOOT * self.goal) and not is_forced:
-            self._wall = aimed, root
+            self._overshoot = aimed, root
             self.step = planned * float(np.clip(self._wanted(before) / (root - before), 0.1, 0.7))
         elif math.isinf(root):
-            self.end = "the model cannot be solved further out"
+            self.end = End.UNSOLVABLE
         elif root < self.goal and moved < planned / 2:
-            self.end = "the bounds of its parameters stop it"
+            self.end = End.OTHER_BOUNDS
         else:
             self._advance(point, moved, before, root)
         if not self.end and self._trials >= _MOST_TRIALS:
-            self.end = f"it did not rise in {_MOST_TRIALS} steps"
+            self.end = End.TRIAL_LIMIT
 
-    def _advance(self, point: Point, moved: float, before: float, root: float) -> None:
+    def _advance(self, point: ProfilePoint, moved: float, before: float, root: float) -> None:
         if moved > 0:
             self.heading = (point.x - self.points[-1].x) / (self.side * moved)
         self.points.append(point)
         if root >= self.goal:
-            self.end = "crossed"
+            self.end = End.CROSSED
             return
         self.step = moved * min(_GROWTH, self._wanted(root) / max(root - before, 1e-12))
-        if self._wall is not None:
-            gap = self.side * (self._wall[0] - point.position)
+        if self._overshoot is not None:
+            gap = self.side * (self._overshoot[0] - point.position)
             if gap <= _NARROWEST * abs(point.position - self.points[0].position):
                 # It may have been the fit that failed there, for want of a near start.
-                self._wall, self.step = None, gap if gap > moved / 10 else self.step
+                self._overshoot, self.step = None, gap if gap > moved / 10 else self.step
             else:
-                share = self._wanted(root) / max(self._wall[1] - root, 1e-12)
+                share = self._wanted(root) / max(self._overshoot[1] - root, 1e-12)
                 self.step = min(self.step, gap * float(np.clip(share, 0.6, 1)))
         self._end_at_limit()
 
@@ -110,4 +125,4 @@ class Walk:
 
     def _end_at_limit(self) -> None:
         if self._room <= 0:
-            self.end = f"it reaches its {'upper' if self.side > 0 else 'lower'} bound"
+            self.end = End.UPPER_BOUND if self.side > 0 else End.LOWER_BOUND

@@ -17,6 +17,8 @@ from jaxpde.problem.objective import Objective
 
 Loss = Callable[[Array], Array]
 
+_LEAST_GAIN = 1e-3  # in units of log-likelihood, over a method's patience
+
 
 class Move(NamedTuple):
     """One iteration: a point that it evaluated, the value there, and where it goes on.
@@ -65,7 +67,7 @@ class Unbounded(LocalMethod):
         status = jnp.select(
             [
                 has_failed | ((is_lost | due) & ~jnp.isfinite(value)),
-                move.finished | (due & (gain <= 1e-3)),
+                move.finished | (due & (gain <= _LEAST_GAIN)),
                 is_lost,
                 iterations >= self.max_iterations,
             ],

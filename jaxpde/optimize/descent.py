@@ -22,11 +22,11 @@ from jaxpde.runtime.programs import Job, Program
 # Called with how many starts are done, how many there are, and the best value yet.
 Report = Callable[[int, int, float], None]
 
-_LONGEST_LEG = 10_000
+_MOST_STEPS_PER_CALL = 10_000
 
 
-class _Leg(NamedTuple):
-    """A stretch of one start's search."""
+class _Segment(NamedTuple):
+    """Up to `steps` iterations of one start's search: what one call of the compiled program does."""
 
     state: State
     box: Box
@@ -58,8 +58,10 @@ class Descent:
 
     def _jobs(self, levels: list[Objective]) -> Iterator[Job]:
         for level in levels:
-            leg = _Leg(self.method.init(np.zeros(self.problem.n_parameters)), self.problem.layout.box, 1.0, 1)
-            yield Job(_iterate, (self.method, level), leg, level.has_costly_jacobian)
+            segment = _Segment(
+                self.method.init(np.zeros(self.problem.n_parameters)), self.problem.layout.box, 1.0, 1
+            )
+            yield Job(_iterate, (self.method, level), segment, level.has_costly_jacobian)
 
     @cached_property
     def _forward_programs(self) -> list[Program]:
@@ -118,11 +120,11 @@ class Descent:
                 nonlocal steps
                 batch, seconds = iterate.timed(
                     [
-                        _Leg(state, box, tolerance, min(steps, limit - int(state.iterations)))
+                        _Segment(state, box, tolerance, min(steps, limit - int(state.iterations)))
                         for state, box in zip(batch, own, strict=True)
                     ]
                 )
-                steps = int(np.clip(steps * self.lanes.leg_seconds / seconds, 1, _LONGEST_LEG))
+                steps = int(np.clip(steps * self.lanes.seconds_per_call / seconds, 1, _MOST_STEPS_PER_CALL))
                 return batch
 
             def goes_on(batch: list[State]) -> bool:
@@ -142,12 +144,14 @@ class Descent:
         return ended
 
 
-def _iterate(shared: tuple[LocalMethod, Objective], leg: _Leg) -> State:
+def _iterate(shared: tuple[LocalMethod, Objective], segment: _Segment) -> State:
     method, objective = shared
     return lax.while_loop(
-        lambda state: (state.status == Status.RUNNING) & (state.iterations < leg.state.iterations + leg.steps),
-        lambda state: method.step(objective, leg.box, state, leg.tolerance),
-        leg.state,
+        lambda state: (
+            (state.status == Status.RUNNING) & (state.iterations < segment.state.iterations + segment.steps)
+        ),
+        lambda state: method.step(objective, segment.box, state, segment.tolerance),
+        segment.state,
     )
 
 

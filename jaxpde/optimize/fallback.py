@@ -35,10 +35,8 @@ _INFLATION_IN_SAMPLE = 10.0  # allowed for without measuring it, as a sample's p
 _DECISIVE = 10.0  # the difference in BIC that Hross et al. call substantial
 _FEW = 200  # values
 _FALSE_ALARMS = 0.01  # the share of clean data sets in which a rare outlier is found
-_BROAD, _WIDEST_NOISE = (
-    2.0,
-    0.5,
-)  # the σ of rare outliers, and the largest of noise that they can stand out from
+_BROAD = 2.0  # the σ of rare outliers
+_WIDEST_NOISE = 0.5  # the largest σ of noise that they can stand out from
 
 
 def search_with_fallback(

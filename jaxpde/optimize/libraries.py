@@ -12,6 +12,8 @@ from jaxtyping import Array, PyTree
 
 from jaxpde.errors import InputError, unknown
 from jaxpde.optimize.adapter import Loss, Move, Unbounded
+from jaxpde.optimize.arguments import LocalLike
+from jaxpde.optimize.describing import described, is_optax
 from jaxpde.optimize.local import LocalMethod
 from jaxpde.optimize.newton import BoundedNewton
 from jaxpde.optimize.simplex import Simplex, first_corners
@@ -22,6 +24,12 @@ class Optax(Unbounded):
 
     optimiser: Any = eqx.field(static=True, kw_only=True)
     max_iterations: np.ndarray = eqx.field(default=5000, converter=np.int64)
+    call: str | None = eqx.field(static=True, default=None, kw_only=True)  # how it was built, if that is known
+
+    def settings(self) -> dict[str, object]:
+        return super().settings() | {
+            "optimiser": {"call": self.call} if self.call else described(self.optimiser)
+        }
 
     def _begin(self, z: Array) -> PyTree:
         return self.optimiser.init(z)
@@ -54,6 +62,9 @@ class Optimistix(Unbounded):
 
     solver: Any = eqx.field(kw_only=True)
     max_iterations: np.ndarray = eqx.field(default=20_000, converter=np.int64)
+
+    def settings(self) -> dict[str, object]:
+        return super().settings() | {"optimiser": described(self.solver)}
 
     def _begin(self, z: Array) -> PyTree:
         import optimistix
@@ -96,13 +107,13 @@ def _with_aux(loss: Loss) -> Callable[[Array, None], tuple[Array, None]]:
 NAMES = ("newton", "lbfgs", "adam", "bfgs", "simplex")
 
 
-def as_local_method(given: Any) -> LocalMethod:
+def as_local_method(given: LocalLike) -> LocalMethod:
     """A local method from its name, an optax optimiser, or an optimistix minimiser."""
     if isinstance(given, LocalMethod):
         return given
     if isinstance(given, str):
         return _named(given.lower())
-    if hasattr(given, "init") and hasattr(given, "update"):
+    if is_optax(given):
         return Optax(optimiser=given)
     import optimistix
 
@@ -123,8 +134,12 @@ def _named(name: str) -> LocalMethod:
     if name in ("lbfgs", "adam"):
         import optax
 
-        schedule = optax.exponential_decay(0.1, transition_steps=1000, decay_rate=0.1)
-        return Optax(optimiser=optax.lbfgs(memory_size=20) if name == "lbfgs" else optax.adam(schedule))
+        if name == "lbfgs":
+            return Optax(optimiser=optax.lbfgs(memory_size=20), call="lbfgs(memory_size=20)")
+        return Optax(
+            optimiser=optax.adam(optax.exponential_decay(0.1, transition_steps=1000, decay_rate=0.1)),
+            call="adam(exponential_decay(0.1, transition_steps=1000, decay_rate=0.1))",
+        )
     import optimistix
 
     return Optimistix(solver=optimistix.BFGS(rtol=1e-9, atol=1e-9))

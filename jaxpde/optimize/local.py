@@ -51,6 +51,12 @@ class State(NamedTuple):
 
 
 class LocalMethod(eqx.Module):
+    """The base of the local optimisers, which `fit` takes as `local`.
+
+    A subclass has the field `max_iterations`, and defines `init` and `step`. The step is a pure JAX function,
+    and sets the state's `status` when it stops. An optax or optimistix optimiser needs no subclass.
+    """
+
     max_iterations: eqx.AbstractVar[np.ndarray]
 
     def __check_init__(self) -> None:
@@ -59,8 +65,18 @@ class LocalMethod(eqx.Module):
 
     @abc.abstractmethod
     def init(self, x: Float[ArrayLike, " n"], *, near_optimum: bool = False) -> State:
-        """The state at `x`, which must lie within the bounds. Nothing is evaluated yet."""
+        """The state at `x`, which must lie within the bounds. Nothing is evaluated yet.
+
+        `near_optimum` says that `x` is the end of an earlier search, so that the first step may be bold.
+        """
 
     @abc.abstractmethod
     def step(self, objective: Objective, box: Box, state: State, tolerance: Array) -> State:
-        """One iteration. A stopped state stays as it is."""
+        """One iteration from `state` on `objective(x, tolerance)` within `box`. A stopped state stays put.
+
+        `objective` also has `quadratic`, for its gradient and curvature. `tolerance` is the model's solver's.
+        """
+
+    def settings(self) -> dict[str, object]:
+        """What the record of a fit says of it, as plain values."""
+        return {"name": type(self).__name__, "iterations": int(self.max_iterations)}

@@ -1,7 +1,6 @@
 """Many local searches, from cheap surrogates for the objective to the true one.
 
-An optimiser exploits the errors of any surrogate, whether a coarse grid or a loose tolerance. So every
-start is scored again on the full data at the tight tolerance, and goes on if the two values disagree.
+Every start is scored again on the full data, and goes on if that disagrees with it (see `tightening`).
 """
 
 from collections.abc import Callable, Sequence
@@ -10,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.local import State, Status
+from jaxpde.optimize.tightening import must_repeat, tightened
 from jaxpde.problem.layout import Box
 from jaxpde.problem.objective import Objective
 
@@ -25,6 +24,8 @@ _SOLVER_ERROR = 1.0
 _HOPELESS = 100.0
 # The coarsest level may rank optima wrongly, so this many go on from it however far behind they are.
 _RUNNERS_UP = 2
+_TIGHTENING = 30  # a whole local search is repeated, so it had better be once
+_SAME_POINT = 0.05  # in natural units, for a method that has no curvature to judge by
 
 
 class Run(NamedTuple):
@@ -58,7 +59,7 @@ class Multistart:
         for level, objective in enumerate(descent.levels[:-1] or descent.levels):
             self._explore(level)
             if objective is not descent.levels[-1]:
-                self._thin_out(objective, _RUNNERS_UP * (level == 0))
+                self._thin_out(objective, _RUNNERS_UP if level == 0 else 0)
             self.explored_count = int(objective.count)
 
     @property
@@ -128,16 +129,18 @@ class Multistart:
             states = descent.run(resumed, [self.box] * len(resumed), tolerance or self.tolerance, report, -1)
             iterations = [int(state.iterations) for state in states]
         runs = scored(descent, states)
-        if (used := tolerance or self.tolerance) > TIGHT_TOLERANCE:
-            misled = [
-                place for place, run in enumerate(runs) if _was_misled(descent.problem.full, states[place], run)
-            ]
-            again = self._polish([states[place] for place in misled], max(used / 30, TIGHT_TOLERANCE))
-            for place, run in zip(misled, again, strict=True):
-                runs[place] = run
+        used = tolerance or self.tolerance
+        misled = [place for place, run in enumerate(runs) if self._was_misled(states[place], run, used)]
+        again = self._polish([states[place] for place in misled], tightened(used, _TIGHTENING))
+        for place, run in zip(misled, again, strict=True):
+            runs[place] = run
         return [
             run._replace(iterations=run.iterations + count) for run, count in zip(runs, iterations, strict=True)
         ]
+
+    def _was_misled(self, state: State, run: Run, tolerance: float) -> bool:
+        allowed = _SOLVER_ERROR * self.descent.problem.full.likelihood_unit(state.value)
+        return run.status != Status.FAILED and must_repeat(tolerance, run.objective - state.value, allowed)
 
 
 def scored(descent: Descent, states: Sequence[State]) -> list[Run]:
@@ -164,12 +167,7 @@ def _coincide(objective: Objective, box: Box, first: State, second: State) -> bo
         return False
     apart, margin = np.subtract(first.x, second.x), _SAME_OPTIMUM * objective.likelihood_unit(first.value)
     if first.curvature is None:
-        is_near = np.abs(apart / box.unit).max() < 0.05
+        is_near = np.abs(apart / box.unit).max() < _SAME_POINT
     else:
         is_near = all(abs(apart @ state.curvature @ apart) / 2 <= margin for state in (first, second))
     return bool(is_near and abs(first.value - second.value) <= margin)
-
-
-def _was_misled(objective: Objective, state: State, run: Run) -> bool:
-    margin = _SOLVER_ERROR * objective.likelihood_unit(state.value)
-    return run.status != Status.FAILED and abs(run.objective - state.value) > margin

@@ -38,9 +38,14 @@ class BoundedNewton(LocalMethod):
     curvature is mirrored. When a step meets a bound, the rest of it is solved again. Where a Jacobian
     costs many solves, each step is also corrected for the curve of the valley.
 
-    Both thresholds are in units of log-likelihood. A start has converged when a full step promises less
-    than `converged_below`. It has stalled when ten iterations gain less than `stalled_below`, or no step
-    gains anything: the usual end in the long flat valleys of gene circuits.
+    - `max_iterations`: the most that one start may take.
+    - `converged_below`: a start has converged when a full step promises less, in units of log-likelihood.
+    - `stalled_below`: it has stalled when ten iterations gain less, or no step gains anything. That is the
+      usual end in the long flat valleys of gene circuits.
+
+    For example:
+
+        fit(problem, local=BoundedNewton(max_iterations=2000, stalled_below=0.01))
     """
 
     max_iterations: np.ndarray
@@ -57,15 +62,15 @@ class BoundedNewton(LocalMethod):
         return State.at(x, np.zeros(np.shape(x)[-1:] * 2), np.asarray(-1e-9 if near_optimum else -0.1))
 
     def step(self, objective: Objective, box: Box, state: State, tolerance: Array) -> State:
-        """One linearisation, and as many trial steps as it takes to go downhill."""
+        # One linearisation, and as many trial steps as it takes to go downhill.
         x = jnp.asarray(state.x)
         (value, gradient, curvature), jacobians = objective.quadratic(x, tolerance, roughly=True)
         finite = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(curvature).all()
         held = ((x <= box.lower) & (gradient >= 0)) | ((x >= box.upper) & (gradient <= 0)) | ~finite
         slope = jnp.where(held, 0, gradient * box.unit)
         bend, promise = _make_convex(_without(held, curvature * jnp.outer(box.unit, box.unit)), slope)
-        nat = objective.likelihood_unit(value)
-        converged = promise <= self.converged_below * nat
+        likelihood_unit = objective.likelihood_unit(value)
+        converged = promise <= self.converged_below * likelihood_unit
         lowest, highest = (jnp.where(held, 0, (bound - x) / box.unit) for bound in (box.lower, box.upper))
 
         def after(move: Array) -> Array:
@@ -108,7 +113,7 @@ class BoundedNewton(LocalMethod):
         reached = jnp.where(trial.accepted, trial.value, value)
         iterations = state.iterations + 1
         due = iterations % _PATIENCE == 0
-        stalled = ~trial.accepted | (due & (state.earlier - reached <= self.stalled_below * nat))
+        stalled = ~trial.accepted | (due & (state.earlier - reached <= self.stalled_below * likelihood_unit))
         status = jnp.select(
             [~finite, converged, stalled, iterations >= self.max_iterations],
             [Status.FAILED, Status.CONVERGED, Status.STALLED, Status.ITERATION_LIMIT],

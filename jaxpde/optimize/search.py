@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
 
 from jaxpde.errors import SolveError
 from jaxpde.findings import Finding, note
+from jaxpde.optimize.arguments import LocalLike
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.evolution.strategy import Strategy
 from jaxpde.optimize.fallback import has_mixture, search_with_fallback
@@ -19,6 +20,9 @@ from jaxpde.optimize.starts import latin_hypercube
 from jaxpde.problem.problem import Problem
 from jaxpde.problem.resolution import resolved
 from jaxpde.runtime.lanes import Lanes
+
+if TYPE_CHECKING:  # it imports evosax, which takes a second
+    from jaxpde.optimize.evolution.runs import StrategyRun
 
 LOCAL_TOLERANCE, GLOBAL_TOLERANCE = 1e-5, 1e-3
 _RACE_ITERATIONS = 40
@@ -55,12 +59,11 @@ class Search(NamedTuple):
 
     def settings(self) -> dict[str, Any]:
         """As plain values, for the record."""
-        local = self.local and {"name": type(self.local).__name__, "iterations": int(self.local.max_iterations)}
         method = "multistart" if self.strategy is None else self.strategy.name
         return self._asdict() | {
             "method": method,
             "strategy": self.strategy and self.strategy.options(),
-            "local": local,
+            "local": self.local and self.local.settings(),
         }
 
     def run(self, descent: Descent, first: Mapping[str, Any] | None, progress: Progress) -> Outcome:
@@ -73,12 +76,14 @@ class Search(NamedTuple):
             if first is not None:
                 points[0] = problem.layout.nearest(first, otherwise=points[0])
         else:
-            lineages = self._evolve(self.strategy, problem, first, lanes, progress)
-            evaluations = sum(int(each.course.evaluations) for each in lineages)
-            evolved = unpolished(descent, lineages)
-            notes = self._deaths(evolved)
+            strategy_runs = self._evolve(self.strategy, problem, first, lanes, progress)
+            evaluations = sum(int(each.state.evaluations) for each in strategy_runs)
+            evolved = unpolished(descent, strategy_runs)
+            notes = self._notes_on_dead_runs(evolved)
             points = (
-                self._race(descent, [each.to_polish() for each in lineages], progress) if self.local else None
+                self._race(descent, [each.to_polish() for each in strategy_runs], progress)
+                if self.local
+                else None
             )
         if self.local is None:
             fitted, runs = problem, [each.run for each in evolved]
@@ -90,7 +95,7 @@ class Search(NamedTuple):
         outcome = Outcome(fitted, runs, evolved, evaluations + descent.evaluations, fell_back)
         return self._refined(outcome, lanes, progress) if self.local and self.refine else outcome
 
-    def _deaths(self, evolved: list[Evolved]) -> list[Finding]:
+    def _notes_on_dead_runs(self, evolved: list[Evolved]) -> list[Finding]:
         """A note on the runs whose population turned NaN, or an error if nothing else is left."""
         dead = [each for each in evolved if each.run.status == Status.FAILED and np.isnan(each.curve).any()]
         if not dead:
@@ -111,15 +116,15 @@ class Search(NamedTuple):
         first: Mapping[str, Any] | None,
         lanes: Lanes,
         progress: Progress,
-    ) -> list[Any]:
+    ) -> list["StrategyRun"]:
         from jaxpde.optimize.evolution.runs import begin, evolve
 
-        lineages = [
+        strategy_runs = [
             begin(problem, strategy, self.seed, run, self.tolerance or GLOBAL_TOLERANCE, None if run else first)
             for run in range(self.starts)
         ]
         progress("evolving", 0, self.starts * strategy.most_generations, np.inf)
-        return evolve(problem, lineages, lanes, partial(progress, "evolving"))
+        return evolve(problem, strategy_runs, lanes, partial(progress, "evolving"))
 
     def _race(self, descent: Descent, entrants: list[list[np.ndarray]], progress: Progress) -> np.ndarray:
         """For each run, the entrant that leads after a short local search."""
@@ -156,23 +161,23 @@ class Search(NamedTuple):
         return outcome
 
 
-def unpolished(descent: Descent, lineages: list[Any]) -> list[Evolved]:
-    """Each lineage's best individual, scored on the full data. One whose population died has failed."""
+def unpolished(descent: Descent, strategy_runs: list["StrategyRun"]) -> list[Evolved]:
+    """Each run's best individual, scored on the full data. One whose population died has failed."""
     coarsest = descent.problem.coarsest()
     states = [
-        State.at(each.course.best, None, None)._replace(
+        State.at(each.state.best, None, None)._replace(
             status=Status.FAILED if each.has_died(coarsest) else Status.UNPOLISHED
         )
-        for each in lineages
+        for each in strategy_runs
     ]
     runs = scored(descent, states)
     return [
-        Evolved(run, lineage.course.curve, lineage.evaluations_per_generation)
-        for run, lineage in zip(runs, lineages, strict=True)
+        Evolved(run, each.state.curve, each.evaluations_per_generation)
+        for run, each in zip(runs, strategy_runs, strict=True)
     ]
 
 
-def local_method(problem: Problem, given: Any, iterations: int | None) -> LocalMethod:
+def local_method(problem: Problem, given: LocalLike | None, iterations: int | None) -> LocalMethod:
     """The method given, or the one that suits the problem, with any other limit on its iterations."""
     if given is None:
         given = "newton" if problem.affords_jacobian else "lbfgs"

@@ -26,6 +26,8 @@ from jaxpde.problem.term import Term
 _COARSE_CELLS, _COARSE_VALUES = 6000, 24_000
 _FEWEST_COARSE_CELLS = 1500
 _MIDDLE_VALUES = 200_000
+# A level must have this many times fewer cells than the next to pay for its compiling.
+_LEAST_COARSE_SAVING, _LEAST_MIDDLE_SAVING = 4, 8
 
 
 class _OnPixels(eqx.Module):
@@ -150,9 +152,11 @@ def _sample_grids(experiment: Experiment) -> list[Grid]:
     long_axes = sum(cells > 1 for cells in grid.shape) or 1
     # Whole factors keep the coarse shape the same for most masks, and so the compiled program too.
     first, second = (round(shrink ** (1 / long_axes)) for shrink in (coarse, values / _MIDDLE_VALUES))
-    factors = [first] * (first**long_axes >= 4) + [second] * (
-        min(second, first / max(second, 1)) ** long_axes >= 8
-    )
+    factors = []
+    if first**long_axes >= _LEAST_COARSE_SAVING:
+        factors.append(first)
+    if min(second, first / max(second, 1)) ** long_axes >= _LEAST_MIDDLE_SAVING:
+        factors.append(second)
     return [grid.coarsened(factor) for factor in factors]
 
 

@@ -39,7 +39,8 @@ def log_tail(log_density: LogDensity, edge: Array, side: Array) -> Array:
     # Where it is zero its derivatives may be NaN, so it is not differentiated there.
     probed = _or_impossible(lax.stop_gradient(jax.vmap(beyond)(distances)))
     counts = probed > probed.max(axis=0, keepdims=True) - _NEGLIGIBLE
-    terms = jax.vmap(beyond)(jnp.where(counts, distances, 0)) + jnp.log(_STEP * distances * squeeze)
+    lengths = (_STEP * distances * squeeze).at[0].divide(1 - np.exp(-_STEP))  # the first stands for all nearer
+    terms = jax.vmap(beyond)(jnp.where(counts, distances, 0)) + jnp.log(lengths)
     outer = jax.nn.logsumexp(jnp.where(counts, terms, -1e30), axis=0)
     is_outer = outwards == side
     return jnp.where(is_outer, outer, jnp.log1p(-jnp.exp(jnp.where(is_outer, -1.0, outer))))
@@ -49,7 +50,7 @@ def random_offsets(log_density: LogDensity, like: Array, key: Array) -> Array:
     """A draw for each value: one of the rule's nodes, shifted at random, and picked by its mass."""
     for_shift, for_picking = jax.random.split(key)
     nearest = _width(log_density, like) * jnp.exp(_STEP * jax.random.uniform(for_shift, like.shape))
-    nodes = np.concatenate([np.exp(_LOG_DISTANCES), -np.exp(_LOG_DISTANCES)])
+    nodes = jnp.concatenate([np.exp(_LOG_DISTANCES), -np.exp(_LOG_DISTANCES)])
 
     def mass(node: Array) -> Array:
         return jnp.abs(node) * jnp.exp(_or_impossible(log_density(node * nearest)) + jnp.log(nearest))

@@ -4,7 +4,6 @@ import copy
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 from jaxtyping import Array
@@ -45,6 +44,8 @@ class Experiment:
       explores on a sample of the pixels, not on a coarser grid.
     - `name`: for tables, plots and messages.
 
+    For example:
+
         Experiment(lambda p, setting: jnp.exp(-p["rate"] * setting.inputs["t"]), measured, inputs={"t": times})
     """
 
@@ -53,7 +54,7 @@ class Experiment:
         predict: Predict,
         data: Image | ArrayLike,
         *,
-        inputs: Mapping[str, Any] | None = None,
+        inputs: Mapping[str, ArrayLike] | None = None,
         noise: Noise | None = None,
         mask: ArrayLike | None = None,
         weights: ArrayLike | None = None,
@@ -107,7 +108,7 @@ class Experiment:
         return self._given.grid is None or self._given.cells.shape == self.setting.cells.shape
 
     def copy(self, *, noise: Noise | None = None, grid: Grid | None = None) -> "Experiment":
-        """A copy that shares the data but has its own table of parameters, and any other noise or grid."""
+        """A copy that shares the data but has its own table of parameters, and any other `noise` or `grid`."""
         twin = copy.copy(self)
         twin.parameters = dict(self.parameters)
         if noise is not None:
@@ -116,14 +117,14 @@ class Experiment:
         return twin
 
     def setting_on(self, grid: Grid) -> Setting:
-        """The setting on any grid. Inputs follow it if they were given on the pixels, or on the own grid."""
+        """The setting on any `grid`. Inputs follow it if they were given on the pixels, or on the own grid."""
         setting = self._given.on(grid, sample=self.pointwise)
         if self._own_grid is None:
             return setting
         return Setting(self._own_grid, setting.inputs, pixels=setting.pixels).on(grid)
 
     def possible_settings(self, grid: Grid) -> Iterator[Setting]:
-        """The settings on a grid, for each guess of which inputs are fields, from the likeliest down.
+        """The settings on a `grid`, for each guess of which inputs are fields, from the likeliest down.
 
         On a line, a list of times or doses may be as long as the grid by chance. So there the fewest inputs
         are moved first, and those that only rise, as times do, are moved last.
@@ -138,7 +139,7 @@ class Experiment:
         yield moved
 
     def placed(self, field: ArrayLike) -> np.ndarray:
-        """A field shaped like the data, put back in place if those are part of a larger image."""
+        """A `field` shaped like the data, put back in place if those are part of a larger image."""
         return self.image.placed(np.asarray(field)) if self.image else np.asarray(field)
 
     def values(self) -> np.ndarray:
@@ -147,13 +148,13 @@ class Experiment:
         return np.where(self.present, np.asarray(self.data, dtype=float) - offset, np.nan)
 
     def residuals(self, prediction: np.ndarray) -> np.ndarray:
-        """Data minus prediction on the noise's scale. They are NaN where unused, or too dark for that scale."""
+        """Data minus `prediction` on the noise's scale. They are NaN where unused, or too dark for it."""
         return np.where(self.used, residuals_of(self.values(), prediction, self.noise.log), np.nan)
 
     def expected_residuals(self, prediction: np.ndarray, sigma: float | None) -> np.ndarray:
         """The weighted residuals, with each wide interval's at its mean under normal noise of that `sigma`.
 
-        A prediction far above the camera's limit then fits a saturated pixel, as it does in the likelihood.
+        A `prediction` far above the camera's limit then fits a saturated pixel, as it does in the likelihood.
         Without a `sigma`, that of the uncensored residuals serves.
         """
         weights = 1.0 if self.weights is None else self.weights

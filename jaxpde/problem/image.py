@@ -22,6 +22,8 @@ class Image:
     - `interval` or `times`: the seconds from one frame to the next, or the time of each, if known.
 
     Whole numbers are counts, even in a floating-point array: each stands for the interval ± ½ around it.
+
+        Image(frames, pixel_size=0.65, offset=100, interval=2.0)
     """
 
     def __init__(
@@ -66,12 +68,13 @@ class Image:
         return float(steps[0]) if steps.size and np.allclose(steps, steps[0], atol=0) else None
 
     def at_times(self, times: np.ndarray | None) -> "Image":
+        """A copy whose frames were taken at these `times`."""
         timed = copy.copy(self)
         timed.times = times
         return timed
 
     def part(self, frames: slice, window: Sequence[slice]) -> "Image":
-        """Some frames within a window. `placed` undoes the window."""
+        """Some `frames` within a `window`, a slice for each spatial axis. `placed` undoes the window."""
         part = self.at_times(None if self.times is None else self.times[frames])
         part.values = self.values[(frames, *window)]
         part.grid = Grid(part.shape[1:], self.grid.spacing)
@@ -83,7 +86,7 @@ class Image:
         return part
 
     def placed(self, field: np.ndarray) -> np.ndarray:
-        """A field shaped like this image, in the camera's whole field of view, with NaN around it."""
+        """A `field` shaped like this image, in the camera's whole field of view, with NaN around it."""
         return np.pad(field, self._margins, constant_values=np.nan) if np.any(self._margins) else field
 
     def __array__(self, dtype: np.dtype | None = None, copy: bool | None = None) -> np.ndarray:

@@ -50,7 +50,7 @@ class Residuals(NamedTuple):
 
     def at(self, offset: Array) -> "Residuals":
         """The residuals of exact values that lie `offset` above the same prediction."""
-        return self._replace(low=offset, high=None, measured=self.location + offset)
+        return self._replace(low=offset, high=None, measured=offset + self.location)
 
     def log_probability(
         self, family: StandardNormal | StandardT, sigma: Array, shift: ArrayLike = 0.0
@@ -213,7 +213,7 @@ class Noise(eqx.Module):
 
 
 @eqx.filter_jit
-def _draw(noise: Noise, expected: Expected, p: Mapping[str, Array], seed: Array) -> Array:
+def _draw(noise: Noise, expected: Expected, p: Mapping[str, AnyArray], seed: AnyArray) -> Array:
     location, weight, level = map(jnp.asarray, expected)
     exact = Residuals(jnp.zeros_like(location), None, weight, location, level, location)
     drawn = location + random_offsets(noise._around(exact, p), location, jax.random.key(seed))
@@ -233,7 +233,7 @@ class LeastSquares(Noise):
         return (residuals.weight * residuals.low) ** 2
 
     def draw(self, expected: Expected, p: Mapping[str, Array], random: np.random.Generator) -> np.ndarray:
-        """`p` must hold the estimated `sigma`."""
+        # Here `p` holds the estimated sigma.
         return Normal().draw(expected, p, random)
 
 
@@ -243,7 +243,7 @@ class _Gaussian(Noise):
     own: tuple[tuple[str, Parameter], ...] = eqx.field(static=True)
     is_smooth: ClassVar[bool] = True
 
-    def __init__(self, sigma: Sigma | None = None, *, parameters: Mapping[str, Parameter] | None = None):
+    def __init__(self, sigma: Sigma | None, parameters: Mapping[str, Parameter] | None):
         self.function = sigma if callable(sigma) else None
         self.known = None if sigma is None or callable(sigma) else _known(sigma)
         self.own = tuple(dict(parameters or {}).items())
@@ -315,12 +315,17 @@ class Normal(_Gaussian):
       the data, or give a JAX function of the prediction.
     - `parameters`: those of that function, to be fitted. It then takes their values as a second argument.
 
+    For example:
+
         Normal(sigma=error_bars)
         Normal(sigma=lambda y: 0.1 + 0.05 * y)
         Normal(sigma=lambda y, p: 0.1 + p["cv"] * y, parameters={"cv": Parameter(0.001, 1)})
     """
 
     name: ClassVar[str] = "normal"
+
+    def __init__(self, sigma: Sigma | None = None, *, parameters: Mapping[str, Parameter] | None = None):
+        super().__init__(sigma, parameters)
 
     @property
     def description(self) -> str:  # type: ignore[override]
@@ -335,6 +340,9 @@ class LogNormal(_Gaussian):
 
     name: ClassVar[str] = "lognormal"
     log: ClassVar[bool] = True
+
+    def __init__(self, sigma: Sigma | None = None, *, parameters: Mapping[str, Parameter] | None = None):
+        super().__init__(sigma, parameters)
 
     @property
     def description(self) -> str:  # type: ignore[override]

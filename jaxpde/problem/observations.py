@@ -40,7 +40,8 @@ def bounds_of(data: Image | np.ndarray, used: np.ndarray, noise: Noise) -> Bound
         return Bounds(values, values)
     holds_counts = data.holds_counts if isinstance(data, Image) else is_integer
     half = 0.5 if holds_counts else 0.0
-    low, high = (values + side * half * (not noise.is_discrete) for side in (-1, 1))
+    rounding = 0.0 if noise.is_discrete else half
+    low, high = values - rounding, values + rounding
     if noise.log or (is_integer and not noise.is_discrete and not np.any(stored < 0)):
         # A log scale has no room below the dark level, and a camera's integers have none below zero.
         # A float could have been negative, so on a linear scale its zero is a value like any other.

@@ -50,25 +50,22 @@ class OutlierMixture(Noise):
         }
 
     def outliers(self, level: ArrayLike, p: Mapping[str, Array]) -> list[Component]:
-        """The outliers' distributions where the prediction's logarithm is `level` above the typical value's."""
+        """Their distributions at `p`, where the prediction's logarithm is `level` above the typical value's."""
         return [Component(p["outlier_weight"], p["outlier_shift"], jnp.log(p["outlier_sigma"]))]
 
     def loss(self, residuals: Residuals, p: Mapping[str, Array]) -> Array:
         return -_scaled([_weigh(residuals, each)[0] for each in self._components(residuals.level, p)])[0]
 
     def outlier_probability(self, residuals: Residuals, p: Mapping[str, Array]) -> Array:
-        """The posterior probability that each value is an outlier."""
+        """The posterior probability that each of the `residuals` is an outlier, at the parameters `p`."""
         _, (_, *outlying), whole = _scaled(
             [_weigh(residuals, each)[0] for each in self._components(residuals.level, p)]
         )
         return reduce(jnp.add, outlying) / whole
 
     def expansion(self, residuals: Residuals, counted: Array, shifted: Shifted, size: int) -> Expansion:
-        """In closed form, which is several times as fast as nested differentiation, and compiles sooner.
-
-        Each component's shift and log σ count as linear in the parameters, as the prediction does.
-        """
-
+        # In closed form, which is several times as fast as nested differentiation, and compiles sooner.
+        # Each component's shift and log σ count as linear in the parameters, as the prediction does.
         def components(moves: Array) -> list[Component]:
             moved = self._components(residuals.level + moves[0], shifted(moves[1:]))
             return [each._replace(shift=each.shift + moves[0]) for each in moved]
@@ -140,7 +137,8 @@ class SpotMixture(OutlierMixture):
 
     `outlier_shift` and `outlier_sigma` hold at the data's typical intensity y₀. At an intensity y the shift is
     (y₀/y)^`outlier_additivity` times as large: 0 suits spots that multiply, and about 0.7 spots that add. A
-    share `outlier_halo` of the outliers lies in the faint rim of a spot. With both at 0 it is `OutlierMixture`.
+    share `outlier_halo` of the outliers lies in the faint rim of a spot. With both at 0 it is `OutlierMixture`,
+    and `fall_back` is as there.
     """
 
     name: ClassVar[str] = "spots"

@@ -26,6 +26,9 @@ class Gaussian:
     sd: ArrayLike
 
 
+Argument = ArrayLike | tuple[ArrayLike, ArrayLike] | Gaussian | None  # any of a parameter's
+
+
 class Parameter:
     """A number or an array to be fitted.
 
@@ -39,6 +42,12 @@ class Parameter:
     - `unit`: a change that matters, on the parameter's scale. It shapes the local method's damping. By
       default 1 on the log scale, and the width of the starts on the linear one.
     - `prior`: a `Gaussian`, whose negative log-density joins the objective.
+
+    For example:
+
+        Parameter(0.01, 100)                        # searched on the log scale
+        Parameter(-1, 1, shape=(3, 3), start=(-0.1, 0.1))
+        Parameter(value=2.5)                        # fixed
     """
 
     def __init__(
@@ -66,10 +75,10 @@ class Parameter:
         self.start, self.box, self.unit, self.prior = start, box, unit, prior
         self._check()
 
-    def replace(self, **changes: Any) -> "Parameter":
-        """A copy with some arguments changed. Its starts and scale follow any new bounds."""
+    def replace(self, **changes: Argument) -> "Parameter":
+        """A copy with `changes` to some arguments. Its starts and scale follow any new bounds."""
         names = "lower", "upper", "value", "shape", "scale", "start", "box", "unit", "prior"
-        arguments = {name: getattr(self, name) for name in names}
+        arguments: dict[str, Any] = {name: getattr(self, name) for name in names}
         for name in changes:
             if name not in arguments:
                 raise unknown("setting", name, arguments)
@@ -77,7 +86,8 @@ class Parameter:
             arguments["scale"] = "linear"
         if changes.get("scale", arguments["scale"]) != self.scale:
             arguments |= {"unit": None, "start": None if isinstance(self.start, Gaussian) else self.start}
-        return Parameter(**arguments | changes)
+        arguments.update(changes)
+        return Parameter(**arguments)
 
     def to_search_scale(self, natural: ArrayLike) -> np.ndarray:
         """The free entries of `natural`, flat, on this parameter's scale."""
@@ -85,7 +95,7 @@ class Parameter:
         return np.log(entries) if self.scale == "log" else entries
 
     def quantile(self, probability: np.ndarray) -> np.ndarray:
-        """The start, on the search scale, at each probability. The last axis runs over the free entries."""
+        """The start, on the search scale, at each `probability`. The last axis runs over the free entries."""
         if not isinstance(self.start, Gaussian):
             low, high = self._start_range()
             return low + probability * (high - low)
@@ -111,7 +121,7 @@ class Parameter:
         )
 
     def moments(self, gaussian: Gaussian) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and standard deviation of each free entry, on the search scale."""
+        """The mean and standard deviation of each free entry under `gaussian`, on the search scale."""
         return self.to_search_scale(gaussian.centre), self._full(gaussian.sd)[self.free]
 
     def units(self) -> np.ndarray:

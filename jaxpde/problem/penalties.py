@@ -37,7 +37,13 @@ class Smoothness(eqx.Module):
 class Constraint(eqx.Module):
     """weight·Σ max(0, excess(p))², for conditions excess(p) ≤ 0 on the named values.
 
-    The (μ, λ) strategy ranks by it apart from the cost, so there the weight does not matter.
+    - `excess`: a JAX function of the named values, which gives a number or an array.
+    - `weight`: how much a violation costs. The (μ, λ) strategy ranks by it apart from the cost, so there the
+      weight does not matter.
+
+    For example, to keep one rate below another:
+
+        Problem(parameters, experiments, penalties=[Constraint(lambda p: p["slow"] - p["fast"])])
     """
 
     excess: Callable[[Mapping[str, Array]], Array]

@@ -45,7 +45,7 @@ class Lanes:
     ):
         self.on_cpu = jax.default_backend() == "cpu"
         self.width = width or (1 if self.on_cpu else min(_WIDEST, fitting_accelerator(footprint)))
-        self.leg_seconds = 0.2 if executor is None else 2.0
+        self.seconds_per_call = 0.2 if executor is None else 2.0
         self.compile_seconds = 0.0
         self._executor, self._checkpoints = executor, checkpoints
         self._cancelled = threading.Event()

@@ -18,7 +18,7 @@ from concurrent.futures import BrokenExecutor, CancelledError, Executor
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from multiprocessing.connection import Connection, Pipe
-from typing import Any
+from typing import Any, Protocol, TypeAlias, cast
 
 from jaxpde.errors import InputError, WorkerError, optional
 from jaxpde.problem.modules import is_users
@@ -35,8 +35,18 @@ _imported_in = os.getpid()
 _CachedFunction = type(cache(abs))
 
 
+class DaskClient(Protocol):
+    """A `distributed.Client`."""
+
+    def get_executor(self) -> Executor: ...
+
+
+# What a verb takes as `executor`. A string is the address of a Dask scheduler.
+ExecutorLike: TypeAlias = Executor | DaskClient | str
+
+
 @contextmanager
-def connected(executor: Any) -> Iterator[Executor | None]:
+def connected(executor: ExecutorLike | None) -> Iterator[Executor | None]:
     """An executor as it is, or that of a Dask client or of the Dask scheduler at an address."""
     if isinstance(executor, str):
         distributed = optional("distributed", extra="cluster")
@@ -53,7 +63,7 @@ def connected(executor: Any) -> Iterator[Executor | None]:
             warnings.filterwarnings("ignore", "Sending large graph")  # once for each worker
             yield _Cluster(executor)
     elif executor is None or hasattr(executor, "submit"):
-        yield executor
+        yield cast(Executor | None, executor)
     else:
         raise InputError(f"an executor is an Executor, a Dask client or its address; got {executor!r}.")
 

@@ -20,11 +20,14 @@ from jaxpde.optimize.unbounded import into_box, out_of_box
 from jaxpde.problem.layout import Box
 from jaxpde.problem.objective import Objective
 
-LONGEST_LEG = 25
+LONGEST_EPOCH = 25  # generations
 
 
-class Plan(NamedTuple):
-    """What one run is to do. `first` is its first generation, as islands × individuals × parameters."""
+class RunSettings(NamedTuple):
+    """What stays the same throughout one run.
+
+    `first` is its first generation, as islands × individuals × parameters. `params` are evosax's.
+    """
 
     key: AnyArray
     first: AnyArray
@@ -33,8 +36,8 @@ class Plan(NamedTuple):
     migration_patience: AnyArray
 
 
-class Colony(NamedTuple):
-    """A run's islands. `idle` counts the generations since each last beat its `record`."""
+class Islands(NamedTuple):
+    """A run's populations, as evosax's `states`. `idle` counts the generations since each beat its `record`."""
 
     states: PyTree
     generation: AnyArray
@@ -42,28 +45,28 @@ class Colony(NamedTuple):
     idle: AnyArray
 
 
-class Leg(NamedTuple):
-    """A few generations to run, at one tolerance."""
+class Epoch(NamedTuple):
+    """The generations to run from one rescoring to the next, at one tolerance."""
 
-    plan: Plan
-    colony: Colony
+    settings: RunSettings
+    islands: Islands
     generations: AnyArray
     tolerance: AnyArray
 
 
-class Harvest(NamedTuple):
-    """Each island's best individual of a leg with its value, and each generation's best value.
+class EpochResult(NamedTuple):
+    """`elites` are each island's best individual of an epoch, and `curve` has each generation's best value.
 
-    That value is infinite if the model failed for every individual, and NaN if the individuals were NaN.
+    A value is infinite if the model failed for every individual, and NaN if the individuals were NaN.
     """
 
-    colony: Colony
-    champions: AnyArray
+    islands: Islands
+    elites: AnyArray
     values: AnyArray
     curve: AnyArray
 
 
-class Breeder(eqx.Module):
+class GenerationLoop(eqx.Module):
     """An algorithm on an objective. `width` individuals are evaluated under one vmap."""
 
     algorithm: Any
@@ -71,62 +74,66 @@ class Breeder(eqx.Module):
     box: Box
     width: int
 
-    def blank(self, plan: Plan) -> Colony:
-        """A colony before its first generation."""
-        scores = np.zeros(plan.first.shape[:2])
-        shapes = jax.eval_shape(self._found, plan.key, plan, scores, scores)
+    def blank_islands(self, settings: RunSettings) -> Islands:
+        """The islands before its first generation."""
+        scores = np.zeros(settings.first.shape[:2])
+        shapes = jax.eval_shape(self._initial_states, settings.key, settings, scores, scores)
         states = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-        return Colony(states, np.asarray(0), np.full(len(scores), np.inf), np.zeros(len(scores), int))
+        return Islands(states, np.asarray(0), np.full(len(scores), np.inf), np.zeros(len(scores), int))
 
-    def breed(self, leg: Leg) -> Harvest:
-        def next_generation(done: Array, harvest: Harvest) -> Harvest:
-            colony, x, values = self._generation(leg.plan, harvest.colony, leg.tolerance)
-            is_better = values < harvest.values
-            return Harvest(
-                colony,
-                jnp.where(is_better[:, None], x, harvest.champions),
-                jnp.where(is_better, values, harvest.values),
-                harvest.curve.at[done].set(values.min()),
+    def run_epoch(self, epoch: Epoch) -> EpochResult:
+        def next_generation(done: Array, result: EpochResult) -> EpochResult:
+            islands, x, values = self._generation(epoch.settings, result.islands, epoch.tolerance)
+            is_better = values < result.values
+            return EpochResult(
+                islands,
+                jnp.where(is_better[:, None], x, result.elites),
+                jnp.where(is_better, values, result.values),
+                result.curve.at[done].set(values.min()),
             )
 
-        first = leg.plan.first[:, 0]
-        start = Harvest(leg.colony, first, jnp.full(len(first), jnp.inf), jnp.full(LONGEST_LEG, jnp.nan))
-        return lax.fori_loop(0, leg.generations, next_generation, start)
+        first = epoch.settings.first[:, 0]
+        start = EpochResult(
+            epoch.islands, first, jnp.full(len(first), jnp.inf), jnp.full(LONGEST_EPOCH, jnp.nan)
+        )
+        return lax.fori_loop(0, epoch.generations, next_generation, start)
 
-    def _generation(self, plan: Plan, colony: Colony, tolerance: Array) -> tuple[Colony, Array, Array]:
+    def _generation(
+        self, settings: RunSettings, islands: Islands, tolerance: Array
+    ) -> tuple[Islands, Array, Array]:
         for_asking, for_telling, for_migration = jax.random.split(
-            jax.random.fold_in(plan.key, colony.generation), 3
+            jax.random.fold_in(settings.key, islands.generation), 3
         )
-        count, is_first = len(plan.first), colony.generation == 0
-        genomes, states = _each_island(lambda key, state: self.algorithm.ask(key, state, plan.params))(
-            jax.random.split(for_asking, count), colony.states
+        count, is_first = len(settings.first), islands.generation == 0
+        genomes, states = _each_island(lambda key, state: self.algorithm.ask(key, state, settings.params))(
+            jax.random.split(for_asking, count), islands.states
         )
-        x = jnp.where(is_first, plan.first, self._expressed(plan, genomes))
+        x = jnp.where(is_first, settings.first, self._decoded(settings, genomes))
         is_alive = jnp.isfinite(x).all(axis=-1)
         # A solver given NaN may take all its steps before it fails.
-        cost, violation = self._evaluate(jnp.where(is_alive[..., None], x, plan.first), tolerance)
+        cost, violation = self._evaluate(jnp.where(is_alive[..., None], x, settings.first), tolerance)
         cost, violation = jnp.where(is_alive, cost, jnp.inf), jnp.where(is_alive, violation, jnp.inf)
-        told = _each_island(lambda *row: self._tell(plan, *row))(
+        told = _each_island(lambda *row: self._tell(settings, *row))(
             jax.random.split(for_telling, count), genomes, cost, violation, states
         )
-        founded = self._found(for_telling, plan, cost, violation)
+        initial = self._initial_states(for_telling, settings, cost, violation)
         states = jax.tree.map(
             lambda old, one, other: jnp.where(is_first, one, other).astype(old.dtype),
-            colony.states,
-            founded,
+            islands.states,
+            initial,
             told,
         )
         best = jnp.argmin(cost + violation, axis=1)
         values = (cost + violation).min(axis=1)
-        idle = jnp.where(values < colony.record, 0, colony.idle + 1)
+        idle = jnp.where(values < islands.record, 0, islands.idle + 1)
         if count > 1:
-            asks = idle >= plan.migration_patience
+            asks = idle >= settings.migration_patience
             states = migrate(
-                for_migration, states, (colony.generation + 1) % plan.migration_interval == 0, asks
+                for_migration, states, (islands.generation + 1) % settings.migration_interval == 0, asks
             )
             idle = jnp.where(asks, 0, idle)
-        colony = Colony(states, colony.generation + 1, jnp.minimum(values, colony.record), idle)
-        return colony, x[jnp.arange(count), best], jnp.where(is_alive.any(), values, jnp.nan)
+        islands = Islands(states, islands.generation + 1, jnp.minimum(values, islands.record), idle)
+        return islands, x[jnp.arange(count), best], jnp.where(is_alive.any(), values, jnp.nan)
 
     def _evaluate(self, x: Array, tolerance: Array) -> tuple[Array, Array]:
         flat = x.reshape(-1, x.shape[-1])
@@ -141,40 +148,40 @@ class Breeder(eqx.Module):
         is_finite = jnp.isfinite(cost + violation)
         return jnp.where(is_finite, cost, jnp.inf), jnp.where(is_finite, violation, jnp.inf)
 
-    def _found(self, key: Array, plan: Plan, cost: Array, violation: Array) -> PyTree:
+    def _initial_states(self, key: Array, settings: RunSettings, cost: Array, violation: Array) -> PyTree:
         """The algorithm's states after the first generation."""
 
-        def found(key: Array, genomes: Array, cost: Array, violation: Array) -> PyTree:
+        def initial(key: Array, genomes: Array, cost: Array, violation: Array) -> PyTree:
             if isinstance(self.algorithm, StochasticRanking):
-                return self.algorithm.init(key, genomes, cost, plan.params, violation)
+                return self.algorithm.init(key, genomes, cost, settings.params, violation)
             if isinstance(self.algorithm, PopulationBasedAlgorithm):
-                return self.algorithm.init(key, genomes, _finite(cost + violation), plan.params)
+                return self.algorithm.init(key, genomes, _finite(cost + violation), settings.params)
             best = genomes[jnp.argsort(cost + violation)]
             count = getattr(self.algorithm, "num_populations", None)
-            return self.algorithm.init(key, best[:count] if count else best[0], plan.params)
+            return self.algorithm.init(key, best[:count] if count else best[0], settings.params)
 
-        genomes = plan.first
+        genomes = settings.first
         if not isinstance(self.algorithm, StochasticRanking):
-            z, centre, spread = self._standard(plan)
+            z, centre, spread = self._standard(settings)
             genomes = (z - centre) / spread
-        return _each_island(found)(jax.random.split(key, len(cost)), genomes, cost, violation)
+        return _each_island(initial)(jax.random.split(key, len(cost)), genomes, cost, violation)
 
     def _tell(
-        self, plan: Plan, key: Array, genomes: Array, cost: Array, violation: Array, state: PyTree
+        self, settings: RunSettings, key: Array, genomes: Array, cost: Array, violation: Array, state: PyTree
     ) -> PyTree:
         if isinstance(self.algorithm, StochasticRanking):
-            return self.algorithm.tell(key, genomes, cost, state, plan.params, violation)[0]
-        return self.algorithm.tell(key, genomes, _finite(cost + violation), state, plan.params)[0]
+            return self.algorithm.tell(key, genomes, cost, state, settings.params, violation)[0]
+        return self.algorithm.tell(key, genomes, _finite(cost + violation), state, settings.params)[0]
 
-    def _expressed(self, plan: Plan, genomes: Array) -> Array:
+    def _decoded(self, settings: RunSettings, genomes: Array) -> Array:
         if isinstance(self.algorithm, StochasticRanking):
             return genomes
-        _, centre, spread = self._standard(plan)
+        _, centre, spread = self._standard(settings)
         return jnp.vectorize(lambda z: into_box(z, self.box), signature="(n)->(n)")(centre + spread * genomes)
 
-    def _standard(self, plan: Plan) -> tuple[Array, Array, Array]:
+    def _standard(self, settings: RunSettings) -> tuple[Array, Array, Array]:
         """The first generation without bounds, its mean, and its spread."""
-        z = jnp.vectorize(lambda x: out_of_box(x, self.box), signature="(n)->(n)")(plan.first)
+        z = jnp.vectorize(lambda x: out_of_box(x, self.box), signature="(n)->(n)")(settings.first)
         spread = z.std(axis=(0, 1), keepdims=True)
         return z, z.mean(axis=(0, 1), keepdims=True), jnp.where(spread > 1e-9, spread, 0.1)
 

@@ -1,13 +1,11 @@
 """The (μ, λ) strategy of Fomekong-Nanfack et al., equations 3 to 6, as an evosax algorithm."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from evosax.algorithms.population_based import base
 from flax import struct
 from jax.scipy.special import ndtr, ndtri
-from jaxtyping import Array
+from jaxtyping import Array, PyTree
 
 from jaxpde.numerics.arrays import AnyArray
 from jaxpde.optimize.evolution.ranking import stochastic_order
@@ -34,10 +32,14 @@ class Params(base.Params):
 class StochasticRanking(base.PopulationBasedAlgorithm):
     """The best fifth are parents. Each has one child by differential recombination, and the rest by mutation.
 
-    `init` and `tell` also take each individual's `violation` of the constraints, which is 0 if it is feasible.
+    - `population_size`: λ, the individuals in a generation.
+    - `solution`: any one individual, for its shape.
+    - `options`: those of evosax's population-based algorithms.
+
+    `fit(problem, method="es")` builds it. On its own it is used as any evosax algorithm is.
     """
 
-    def __init__(self, population_size: int, solution: Any, **options: Any):
+    def __init__(self, population_size: int, solution: PyTree, **options: object):
         super().__init__(population_size, solution, **options)
         self.elite_ratio = 1 / 5
 
@@ -46,20 +48,28 @@ class StochasticRanking(base.PopulationBasedAlgorithm):
         return Params(lower=-1.0, upper=1.0)
 
     def init(
-        self, key: Array, population: Any, fitness: Array, params: Params, violation: AnyArray = 0.0
+        self, key: Array, population: PyTree, fitness: Array, params: Params, violation: Array | float = 0.0
     ) -> State:
+        """The state after a first `population` with this `fitness`, from a random `key` and the `params`.
+
+        `violation` is each individual's of the constraints, and 0 if it is feasible.
+        """
         state = super().init(key, population, jnp.where(violation > 0, jnp.inf, fitness), params)
         return _judged(state, fitness, violation)
 
     def tell(
         self,
         key: Array,
-        population: Any,
+        population: PyTree,
         fitness: Array,
         state: State,
         params: Params,
-        violation: AnyArray = 0.0,
-    ) -> tuple[State, Any]:
+        violation: Array | float = 0.0,
+    ) -> tuple[State, dict[str, Array]]:
+        """The `state` after a `population`, and evosax's metrics.
+
+        `key`, `fitness`, `params` and `violation` are as for `init`.
+        """
         # evosax's record of the best must hold a feasible individual.
         state, metrics = super().tell(
             key, population, jnp.where(violation > 0, jnp.inf, fitness), state, params

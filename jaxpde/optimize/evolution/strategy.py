@@ -3,17 +3,31 @@
 import dataclasses
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, TypeAlias
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError, unknown
 
 OWN = ("es", "islands", "hybrid")
 _MOST_INDIVIDUALS = 20_000
+
+
+class EvosaxAlgorithm(Protocol):
+    """An algorithm of evosax, built for vectors of one length."""
+
+    @property
+    def ask(self) -> Callable[..., object]: ...
+
+    @property
+    def tell(self) -> Callable[..., object]: ...
+
+
+Algorithm: TypeAlias = str | type | EvosaxAlgorithm
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +38,7 @@ class Strategy:
       with migration, `"hybrid"` for islands that hand over to the gradient method when they stagnate, or an
       evosax algorithm: its name, its class, or an object for vectors of `problem.n_parameters`.
     - `population`: of each island. By default it grows with the number of parameters.
+    - `islands`: how many populations evolve side by side. By default 4 for `"islands"` and `"hybrid"`.
     - `generations`: by default up to 1,000, until 200 gain nothing. For `"hybrid"` it is only the limit,
       by default 200.
     - `begin`: `"starts"` draws the first generation as a multistart would. `"box"` spreads it over the
@@ -37,9 +52,13 @@ class Strategy:
       it does for gene circuits.
     - `settings`: changes to the algorithm's evosax parameters. Those of `"es"` are `recombination`,
       `smoothing` and `ranking_chance`.
+
+    For example:
+
+        fit(problem, method=Strategy("islands", population=100, generations=500))
     """
 
-    algorithm: Any = "es"
+    algorithm: Algorithm = "es"
     _: dataclasses.KW_ONLY
     population: int | None = None
     islands: int | None = None
@@ -49,7 +68,7 @@ class Strategy:
     migration_patience: int | None = None
     polished: int | None = None
     float32: bool | None = None
-    settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    settings: Mapping[str, ArrayLike] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if isinstance(self.algorithm, str):
@@ -77,10 +96,12 @@ class Strategy:
 
     @property
     def name(self) -> str:
-        algorithm = self.algorithm
-        return algorithm if self.is_own else getattr(algorithm, "__name__", type(algorithm).__name__)
+        if isinstance(self.algorithm, str):
+            return self.algorithm
+        return getattr(self.algorithm, "__name__", type(self.algorithm).__name__)
 
-    def options(self) -> dict[str, Any]:
+    def options(self) -> dict[str, object]:
+        """All the arguments but the algorithm."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)[1:]}
 
     @property
@@ -104,11 +125,11 @@ class Strategy:
         """The paper follows its strategy with the downhill simplex. `None` is the problem's default."""
         return "simplex" if self.is_own and not self.hands_over else None
 
-    def built(self, size: int) -> Any:
-        """The evosax object for vectors of this size."""
+    def built(self, size: int) -> EvosaxAlgorithm:
+        """The evosax object for vectors of this `size`."""
         if not isinstance(self.algorithm, str | type):
-            given = np.shape(self.algorithm.solution), self.population or self.algorithm.population_size
-            if given != ((size,), self.algorithm.population_size):
+            given: Any = self.algorithm
+            if np.shape(given.solution) != (size,) or self.population not in (None, given.population_size):
                 raise InputError(
                     f"build the algorithm with solution=np.zeros({size}), and give the population to it."
                 )
