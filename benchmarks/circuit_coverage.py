@@ -35,7 +35,7 @@ def three_genes() -> jp.Problem:
 
 def six_genes_as_table() -> jp.Problem:
     """The paper's data as a user would give them: with the defaults of a table, and every threshold free."""
-    circuit = six_genes().source
+    circuit = six_genes().model.circuit
     (genotype,) = circuit.genotypes
     rows = [genotype.bias, genotype.facts.rows(genotype.facts.time > 0)]
     lineage, time, values = (np.concatenate(columns) for columns in zip(*rows, strict=True))
@@ -51,10 +51,10 @@ def six_genes_as_table() -> jp.Problem:
 def study(genes: int, known: dict, seed: int, profiled: bool, penalised: bool) -> list[list[float]]:
     """Whether each weight is within two standard errors, within its profile's interval, and that is closed."""
     template = three_genes() if genes == 3 else six_genes() if penalised else six_genes_as_table()
-    (genotype,), (clean,) = template.source.genotypes, jp.simulate(template, known)
+    (genotype,), (clean,) = template.model.circuit.genotypes, jp.simulate(template, known)
     noisy = clean + np.random.default_rng(seed).normal(0, NOISE, clean.shape) + 0 * genotype.facts.values
     artificial = dataclasses.replace(genotype, facts=genotype.facts._replace(values=noisy))
-    problem = jp.circuit_problem(dataclasses.replace(template.source, genotypes=(artificial,)))
+    problem = jp.circuit_problem(dataclasses.replace(template.model.circuit, genotypes=(artificial,)))
     # Six genes take long to find from random starts, and it is the intervals that are on trial.
     result = jp.fit(problem, progress=False, **{"starts": 4} if genes == 3 else {"starts": 1, "initial": known})
     truth = {f"W{list(index)}": weight for index, weight in np.ndenumerate(known["W"])}

@@ -13,7 +13,7 @@ NOISE = 5.0
 def main() -> None:
     real = six_genes()
     known = jp.fit(real, starts=2, seed=7, progress=False).parameters
-    circuit, (genotype,) = real.source, real.source.genotypes
+    circuit, (genotype,) = real.model.circuit, real.model.circuit.genotypes
     (clean,) = jp.simulate(real, known)
     noisy = clean + np.random.default_rng(0).normal(0, NOISE, clean.shape) + 0 * genotype.facts.values
     artificial = dataclasses.replace(genotype, facts=genotype.facts._replace(values=noisy))

@@ -1,4 +1,4 @@
-"""Fit reaction–diffusion models and gene circuits to microscopy images and expression data.
+"""Fit mechanistic spatial models to microscopy images and expression data.
 
 Importing the package turns on float64 in JAX. The public names are listed in `__init__.pyi`.
 """

@@ -62,12 +62,10 @@ def compare(fits: Mapping[str, Fit] | Iterable[Fit], *, adjust: bool = True) -> 
     else:
         listed = list(fits) if isinstance(fits, Iterable) and not isinstance(fits, str) else [fits]
         named = {
-            fspath(fit) if isinstance(fit, str | PathLike) else f"fit {number}": fit
+            f"fit {number}" if isinstance(fit, Result) else fspath(fit): fit
             for number, fit in enumerate(listed, start=1)
         }
     if len(named) < 2:
         raise InputError("a comparison needs at least two different fits.")
-    records = {
-        run: read_record(fit) if isinstance(fit, str | PathLike) else fit.record for run, fit in named.items()
-    }
+    records = {run: fit.record if isinstance(fit, Result) else read_record(fit) for run, fit in named.items()}
     return Comparison(*rank(records, adjust), adjust)

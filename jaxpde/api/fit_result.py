@@ -138,7 +138,7 @@ class FitResult(Result):
 
     @property
     def at_bound(self) -> dict[str, str]:
-        return recording.at_bound(self._estimate)
+        return dict(recording.at_bound(self._estimate))
 
     @property
     def mixture_fell_back(self) -> bool:

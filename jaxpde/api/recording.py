@@ -29,9 +29,11 @@ from jaxpde.results.record import (
     Combinations,
     Dependence,
     ExperimentRecord,
+    FileOptions,
     Record,
     Seconds,
     Settings,
+    Side,
     StartRecord,
 )
 from jaxpde.results.result_file import noise_mismatch
@@ -47,13 +49,13 @@ def record_of(
     settings: Settings,
     seconds: Seconds,
 ) -> Record:
-    """`fields` computes them, which is done beside the standard errors: both mostly compile, each on one core."""
+    """`fields` is called beside the standard errors, as both mostly compile, each on one core."""
     problem, best = outcome.problem, best_of(outcome.runs)
     with ThreadPoolExecutor(1) as beside:
         if problem.full.count < _SMALL:
             beside.submit(fields)
         statistics, absence = _statistics(estimate)
-    own_scores = scores(problem, estimate.values, best.loss, best.penalty)
+    own_scores: dict[str, Any] = scores(problem, estimate.values, best.loss, best.penalty)
     on_setup = list(dict.fromkeys([*problem.findings, *absence, *_model_findings(estimate, fields())]))
     below, above = np.sum([each.bounds().censored() for each in problem.experiments], axis=0)
     bic, aic = information_criteria(estimate)
@@ -79,7 +81,7 @@ def record_of(
         evaluations=outcome.evaluations,
         seconds=seconds,
         settings=settings,
-        resolved=problem.resolved,
+        resolved=FileOptions(**problem.resolved) if problem.resolved else None,
         versions=versions(),
         description=problem.description,
         units=problem.units,
@@ -106,7 +108,7 @@ def starts_at_best(outcome: Outcome) -> int:
     return sum(bool(run.objective <= limit) for run in outcome.runs)
 
 
-def at_bound(estimate: Estimate) -> dict[str, str]:
+def at_bound(estimate: Estimate) -> dict[str, Side]:
     layout = estimate.problem.layout
     sides = zip(layout.free_labels(), layout.box.touched(estimate.x), strict=True)
     return {label: "upper" if side > 0 else "lower" for label, side in sides if side}
@@ -182,7 +184,7 @@ def _experiments(estimate: Estimate, fields: Sequence[Fields]) -> list[Experimen
             noise_has_shape=experiment.noise.has_shape,
             log_residuals=experiment.noise.log,
             n_values=experiment.used.sum(),
-            n_outliers=np.sum(own.outlier_probability > 0.5),
+            n_outliers=int(np.count_nonzero(own.outlier_probability > 0.5)),
             pattern_share=pattern_share(estimate.ordinary_residuals(index), experiment.positions),
             noise_mismatch=noise_mismatch(own.histogram),
             n_estimated=seen if problem.is_likelihood else seen + 1,

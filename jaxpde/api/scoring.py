@@ -45,9 +45,9 @@ def values_of(problem: Problem, given: ParameterValues) -> Mapping[str, Any]:
 def score(source: Source, parameters: ParameterValues = None) -> dict[str, float]:
     """The objective of given parameters, at the tight tolerance, on a grid that is fine enough for them.
 
-    `source` is a problem, or the path of a problem file or a model's own file. `parameters` are named values, or
-    a section of such a file, as `"eqparms"` or `"input"`. Least squares also gives `sse`, `weighted_sse`,
-    `penalty` and `rms`.
+    `source` is a problem, or the path of a problem file or a model's own file. `parameters` are named
+    values, or a section of such a file, as `"eqparms"` or `"input"`. Least squares also gives `sse`,
+    `weighted_sse`, `penalty` and `rms`.
     """
     problem = as_problem(source)
     with naming(source):

@@ -28,7 +28,7 @@ def read_problem(path: str | Path) -> Problem:
 
 
 def read_again(path: Path, relocation: Relocation | None, resolved: FileOptions | None) -> Problem:
-    """That of a run. Where the file is silent, the options that the run `resolved` go before today's defaults."""
+    """That of a run. Where the file is silent, what the run `resolved` goes before today's defaults."""
     files = [path]
     with located(path):
         if is_problem_file(path):

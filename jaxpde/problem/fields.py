@@ -32,7 +32,7 @@ class Censored(NamedTuple):
 
 
 def residuals_of(data: np.ndarray, prediction: np.ndarray, is_log: bool) -> np.ndarray:
-    """Data minus prediction on the noise's scale, and NaN where either is missing or too dark for that scale."""
+    """Data minus prediction on the noise's scale, and NaN where either is missing or too dark for it."""
     with np.errstate(all="ignore"):
         residuals = np.log(data / prediction) if is_log else data - prediction
     return np.where(np.isfinite(residuals), residuals, np.nan)

@@ -32,7 +32,7 @@ class Model:
                 if p["rate"] < 0.1:
                     yield jp.Finding("too_short", "doubt", "The sample has hardly cooled. Measure for longer.")
 
-    `natural_bounds` lists the bounds that are answers in themselves, as `("share", "upper")`. They raise no doubt.
+    `natural_bounds` lists bounds that are answers in themselves, and raise no doubt, as `("share", "upper")`.
     """
 
     natural_bounds: ClassVar[frozenset[tuple[str, str]]] = frozenset()

@@ -228,7 +228,7 @@ class Problem:
     def replace(self, **changes: Any) -> "Problem":
         """A copy with some of the constructor's arguments changed."""
         names = "experiments", "penalties", "model", "files", "units", "description"
-        kept = {name: getattr(self, name) for name in names} | {"notes": self.findings}
+        kept: dict[str, Any] = {name: getattr(self, name) for name in names} | {"notes": self.findings}
         changed = Problem(changes.pop("parameters", self.declared), **kept | changes)
         changed.resolved = self.resolved
         return changed

@@ -62,14 +62,15 @@ def blocks_of(record: Record) -> Iterator[Block]:
 
     An undetermined error is infinite.
     """
+    all_values = record.arrays(record.parameters)
+    all_errors = record.standard_errors and record.arrays(record.standard_errors, missing=np.inf)
     for entry in record.layout:
         name, index = entry.name, entry.index
         if record.mixture_fell_back and name.startswith("outlier_"):
             continue
-        values, errors = (
-            table and np.array(table[name] if index is None else table[name][index], float)
-            for table in (record.parameters, record.standard_errors)
-        )
+        values, errors = all_values[name], all_errors[name] if all_errors else None
+        if index is not None:
+            values, errors = values[index], errors and errors[index]
         yield Block(
             name,
             name if index is None else f"{name}[{index}]",
@@ -77,7 +78,7 @@ def blocks_of(record: Record) -> Iterator[Block]:
             index is None,
             values,
             np.broadcast_to(np.array(entry.free, bool), values.shape),
-            None if errors is None else np.where(np.isnan(errors), np.inf, errors),
+            errors,
         )
 
 
@@ -146,9 +147,10 @@ def _verdict(record: Record) -> list[str]:
     seconds = record.seconds
     return [
         format_score(record),
-        f"{record.evaluations:,} evaluations in {seconds.total:.1f} s, {seconds.compile:.1f} s of it compiling.",
+        f"{record.evaluations:,} evaluations in {seconds.total:.1f} s, "
+        f"{seconds.compile:.1f} s of it compiling.",
         *format_findings(record.findings),
-        "No check doubts this fit."
+        "The fit passes every check that could be made."
         if record.trusted
         else "Take care before you use this fit: see the lines marked !.",
     ]

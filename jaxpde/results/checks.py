@@ -64,8 +64,8 @@ def sampler_findings(posterior: PosteriorRecord) -> list[Finding]:
     ]
     if unmixed:
         text = (
-            f"The chains mixed poorly for {listed(unmixed)}: an R-hat is above {_HIGHEST_R_HAT}, or an ESS below "
-            f"{_LEAST_ESS}. Take more draws, or use profiles."
+            f"The chains mixed poorly for {listed(unmixed)}: an R-hat is above {_HIGHEST_R_HAT}, or an "
+            f"ESS below {_LEAST_ESS}. Take more draws, or use profiles."
         )
         findings = [doubt("sampler", text)]
     elif any((own.ess or 0) < _WANTED_ESS for own in marginals.values()):
@@ -158,8 +158,8 @@ def _dependence(record: Record) -> Iterator[Finding]:
         most = max(widening, key=widening.__getitem__)
         yield note(
             "scatter",
-            f"The {len(record.experiments)} experiments disagree by more than their noise. The errors allow for "
-            f"that, which makes that of {most} {rounded(widening[most], 2)} times as large. With few "
+            f"The {len(record.experiments)} experiments disagree by more than their noise. The errors "
+            f"allow for that, which makes that of {most} {rounded(widening[most], 2)} times as large. With few "
             "experiments a 95% interval is wider than two standard errors: profile gives it.",
         )
 

@@ -1,4 +1,4 @@
-"""Summaries of format version 1, which jaxpde 0.1.0 wrote, as today's record. The tables here must never change."""
+"""Summaries of format version 1, which jaxpde 0.1.0 wrote, as today's record."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,10 +1,10 @@
 """The record of a fit: all that follows a fit reads it, and summary.json stores it. It needs no JAX.
 
-Arrays are nested lists, and a number that is not finite is `None`, as in JSON. docs/file-formats.md has each key.
+Arrays are nested lists, and a number that is not finite is `None`, as in JSON.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -15,7 +15,8 @@ from jaxpde.findings import Finding, is_trusted
 FORMAT_VERSION = 2
 
 # Name to number or nested list. A parameter that each experiment has for itself has a list over those.
-Named = dict[str, Any]
+Named = Mapping[str, Any]
+Side = Literal["lower", "upper"]
 
 
 def plain(content: Any) -> Any:
@@ -84,7 +85,7 @@ class BlockRecord(Part):
 
 class Dependence(Part):
     inflation: PositiveFloat
-    blocks: list[list[int] | None]
+    blocks: Sequence[Sequence[int] | None]
     scatter: dict[str, PositiveFloat] = {}
 
 
@@ -218,10 +219,10 @@ class Record(Analyses, Identity):
     findings: list[Finding]
     notes: list[str]
     experiments: list[ExperimentRecord]
-    at_bound: dict[str, Literal["lower", "upper"]]
+    at_bound: dict[str, Side]
     censored: CensoredCounts
     mixture_fell_back: bool
-    grids: list[list[int] | None]
+    grids: Sequence[Sequence[int] | None]
     starts_at_best: int
     starts: list[StartRecord]
     evaluations: int
@@ -261,7 +262,7 @@ class Record(Analyses, Identity):
         }
 
     def as_dict(self) -> dict[str, Any]:
-        """The contents of summary.json. The answer comes first, and a model's `details` stand under its name."""
+        """The contents of summary.json: the answer first, and a model's `details` under its name."""
         content = super().as_dict()
         details = content.pop("details")
         content |= {self.model: details} if details else {}

@@ -75,11 +75,11 @@ def refuse_other_problem(folder: Path, identity: Identity) -> None:
         raise InputError(f"{folder}: the folder holds the run of another problem. Choose a new folder.")
 
 
-def has_same_hash(stored: Identity, identity: Identity) -> bool:
-    """Format 1 hashed only the data and the ranges."""
-    is_format_1 = stored.data_and_ranges_sha256 is None
-    wanted = identity.data_and_ranges_sha256 if is_format_1 else None
-    return stored.problem_sha256 == (wanted or identity.problem_sha256)
+def has_same_hash(first: Identity, second: Identity) -> bool:
+    if first.data_and_ranges_sha256 and second.data_and_ranges_sha256:
+        return first.problem_sha256 == second.problem_sha256
+    # Format 1 hashed only the data and the ranges, and called that the problem's hash.
+    return len({each.data_and_ranges_sha256 or each.problem_sha256 for each in (first, second)}) == 1
 
 
 def have_same_probes(first: Identity, second: Identity, tolerance: float) -> bool:

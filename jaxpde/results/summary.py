@@ -50,6 +50,6 @@ def read_record(path: str | PathLike[str]) -> Record:
 def check_version(version: object) -> None:
     if version not in range(1, FORMAT_VERSION + 1):
         raise InputError(
-            f"the result has the format version {version!r}, and this jaxpde reads those up to {FORMAT_VERSION}. "
-            "Update jaxpde."
+            f"the result has the format version {version!r}, and this jaxpde reads those up to "
+            f"{FORMAT_VERSION}. Update jaxpde."
         )

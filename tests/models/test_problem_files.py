@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxpde as jp
-from jaxpde.models.built_in import MODELS
+from jaxpde.models.registry import by_template
+
+MODELS = list(by_template())
 
 VALUES = [
     "0",

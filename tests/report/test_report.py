@@ -8,7 +8,6 @@ import tifffile
 
 import jaxpde as jp
 from jaxpde.problem.neighbours import pattern_share
-from jaxpde.results.checks import checks_of
 from tests.support.linear_model import DATA, ESTIMATE, fitted, known_noise, linear_problem
 from tests.support.paths import FORMAT_1
 
@@ -25,7 +24,7 @@ def closing_figures():
 
 
 def doubts(result):
-    return {check.topic for check in checks_of(result.summary()) if not check.is_sound}
+    return {finding.code for finding in result.findings if finding.severity == "doubt"}
 
 
 def test_the_report_opens_in_a_browser_and_names_stay_text(cli, tmp_path):
@@ -33,7 +32,9 @@ def test_the_report_opens_in_a_browser_and_names_stay_text(cli, tmp_path):
         pytest.skip("Chromium is not installed")
     from playwright.sync_api import sync_playwright
 
-    rows = "".join(f"{time},{place},{place + time},{9 - place}\n" for time in range(3) for place in range(6))
+    rows = "".join(
+        f"{time},{place},{place + time},{9 - place + time / 2}\n" for time in range(3) for place in range(6)
+    )
     (tmp_path / f"{MARKUP}.csv").write_text(f"time,position,{','.join(GENES)}\n{rows}")
     (tmp_path / "a.toml").write_text(f"model = 'circuit'\n[[experiment]]\ntable = '{MARKUP}.csv'")
     cli("fit", tmp_path / "a.toml", "--out", tmp_path / "run", "--starts", 2, "--iterations", 3)
@@ -61,7 +62,13 @@ def test_a_stored_run_gets_its_report_and_calibrated_maps(cli, tmp_path):
     shutil.copytree(FORMAT_1, tmp_path / "run")
     cli("report", tmp_path / "run")
     page = (tmp_path / "run" / "report.html").read_text()
-    for part in ("passes every check", "Profile interval", "The posterior", "2 runs of an island", "Hross S"):
+    for part in (
+        "The chains mixed poorly",
+        "Profile interval",
+        "The posterior",
+        "2 runs of an island",
+        "Hross S",
+    ):
         assert part in page
     with tifffile.TiffFile(tmp_path / "run" / "prediction_1.tif") as file:
         assert (
@@ -72,13 +79,15 @@ def test_a_stored_run_gets_its_report_and_calibrated_maps(cli, tmp_path):
 
 def test_the_checks_pass_a_sound_fit_and_name_each_fault():
     assert doubts(fitted(linear_problem(), 3)) == set()
-    assert doubts(fitted(linear_problem(), 1)) == {"Starts"}
-    assert "Bounds" in doubts(fitted(linear_problem(bounds=(-100, 2)), 3))
+    assert doubts(fitted(linear_problem(), 1)) == {"starts"}
+    assert "bounds" in doubts(fitted(linear_problem(bounds=(-100, 2)), 3))
     t = np.linspace(0, 1, 400)
     noise = np.random.default_rng(0).normal(0, 0.1, t.size)
-    assert doubts(fitted(linear_problem(t + noise, np.column_stack([t, t])), 3)) == {"Parameters"}
-    assert doubts(fitted(linear_problem(t + noise + 2 * (np.arange(400) % 9 == 0), t[:, None]), 3)) == {"Noise"}
-    assert "Residuals" in doubts(fitted(linear_problem(np.sin(9 * t) + noise, np.column_stack([t, t**0])), 3))
+    assert doubts(fitted(linear_problem(t + noise, np.column_stack([t, t])), 3)) == {"parameters"}
+    assert doubts(fitted(linear_problem(t + noise + 2 * (np.arange(400) % 9 == 0), t[:, None]), 3)) == {
+        "noise_model"
+    }
+    assert "misfit" in doubts(fitted(linear_problem(np.sin(9 * t) + noise, np.column_stack([t, t**0])), 3))
 
 
 @pytest.mark.parametrize("noise", [jp.LogNormal(), jp.Normal()])

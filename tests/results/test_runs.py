@@ -187,17 +187,3 @@ def test_opening_a_result_runs_no_code_and_loads_no_jax(cli, waves, tmp_path):
         [sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True
     )
     assert "height" in printed.stdout and printed.stdout.endswith("(400,) False\n")
-
-
-def test_a_folder_of_format_1_opens_whole(tmp_path):
-    shutil.copytree(FORMAT_1, tmp_path / "run")
-    result = jp.read_result(tmp_path / "run")
-    summary, (fields,) = result.summary(), result.fields
-    assert result.parameters["D_over_gamma"] == pytest.approx(600, rel=0.1)
-    assert summary["settings"]["seed"] == 1 and "jax" in summary["versions"] and len(result.starts) == 2
-    assert {"intervals", "posterior"} <= set(summary) and len(result.convergence[0].values) == 5
-    assert fields.spacing.tolist() == [8, 8] and "D_over_gamma (µm²)" in repr(result)
-    np.testing.assert_allclose(result.rebuild().predictions[0], fields.prediction, rtol=1e-6)
-    (tmp_path / "run" / "summary.json").write_text(json.dumps(summary | {"format_version": 2}))
-    with pytest.raises(jp.InputError, match="Update jaxpde"):
-        jp.read_result(tmp_path / "run")

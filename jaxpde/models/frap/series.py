@@ -67,7 +67,8 @@ def prepare(series: FrapSeries) -> Recovery:
         notes.append(
             doubt(
                 "no_signal",
-                "no bleach stands out from the noise, so the fit says nothing. Check the domain and pre_bleach.",
+                "no bleach stands out from the noise, so the fit says nothing. "
+                "Check the domain and pre_bleach.",
             )
         )
     rates, patterns = bleach.modes

@@ -168,7 +168,7 @@ def test_a_fit_recovers_a_known_circuit_and_writes_it_at_full_precision(cli, tmp
 def test_stored_parameters_are_used_only_when_asked():
     toy, one_step = ToyCircuit(), jp.BoundedNewton(max_iterations=1)
     file = jp.CircuitFile(toy.text(toy.solve()))
-    problem = jp.circuit_problem(file.circuit, source=file)
+    problem = jp.circuit_problem(file)
     assert jp.fit(problem, starts=1, local=one_step, progress=False).objective > 1e3
     assert jp.fit(problem, starts=1, local=one_step, progress=False, initial="eqparms").objective < 1e-2
 

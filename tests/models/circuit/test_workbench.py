@@ -102,7 +102,7 @@ def test_a_fit_does_not_depend_on_the_tables_units(units):
 def test_strong_weights_are_not_pulled_towards_zero():
     strong = TRUTH | {"W": 8 * TRUTH["W"], "m": 8 * TRUTH["m"], "h": 8 * TRUTH["h"], "E": []}
     problem = jp.circuit_problem(jp.circuit_from_table(embryo(p=strong), **OPTIONS))
-    assert np.sum((strong["W"] * problem.source.maxima()["genes"]) ** 2) > 2000
+    assert np.sum((strong["W"] * problem.model.circuit.maxima()["genes"]) ** 2) > 2000
     found = jp.fit(problem.with_parameters(R={"upper": 1}), starts=1, initial=strong, progress=False)
     np.testing.assert_allclose(found.parameters["W"], strong["W"], atol=0.01)
 
