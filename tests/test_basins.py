@@ -61,6 +61,15 @@ def test_a_nucleus_spreads_only_if_it_is_large_enough(optimised):
     np.testing.assert_allclose([solve(start) for start in starts], expected, atol=1e-3)
 
 
+def test_a_damped_oscillation_settles_and_a_lasting_one_does_not(optimised):
+    @jax.jit
+    def solve(feed):
+        pde = system(lambda a, b: (1 - a + a**2 * b - feed * a, feed * a - a**2 * b), [1.0, 1.0])
+        return jp.steady_state(pde, jp.Setting(jp.Grid((1,))), initial=0.5)["b"][0]
+
+    np.testing.assert_allclose([solve(feed) for feed in (1.7, 1.97, 2.3)], [1.7, 1.97, np.nan], rtol=1e-8)
+
+
 @pytest.mark.parametrize(
     ("rates", "expected"),
     [

@@ -17,7 +17,8 @@ _TOLERANCE = 1e-7  # about how near the border of a basin a state may lie
 _SETTLED = 1e-5  # a relative change in one window of time
 _WINDOW_GROWTH = 4
 _MAX_WINDOWS = 40
-_STEPPER = STIFF._replace(max_steps=8000)  # for one window; an oscillation uses them up
+_CALM_WINDOWS = 3
+_MANY_STEPS = 50
 
 
 class _Progress(NamedTuple):
@@ -39,7 +40,7 @@ def follow(system: System, start: States, is_wanted: Array) -> States:
     floor = error_floor(largest(start), largest(start).max())
 
     def has_settled(now: _Progress) -> Array:
-        return now.calm >= 3
+        return now.calm >= _CALM_WINDOWS
 
     def unfinished(now: _Progress) -> Array:
         return is_wanted & ~has_settled(now) & (now.windows < _MAX_WINDOWS) & jnp.isfinite(now.u).all()
@@ -49,14 +50,17 @@ def follow(system: System, start: States, is_wanted: Array) -> States:
         length = jnp.where(unfinished(now), first_window * float(_WINDOW_GROWTH) ** now.windows, 0)
         controls = Controls(system, floor, length.astype(start.dtype), tolerance, jnp.array(True))
         u, next_step = advance(
-            _STEPPER, now.u, controls, start=0, end=length, first_step=now.next_step, tolerance=tolerance
+            STIFF, now.u, controls, start=0, end=length, first_step=now.next_step, tolerance=tolerance
         )
         peak, change = jnp.maximum(now.peak, largest(u)), largest(u - now.u)
         sizes = sizes_of(u, 1e-3 * peak)
         # A slow drift is small too, but grows with the windows.
         is_slowing = (change <= now.change) | (change <= 100 * jnp.finfo(u.dtype).eps * sizes)
-        is_calm = (is_slowing & (change <= jnp.maximum(_SETTLED, tolerance) * sizes)).all()
-        return _Progress(u, next_step, peak, change, jnp.where(is_calm, now.calm + 1, 0), now.windows + 1)
+        is_small = (change <= jnp.maximum(_SETTLED, 10 * tolerance) * sizes).all()
+        calm = jnp.where(is_small & is_slowing.all(), now.calm + 1, 0)
+        # Around a damped oscillation the steps stay short, and their own error is all the change that is left.
+        calm = jnp.where(is_small & (length > _MANY_STEPS * next_step), _CALM_WINDOWS, calm)
+        return _Progress(u, next_step, peak, change, calm, now.windows + 1)
 
     none = jnp.zeros((), int)
     first = _Progress(start, first_window, largest(start), 0 * largest(start), none, none)
