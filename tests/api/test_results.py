@@ -30,7 +30,21 @@ def test_a_fresh_result_and_a_stored_one_answer_alike(tmp_path):
     own = {"idle": jp.Parameter(1, 2), "fixed": jp.Parameter(value=[1, 2])}
     fresh = fitted(linear_problem(bounds=(-100, 2), parameters=own), 3, out=tmp_path)
     stored = jp.read_result(tmp_path)
-    for name in "parameters objective bic aic starts starts_at_best at_bound censored mixture_fell_back identifiability findings trusted predictions".split():
+    for name in [
+        "parameters",
+        "objective",
+        "bic",
+        "aic",
+        "starts",
+        "starts_at_best",
+        "at_bound",
+        "censored",
+        "mixture_fell_back",
+        "identifiability",
+        "findings",
+        "trusted",
+        "predictions",
+    ]:
         np.testing.assert_equal(getattr(stored, name), getattr(fresh, name))
     for adjust in (True, False):
         np.testing.assert_equal(stored.standard_errors(adjust=adjust), fresh.standard_errors(adjust=adjust))

@@ -18,7 +18,6 @@ import jaxpde as jp
 from jaxpde.results.run_folder import locked
 from jaxpde.runtime.programs import Program
 from tests.support.linear_model import DATA, DESIGN, fitted, linear_problem
-from tests.support.paths import FORMAT_1
 from tests.support.waves import answer, write_waves
 
 
