@@ -3,7 +3,6 @@
 import argparse
 
 import numpy as np
-from scipy import stats
 
 import jaxpde as jp
 from benchmarks.common import on_every_core
@@ -28,7 +27,7 @@ def study(count: int, outliers: int, seed: int) -> dict[str, float]:
     intervals = jp.profile(result, "decay_length", progress=False).intervals()
     return {
         "profile": holds(intervals, {"decay_length": LENGTH})[0],
-        "± t standard errors": miss < stats.t.ppf(0.975, count - 3) * result.standard_errors()["decay_length"],
+        "± 2 standard errors": miss < 2 * result.standard_errors()["decay_length"],
         "within 10%": miss < 0.1 * LENGTH,
         "outliers found": not result.mixture_fell_back,
     }

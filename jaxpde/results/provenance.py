@@ -43,7 +43,7 @@ def hashes_of(problem: Problem) -> Identity:
 
 
 def _data_and_ranges_hash(problem: Problem) -> str:
-    """With masks, inputs, noise models and model files. Format 1 knew a problem by it, so it must not change."""
+    """With masks, inputs, noise models and model files. Format 1 knew a problem by it, so it must stay."""
     digest = hashlib.sha256()
     for path in problem.files:
         if path.suffix == ".py":

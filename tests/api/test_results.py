@@ -76,7 +76,8 @@ def test_a_users_model_brings_its_checks_and_plots(tmp_path):
     assert not hasattr(result, "plot_network")
     # A new process has none of the model's code, and needs no JAX.
     (tmp_path / "report.html").unlink()
-    code = "import sys, jaxpde; jaxpde.write_report('.'); jaxpde.read_result('.').plot_slope(); assert 'jax' not in sys.modules"
+    code = "import sys, jaxpde as jp; jp.write_report('.'); jp.read_result('.').plot_slope()"
+    code += "; assert 'jax' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
     page = (tmp_path / "report.html").read_text()
     assert "<h2>The slope</h2>" in page and "&lt;b&gt;Too steep" in page and MARKUP not in page
@@ -96,13 +97,17 @@ def test_faults_in_a_users_checks_and_plots_cost_no_fit(tmp_path):
     assert stored.parameters["beta"] == pytest.approx(ESTIMATE, rel=1e-3)
 
 
-def test_the_verdict_follows_the_sampler_and_the_profiles(tmp_path):
-    result = fitted(linear_problem(bounds=(-100, ESTIMATE[2] + 0.5)), 3, out=tmp_path)
+def test_the_verdict_follows_the_sampler(tmp_path):
+    result = fitted(linear_problem(), 3, out=tmp_path)
     verdicts = [result.trusted]
     for draws in (8, 1000):
         jp.sample(result, draws=draws, progress=False, out=tmp_path)
         verdicts.append(jp.read_result(tmp_path).trusted)
     assert verdicts == [True, False, True]
+
+
+def test_the_verdict_follows_the_profiles(tmp_path):
+    result = fitted(linear_problem(bounds=(-100, ESTIMATE[2] + 0.5)), 3, out=tmp_path)
     found = jp.profile(result, "beta[2]", progress=False, out=tmp_path)
     assert doubts(jp.read_result(tmp_path)) == found.findings and "open for beta[2]" in found.findings[0].text
     assert not list(tmp_path.glob("checkpoints/profile/*"))

@@ -175,5 +175,5 @@ def test_results_are_tables():
     for shown in (profiles, ranking):
         assert "&lt;img" in shown._repr_html_() and "<img" not in shown._repr_html_()
     assert "starts reached the best" in result._repr_html_()
-    with pytest.raises(jp.InputError, match="only the fit of a gene circuit"):
+    with pytest.raises(AttributeError, match="no plot_network"):
         result.plot_network()

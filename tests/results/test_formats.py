@@ -98,7 +98,7 @@ def test_a_large_image_is_stored_once_and_read_whole(movie, tmp_path):
         assert fresh is stored is None or np.allclose(fresh, stored, rtol=1e-6, atol=1e-4, equal_nan=True)
     changed = shutil.copytree(run, tmp_path / "run")
     tifffile.imwrite(changed / "prediction_1.tif", np.zeros_like(result.fields[0].prediction))
-    with pytest.raises(jp.InputError, match="prediction_1.tif, which is missing or changed"):
+    with pytest.raises(jp.InputError, match=r"prediction_1\.tif, which is missing or changed"):
         jp.read_result(changed).plot()
 
 
