@@ -36,8 +36,14 @@ def read_frames(
 ) -> Image:
     """Read a TIFF stack, a folder of numbered frames, a pattern such as `t*.png`, or a list of files.
 
-    `interval` is in seconds. By default the times are the files' own, and faulty ones are refused.
-    `own_times=False` leaves those unread, for frames whose times you give later. See `read_image` for the rest.
+    - `path`: any of those.
+    - `interval`: in seconds. By default the times are the files' own, and faulty ones are refused.
+    - `own_times`: false leaves those unread, for frames whose times you give later.
+    - `pixel_size`, `channel`, `select`, `offset`, `saturation`: as for `read_image`.
+
+    For example:
+
+        read_frames("bleach/t*.png", pixel_size=0.2, interval=0.5)
     """
     is_listed = not isinstance(path, str | PathLike)
     files = frame_files(Path(path), evenly=False) if isinstance(path, str | PathLike) else list(map(Path, path))

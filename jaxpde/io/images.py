@@ -27,9 +27,15 @@ def read_image(
 ) -> Image:
     """Read one plane, or a stack along Z as a volume, from a TIFF, PNG or JPEG file.
 
-    `pixel_size` is in µm, and by default that of the file's calibration. Three sizes ask for a volume.
-    `channel` counts from 0, or is "red", "green" or "blue". It is needed if several channels differ.
-    `select` takes one place along other axes, as `{"t": 0}` does. They are `t`, `z`, `series` and `page`.
+    - `path`: the file.
+    - `pixel_size`: in µm, and by default that of the file's calibration. Three sizes ask for a volume.
+    - `channel`: counts from 0, or is "red", "green" or "blue". It is needed if several channels differ.
+    - `select`: one place along other axes, as `{"t": 0}`. They are `t`, `z`, `series` and `page`.
+    - `offset`, `saturation`: the camera's dark level, and the level at which it clips, as for `Image`.
+
+    For example:
+
+        read_image("embryo.tif", channel=1, select={"z": 4}, offset=100)
     """
     with located(path):
         is_volume = np.size(pixel_size) == 3  # type: ignore[arg-type]
@@ -93,9 +99,10 @@ def write_image(
     interval: float | None = None,
     compress: bool = False,
 ) -> None:
-    """Write a calibrated TIFF for ImageJ, which takes 8 and 16-bit counts and 32-bit floats.
+    """Write `values` to `path` as a TIFF for ImageJ, which takes 8 and 16-bit counts and 32-bit floats.
 
-    Three pixel sizes make a volume. Of further leading axes, the first holds frames and the rest channels.
+    `pixel_size` is in µm, and three sizes make a volume. Of further leading axes, the first holds frames and
+    the rest channels.
     `interval` is the seconds between frames. To `compress` loses nothing.
     """
     import tifffile

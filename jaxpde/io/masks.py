@@ -15,7 +15,7 @@ from jaxpde.io.stored import Stored, distinct
 
 
 def read_labels(path: str | PathLike[str], shape: Sequence[int] | None = None) -> np.ndarray:
-    """Read a label image: 0 for the background, and one whole number or one colour for each object.
+    """Read the label image at `path`: 0 for the background, and a whole number or a colour for each object.
 
     ImageJ outlines need the image's `shape`. `rois.zip` numbers them all, and `rois.zip:NAME` takes one.
     A picture must have the rows and columns of that `shape`, if it is given.
@@ -42,7 +42,7 @@ def read_labels(path: str | PathLike[str], shape: Sequence[int] | None = None) -
 
 
 def read_mask(path: str | PathLike[str], shape: Sequence[int] | None = None) -> np.ndarray:
-    """Read a mask: true wherever `read_labels` is not 0."""
+    """Read a mask: true wherever `read_labels` of the same `path` and `shape` is not 0."""
     return read_labels(path, shape) > 0
 
 

@@ -24,8 +24,8 @@ class Keys(BaseModel):
         folded = {key.lower(): value for key, value in table.items()}
         if len(folded) < len(table):
             raise InputError("a key is given twice, in different letter case. Keep one.")
-        for key in folded.keys() - cls.model_fields.keys():
-            raise unknown("key", key, cls.model_fields)
+        if strangers := folded.keys() - cls.model_fields.keys():
+            raise unknown("key", min(strangers), cls.model_fields)
         return folded
 
 

@@ -2,14 +2,15 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike
 
 # A number, a field that is read in the cells next to the boundary, or a function of position and time.
-Given = ArrayLike | Callable[[tuple[Array, ...], Array], ArrayLike]
+BoundaryValue = ArrayLike | Callable[[tuple[Array, ...], Array], ArrayLike]
+AsField = Callable[[ArrayLike], Array]
+Exchange = tuple[Array, Array | None]
 
 # Each side's axis, counted from the last, and whether it lies at that axis's far end.
 SIDES = {
@@ -24,7 +25,13 @@ EDGE = "edge"
 
 
 class Boundary(eqx.Module):
-    """A condition at a side of the grid, or at the edge of a domain."""
+    """The base of the conditions at a side of the grid, or at the edge of a domain.
+
+    They are `NoFlux`, `Flux`, `Dirichlet`, `Robin` and `Periodic`. A `value` is a number, a field that is read
+    in the cells next to the boundary, or a function of the position and the time, `value(x, t)`.
+
+        ReactionDiffusion(1.0, boundary={"left": Dirichlet(1.0), "right": Robin(rate=0.1)})
+    """
 
 
 class NoFlux(Boundary):
@@ -39,29 +46,29 @@ class Open(Boundary):
     """A boundary through which gain·value − loss·u enters for each unit of area, with u of the cell inside."""
 
     @abc.abstractmethod
-    def exchange(self, to_face: Array, slant: ArrayLike, as_field: Callable[[Any], Array]) -> tuple[Any, Any]:
+    def exchange(self, to_face: Array, slant: ArrayLike, as_field: AsField) -> Exchange:
         """The gain and the loss, which is `None` if there is none.
 
         `to_face` is the conductance from the cell's centre to its face. `slant` is the true boundary's area
-        over that of the faces that stand for it.
+        over that of the faces that stand for it. `as_field` reads a number or a field at those faces.
         """
 
 
 class Flux(Open):
     """`value` enters for each unit of area and time: D·∂u/∂n = value, with n pointing outwards."""
 
-    value: Given
+    value: BoundaryValue
 
-    def exchange(self, to_face: Array, slant: ArrayLike, as_field: Callable[[Any], Array]) -> tuple[Any, Any]:
+    def exchange(self, to_face: Array, slant: ArrayLike, as_field: AsField) -> Exchange:
         return jnp.where(to_face > 0, slant, 0), None
 
 
 class Dirichlet(Open):
     """u = `value` on the boundary."""
 
-    value: Given
+    value: BoundaryValue
 
-    def exchange(self, to_face: Array, slant: ArrayLike, as_field: Callable[[Any], Array]) -> tuple[Any, Any]:
+    def exchange(self, to_face: Array, slant: ArrayLike, as_field: AsField) -> Exchange:
         return to_face, to_face
 
 
@@ -69,9 +76,9 @@ class Robin(Open):
     """A membrane of the permeability `rate`, with `value` outside: D·∂u/∂n = rate·(value − u)."""
 
     rate: ArrayLike
-    value: Given = 0.0
+    value: BoundaryValue = 0.0
 
-    def exchange(self, to_face: Array, slant: ArrayLike, as_field: Callable[[Any], Array]) -> tuple[Any, Any]:
+    def exchange(self, to_face: Array, slant: ArrayLike, as_field: AsField) -> Exchange:
         conductance = in_series(to_face, as_field(self.rate) * slant)
         return conductance, conductance
 

@@ -15,7 +15,7 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxpde.numerics.finite_volumes import System
-from jaxpde.numerics.stencil import Blocks, States, jitter, times
+from jaxpde.numerics.stencil import CellMatrices, States, jitter, times
 
 _FEWEST_PROBES = 256
 
@@ -26,8 +26,8 @@ class Conservation(eqx.Module):
     Both carry the rate of the pull. `regions` labels the cells, or is `None` if they are all connected.
     """
 
-    in_cells: Blocks
-    in_regions: Blocks
+    in_cells: CellMatrices
+    in_regions: CellMatrices
     initial: States
     volume: Array
     regions: Array | None
@@ -37,7 +37,7 @@ class Conservation(eqx.Module):
         mean = lax.cond(self.in_regions.any(), lambda: self._mean(lack), lambda: 0 * lack)
         return (self.volume > 0) * (times(self.in_cells, lack) + times(self.in_regions, mean))
 
-    def blocks(self) -> Blocks:
+    def blocks(self) -> CellMatrices:
         """The Jacobian of `pull` for changes that are the same in all cells."""
         return (self.volume > 0)[None] * -(self.in_cells + self.in_regions)
 

@@ -1,19 +1,22 @@
 """The description of a reaction–diffusion system (Hross et al., equation 2.1)."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike
+from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxpde.errors import InputError, unknown
 from jaxpde.numerics.boundary import EDGE, SIDES, Boundary, NoFlux, Periodic
 from jaxpde.numerics.grid import Grid
 
 # One number or field, or a dict with one for each species.
-Fields = Any
+PerSpecies: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
+# What a solver gives: an array for one species without a name, and else a dict of them.
+Solution: TypeAlias = PyTree[Array]
+BySide: TypeAlias = Boundary | Mapping[str, Boundary]
 
 
 class ReactionDiffusion(eqx.Module):
@@ -27,16 +30,19 @@ class ReactionDiffusion(eqx.Module):
     - `domain`: a mask. States are 0 outside it.
     - `boundary`: one condition for everywhere, or a dict by side, or a dict of either by species. The sides
       are `left`, `right`, `top`, `bottom`, `front`, `back`, and the domain's `edge`. The default is no flux.
+
+    For example, a morphogen that enters on the left, and a front of growing cells:
+
+        ReactionDiffusion(p["D"], decay=p["k"], boundary={"left": Flux(p["influx"])})
+        ReactionDiffusion(p["D"], reaction=lambda u, x, t: p["r"] * u * (1 - u))
     """
 
-    diffusion: Fields
-    decay: Fields = 0.0
-    source: Fields = 0.0
-    reaction: Callable[[Fields, tuple[Array, ...], Array], Fields] | None = eqx.field(
-        default=None, kw_only=True
-    )
+    diffusion: PerSpecies
+    decay: PerSpecies = 0.0
+    source: PerSpecies = 0.0
+    reaction: Callable[..., PerSpecies] | None = eqx.field(default=None, kw_only=True)
     domain: ArrayLike | None = eqx.field(default=None, kw_only=True)
-    boundary: Boundary | Mapping[str, Any] = eqx.field(default=NoFlux(), kw_only=True)
+    boundary: BySide | Mapping[str, BySide] = eqx.field(default=NoFlux(), kw_only=True)
 
     def __check_init__(self) -> None:
         if isinstance(self.diffusion, list | tuple) or self.species == ():
@@ -50,26 +56,29 @@ class ReactionDiffusion(eqx.Module):
         return tuple(sorted(self.diffusion)) if isinstance(self.diffusion, Mapping) else None
 
     def each(self, role: str, given: Any, default: Any = 0.0) -> list[Any]:
-        """Each species's share of an argument."""
+        """Each species's share of what was `given` for the argument `role`, or else the `default`."""
         if not isinstance(given, Mapping):
-            return [given] * len(self.species or "u")
+            return [given] * (len(self.species) if self.species else 1)
         if self.species is None:
             raise InputError(f"{role} is a dict, but the diffusion is not. Name the species in both.")
-        for name in given.keys() - set(self.species):
-            raise unknown(f"species in {role}:", name, self.species)
+        if strangers := given.keys() - set(self.species):
+            raise unknown(f"species in {role}:", min(strangers, key=str), self.species)
         return [given.get(name, default) for name in self.species]
 
-    def stacked(self, role: str, given: Fields, grid: Grid, dtype: np.dtype) -> Array:
-        """Numbers or fields along a leading axis of species. Axes that none varies along have length 1."""
+    def stacked(self, role: str, given: PerSpecies, grid: Grid, dtype: np.dtype) -> Array:
+        """What was `given` for the argument `role`, as fields of `dtype` along a leading axis of species.
+
+        Axes of the `grid` that none varies along have length 1.
+        """
         fields = [as_field(role, share, grid, dtype) for share in self.each(role, given)]
         return jnp.stack(jnp.broadcast_arrays(*fields))
 
-    def named(self, states: Array) -> Fields:
-        """States as the user sees them."""
+    def named(self, states: Array) -> Solution:
+        """Stacked `states` as the user sees them."""
         return states[0] if self.species is None else dict(zip(self.species, states, strict=True))
 
     def conditions(self, ndim: int) -> list[dict[str, Boundary]]:
-        """For each species, the condition at every side and at the edge."""
+        """For each species, the condition at every side of a grid of `ndim` axes, and at the edge."""
         by_species = isinstance(self.boundary, Mapping) and not set(self.species or ()).isdisjoint(
             self.boundary
         )
@@ -80,7 +89,7 @@ class ReactionDiffusion(eqx.Module):
         sides = [side for side, (axis, _) in SIDES.items() if -axis <= ndim]
         if isinstance(given, Periodic):
             given = dict.fromkeys(sides, given)
-        everywhere = sides + [EDGE] * (self.domain is not None)
+        everywhere = sides if self.domain is None else [*sides, EDGE]
         by_side = given if isinstance(given, Mapping) else dict.fromkeys(everywhere, given)
         for side, condition in by_side.items():
             if side not in everywhere:

@@ -12,7 +12,7 @@ from jaxtyping import Array
 from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.relaxation import sizes_of
 from jaxpde.numerics.stencil import (
-    Blocks,
+    CellMatrices,
     States,
     acts_within_cells,
     blocks_of,
@@ -77,7 +77,7 @@ def _spread(sizes: Array, noise: States) -> States:
     return sizes * 10 ** (noise + 5 * noise**5 - 0.5)
 
 
-def _has_positive_feedback(blocks: Blocks) -> Array:
+def _has_positive_feedback(blocks: CellMatrices) -> Array:
     """Whether, in any cell, some set of species amplifies its own change while the others are held still.
 
     That is a negative principal minor of −blocks. Each pivot is tested both without its species and with it

@@ -18,7 +18,7 @@ from jaxtyping import Array
 
 from jaxpde.errors import InputError
 from jaxpde.numerics.boundary import EDGE, SIDES, NoFlux, Periodic, in_series
-from jaxpde.numerics.equation import Fields, ReactionDiffusion, as_field
+from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, as_field
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.singularities import finite_at_zero
 from jaxpde.numerics.stencil import States, Stencil, shifted
@@ -59,7 +59,7 @@ class Discretisation:
             tuple(bool(self._wraps(axis).any()) for axis in axes),
         )
 
-    def states(self, role: str, given: Fields) -> States:
+    def states(self, role: str, given: PerSpecies) -> States:
         return jnp.broadcast_to(self._inside(self.pde.stacked(role, given, self.grid, self.dtype)), self.shape)
 
     def local(self, t: Array, u: States) -> States:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxpde.errors import InputError
@@ -14,8 +15,13 @@ from jaxpde.numerics.arrays import AnyArray
 class Grid(eqx.Module):
     """A box of cells with its corner at the origin.
 
-    `spacing` is the size of a cell: one number, or one for each axis. It is traced, so another
-    pixel size compiles nothing. `aspect` is each axis's size over the smallest, as the nearest power of 2.
+    - `shape`: the number of cells along each axis.
+    - `spacing`: the size of a cell: one number, or one for each axis. It is traced, so another pixel size
+      compiles nothing.
+
+    `aspect` is each axis's size over the smallest, as the nearest power of 2.
+
+        Grid((64, 128), 0.5).extent  # [32, 64]
     """
 
     shape: tuple[int, ...] = eqx.field(static=True)
@@ -59,10 +65,10 @@ class Grid(eqx.Module):
         return Grid([cells * factor for cells in self.shape], self.spacing / factor)
 
     def along(self, axis: int) -> "Grid":
-        """One axis as a grid of its own."""
+        """One `axis` as a grid of its own."""
         return eqx.tree_at(lambda line: line.spacing, Grid([self.shape[axis]]), self.spacing[axis][None])
 
-    def holds(self, array: AnyArray) -> bool:
+    def holds(self, array: npt.ArrayLike) -> bool:
         """Whether the last axes of `array` are this grid's."""
         return np.shape(array)[-self.ndim :] == self.shape
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike
 from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.krylov import bicgstab
 from jaxpde.numerics.multigrid import build_multigrid, cycle
-from jaxpde.numerics.stencil import Blocks, States, identity
+from jaxpde.numerics.stencil import CellMatrices, States, identity
 
 LinearMap = Callable[[States], States]
 
@@ -22,7 +22,7 @@ class Linearised(NamedTuple):
     """
 
     system: System
-    blocks: Blocks
+    blocks: CellMatrices
     sizes: Array
 
     def solver(self, jacobian: LinearMap, shift: ArrayLike, tolerance: ArrayLike) -> LinearMap:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import ArrayLike
 
-from jaxpde.numerics.equation import ReactionDiffusion
+from jaxpde.numerics.equation import ReactionDiffusion, Solution
 from jaxpde.numerics.finite_volumes import Discretisation
 from jaxpde.numerics.grid import Grid
 from jaxpde.numerics.setting import Setting
@@ -22,7 +22,9 @@ class Modes(NamedTuple):
 
 
 def diffusion_modes(field: ArrayLike, grid: Grid, *, domain: ArrayLike | None = None, count: int = 24) -> Modes:
-    """Split a field so that diffusion in a closed domain turns it into Σ exp(−D·rate·t)·pattern.
+    """Split a `field` so that diffusion in a closed domain turns it into Σ exp(−D·rate·t)·pattern.
+
+    `domain` is a mask on the field's `grid`, by default all of it. `count` is the most patterns to keep.
 
     The same patterns serve any linear kinetics with constant coefficients, so a fit that starts from a
     measured field solves for them once. They are Ritz vectors of a rational Krylov space.
@@ -53,7 +55,7 @@ def diffusion_modes(field: ArrayLike, grid: Grid, *, domain: ArrayLike | None = 
 
 
 @jax.jit
-def _probe(field: Array, length: Array, setting: Setting) -> tuple[Array, Array]:
+def _probe(field: Array, length: Array, setting: Setting) -> tuple[Array, Solution]:
     """Minus the Laplacian of a field, and the field smoothed over a length."""
     pde = ReactionDiffusion(1.0, length**-2, field, domain=setting.inputs.get("domain"))
     return Discretisation(pde, setting).stencil.outflow(field[None]), steady_state(pde, setting)

@@ -18,7 +18,7 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxpde.numerics.arrays import AnyArray
-from jaxpde.numerics.stencil import Blocks, States, Stencil, diagonal_of, inverted, on_diagonal, times
+from jaxpde.numerics.stencil import CellMatrices, States, Stencil, diagonal_of, inverted, on_diagonal, times
 
 _FACTOR = 4  # as fast as 2, with half the levels to compile
 _SWEEPS = 4
@@ -27,8 +27,8 @@ _DENSE_UNKNOWNS = 100
 
 class _Level(NamedTuple):
     stencil: Stencil
-    blocks: Blocks
-    inverse_diagonal: Blocks
+    blocks: CellMatrices
+    inverse_diagonal: CellMatrices
 
     def apply(self, u: States) -> States:
         return self.stencil.outflow(u) + times(self.blocks, u)
@@ -54,7 +54,7 @@ class Multigrid(eqx.Module):
 
 # Under jit these two are traced once for each shape, however many solves a program holds.
 @partial(jax.jit, static_argnums=2)
-def build_multigrid(stencil: Stencil, blocks: Blocks, aspect: tuple[int, ...]) -> Multigrid:
+def build_multigrid(stencil: Stencil, blocks: CellMatrices, aspect: tuple[int, ...]) -> Multigrid:
     """`aspect` is each axis's cell size as a power of 2, as in `Grid`."""
     levels, factors, sizes = [_level(stencil, blocks)], [], 2.0 ** np.array(aspect)
     while math.prod(stencil.shape) > max(_DENSE_UNKNOWNS // len(blocks), 1):
@@ -88,7 +88,7 @@ def rough_cycle(multigrid: Multigrid) -> Callable[[States], States]:
     return lambda b: cycle(rough, b.astype(jnp.float32)).astype(b.dtype)
 
 
-def _level(stencil: Stencil, blocks: Blocks) -> _Level:
+def _level(stencil: Stencil, blocks: CellMatrices) -> _Level:
     blocks = blocks + on_diagonal(stencil.leak())
     return _Level(stencil, blocks, inverted(blocks + on_diagonal(stencil.conductance())))
 
@@ -110,7 +110,7 @@ def _smooth(level: _Level, b: States, u: States | None) -> States:
 def _summed(array: Array, factors: tuple[int, ...]) -> Array:
     """The sum over each coarse cell."""
     for axis, factor in enumerate(factors, start=array.ndim - len(factors)):
-        padding = [(0, -cells % factor * (each == axis), 0) for each, cells in enumerate(array.shape)]
+        padding = [(0, -cells % factor if each == axis else 0, 0) for each, cells in enumerate(array.shape)]
         padded = lax.pad(array, jnp.zeros((), array.dtype), padding)
         array = reduce(
             jnp.add, (lax.slice_in_dim(padded, first, None, factor, axis) for first in range(factor))
@@ -118,7 +118,9 @@ def _summed(array: Array, factors: tuple[int, ...]) -> Array:
     return array
 
 
-def _coarsened(stencil: Stencil, blocks: Blocks, factors: tuple[int, ...]) -> tuple[Stencil, Blocks]:
+def _coarsened(
+    stencil: Stencil, blocks: CellMatrices, factors: tuple[int, ...]
+) -> tuple[Stencil, CellMatrices]:
     """A coarse cell is `factor` times as far from its neighbour, and from the boundary."""
     faces, leaks = [], []
     for axis, (factor, cells, leak) in enumerate(zip(factors, stencil.shape, stencil.leaks, strict=True)):

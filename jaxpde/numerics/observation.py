@@ -19,10 +19,12 @@ from jaxpde.numerics.setting import Setting
 
 
 def resample(field: ArrayLike, grid: Grid | Sequence[int], *, domain: ArrayLike | None = None) -> Array:
-    """A field on another grid of the same box: the mean over larger cells, and linear between smaller ones.
+    """A `field` on another `grid` of the same box: the mean over larger cells, linear between smaller ones.
 
-    It also spreads a coarse field of parameters over `setting.grid`. `domain`, a mask on the field's own
-    grid, keeps values outside it from leaking in.
+    `domain`, a mask on the field's own grid, keeps values outside it from leaking in. To spread a coarse field
+    of parameters over the solver's cells:
+
+        diffusion = resample(p["D"], setting.grid)
     """
     shape = grid.shape if isinstance(grid, Grid) else tuple(grid)
     if jnp.ndim(field) < len(shape):
@@ -44,7 +46,7 @@ def resample(field: ArrayLike, grid: Grid | Sequence[int], *, domain: ArrayLike 
 def interpolate(
     field: ArrayLike, positions: ArrayLike, grid: Grid, *, domain: ArrayLike | None = None
 ) -> Array:
-    """The field at scattered points, linear between the cells' centres, and NaN outside the grid.
+    """The `field` at scattered points, linear between the cells' centres, and NaN outside its `grid`.
 
     `positions` has a row for each point and a column for each axis. `domain` is as in `resample`.
     """
@@ -82,11 +84,13 @@ def observe(
     flat_field: ArrayLike = 1.0,
     background: ArrayLike = 0.0,
 ) -> Array:
-    """What a microscope makes of a field: flat_field · (field, spread by the optics) + background.
+    """What a microscope makes of a `field` on `setting.grid`: `flat_field` · its blurred image + `background`.
 
     `blur` is the standard deviation of a Gaussian point-spread function: a length, or one for each axis.
     `psf` is a measured one, with the image's pixels and an odd size. It is normalised to a sum of 1.
     Beyond the grid's edge the field is mirrored.
+
+        observe(steady_state(pde, setting), setting, blur=0.3, background=p["background"])
     """
     grid, light = setting.cells, jnp.asarray(field, setting.dtype)
     if blur is not None:

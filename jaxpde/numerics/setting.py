@@ -1,12 +1,12 @@
 """The fidelity at which a model is evaluated."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 from jax.typing import DTypeLike
+from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError
 from jaxpde.numerics.arrays import AnyArray
@@ -27,10 +27,14 @@ class Setting(eqx.Module):
     - `tolerance`: the relative error allowed to solvers.
     - `dtype`: the floating-point type to solve in.
     - `pixels`: the shape that the inputs had before any change of grid. By default the grid's.
+
+    A fit makes the setting. To solve without one:
+
+        steady_state(pde, Setting(Grid((200,), 0.5), tolerance=1e-6))
     """
 
     grid: Grid | None
-    inputs: dict[str, Any]
+    inputs: dict[str, AnyArray]
     tolerance: np.ndarray
     dtype: np.dtype = eqx.field(static=True)
     pixels: tuple[int, ...] = eqx.field(static=True)
@@ -38,9 +42,9 @@ class Setting(eqx.Module):
     def __init__(
         self,
         grid: Grid | None = None,
-        inputs: Mapping[str, Any] | None = None,
+        inputs: Mapping[str, ArrayLike] | None = None,
         *,
-        tolerance: AnyArray = TIGHT_TOLERANCE,
+        tolerance: ArrayLike = TIGHT_TOLERANCE,
         dtype: DTypeLike = np.float64,
         pixels: tuple[int, ...] = (),
     ):
@@ -64,10 +68,11 @@ class Setting(eqx.Module):
         return self.grid
 
     def astype(self, dtype: DTypeLike) -> "Setting":
+        """This setting for solving in another `dtype`."""
         return Setting(self.grid, self.inputs, tolerance=self.tolerance, dtype=dtype, pixels=self.pixels)
 
     def on(self, grid: Grid, *, sample: bool = False) -> "Setting":
-        """This setting on another grid. Fields and masks are averaged unless `sample`; labels are sampled."""
+        """This setting on another `grid`. Fields and masks are averaged unless `sample`; labels are sampled."""
 
         def moved(array: np.ndarray) -> np.ndarray:
             if not self.cells.holds(array):

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from jaxpde.numerics.arrays import AnyArray
 from jaxpde.numerics.boundary import Flux, NoFlux, Periodic
 from jaxpde.numerics.direct import solve_chain, solve_no_flux
-from jaxpde.numerics.equation import Fields, ReactionDiffusion, is_zero
+from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, Solution, is_zero
 from jaxpde.numerics.finite_volumes import Discretisation
 from jaxpde.numerics.krylov import conjugate_gradients
 from jaxpde.numerics.multigrid import build_multigrid, rough_cycle
@@ -19,14 +20,17 @@ from jaxpde.numerics.stencil import States
 
 
 def steady_state(
-    pde: ReactionDiffusion, setting: Setting, *, initial: Fields | None = None, non_negative: bool = True
-) -> Fields:
-    """The stable steady state on `setting.grid`. It is NaN if there is none, or if the solver fails.
+    pde: ReactionDiffusion, setting: Setting, *, initial: PerSpecies | None = None, non_negative: bool = True
+) -> Solution:
+    """The stable steady state of `pde` on `setting.grid`. It is NaN if there is none, or if the solver fails.
 
     Without a reaction the equation is linear, and needs a decay or a boundary that takes molecules out.
     With one, it is the state that the dynamics lead to from `initial`, which also sets the totals that the
     reactions conserve. Without `initial`, it is any stable state. `non_negative` keeps it at or above zero.
     Functions of time are taken at t = 0.
+
+        def predict(p, setting):
+            return steady_state(ReactionDiffusion(p["D"], decay=1.0, source=setting.inputs["cells"]), setting)
     """
     cells = Discretisation(pde, setting)
     if pde.reaction is not None or initial is not None:
@@ -78,7 +82,7 @@ def _linear(cells: Discretisation) -> States:
 
 def _close_idle_regions(cells: Discretisation, sink: Array, supply: States) -> tuple[Array, States]:
     """A region that nothing leaves stays empty if nothing enters it, and otherwise has no steady state."""
-    decay = cells.pde.decay
+    decay: AnyArray = cells.pde.decay
     if not is_zero(decay) and not jnp.ndim(decay):
         return sink, jnp.where(decay + cells.stencil.leak().max() > 0, supply, jnp.nan)
     regions = cells.stencil.regions()

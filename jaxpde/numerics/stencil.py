@@ -1,6 +1,6 @@
 """Diffusion between the cells of a grid, and the linear systems that it leads to.
 
-States have a leading axis of species. Blocks couple the species within each cell, and have two such axes.
+States have a leading axis of species. Cell matrices couple the species within each cell, and have two.
 """
 
 import math
@@ -14,7 +14,8 @@ from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
 States = Float[Array, "species *grid"]
-Blocks = Float[Array, "species species *grid"]
+# The blocks of a block-diagonal matrix.
+CellMatrices = Float[Array, "species species *grid"]
 
 
 class Stencil(eqx.Module):
@@ -94,7 +95,7 @@ def shifted(array: Array, step: int, axis: int, periodic: bool) -> Array:
     return lax.pad(array, jnp.zeros((), array.dtype), padding)
 
 
-def times(blocks: Blocks, u: States) -> States:
+def times(blocks: CellMatrices, u: States) -> States:
     """The product within each cell."""
     return reduce(jnp.add, (blocks[:, column] * u[column : column + 1] for column in range(len(u))))
 
@@ -104,25 +105,25 @@ def largest(u: States) -> Array:
     return jnp.abs(u).max(axis=range(1, u.ndim), keepdims=True)
 
 
-def on_diagonal(entries: States) -> Blocks:
+def on_diagonal(entries: States) -> CellMatrices:
     return identity(entries[None]) * entries[None]
 
 
-def diagonal_of(blocks: Blocks) -> States:
+def diagonal_of(blocks: CellMatrices) -> States:
     return jnp.moveaxis(jnp.diagonal(blocks), -1, 0)
 
 
-def identity(like: Blocks) -> Blocks:
+def identity(like: CellMatrices) -> CellMatrices:
     species = like.shape[1]
     return jnp.eye(species, dtype=like.dtype).reshape(species, species, *[1] * (like.ndim - 2))
 
 
-def worst_case(blocks: Blocks) -> Blocks:
+def worst_case(blocks: CellMatrices) -> CellMatrices:
     """The blocks with every coupling between species made positive, which bounds how fast anything grows."""
     return jnp.where(identity(blocks) > 0, blocks, jnp.abs(blocks))
 
 
-def inverted(blocks: Blocks) -> Blocks:
+def inverted(blocks: CellMatrices) -> CellMatrices:
     """The inverse within each cell by Gauss–Jordan elimination, and zero where a cell is empty."""
     for pivot in range(len(blocks)):
         entry = blocks[pivot : pivot + 1, pivot : pivot + 1]
@@ -134,14 +135,16 @@ def inverted(blocks: Blocks) -> Blocks:
     return blocks
 
 
-def blocks_of(function: Callable[[States], States], u: States) -> Blocks:
+def blocks_of(function: Callable[[States], States], u: States) -> CellMatrices:
     """The Jacobian of a function that acts within each cell. Entries that are not finite count as zero."""
     directions = jnp.broadcast_to(identity(u[None]), (len(u), *u.shape))
     blocks = jax.vmap(lambda direction: jax.jvp(function, (u,), (direction,))[1], out_axes=1)(directions)
     return jnp.where(jnp.isfinite(blocks), blocks, 0)
 
 
-def acts_within_cells(function: Callable[[States], States], blocks: Blocks, u: States, scale: Array) -> Array:
+def acts_within_cells(
+    function: Callable[[States], States], blocks: CellMatrices, u: States, scale: Array
+) -> Array:
     """Whether `blocks` are the function's whole Jacobian at `u`, for changes of the size `scale`."""
     probe = scale * jitter(u)
     rounding = 1e3 * jnp.finfo(u.dtype).eps * times(jnp.abs(blocks), scale)

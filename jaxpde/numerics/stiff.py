@@ -20,7 +20,7 @@ from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.krylov import attainable
 from jaxpde.numerics.linearised import Linearised
 from jaxpde.numerics.runge_kutta import combine, square_table
-from jaxpde.numerics.stencil import Blocks, States, blocks_of, largest
+from jaxpde.numerics.stencil import CellMatrices, States, blocks_of, largest
 from jaxpde.numerics.stepping import Stepper
 
 _FAINT = 1e-3  # of a species's size: a cell with less may lie ahead of a front
@@ -61,8 +61,14 @@ class Controls(NamedTuple):
     may_grow: Array
 
 
-class _Foot(NamedTuple):
-    """The system at the beginning of a step. `rate_at(share, change)` is its rate a share of the way on."""
+class _StepStart(NamedTuple):
+    """The system at the beginning of a step of length `dt`.
+
+    - `rate_at(share, change)`: its rate a share of the way on, with the state moved by `change`.
+    - `rate`, `jacobian`: that at the beginning, and the product with its derivative by the state.
+    - `drift`: its derivative by the share, or `None` if it does not depend on time.
+    - `weights`: one over each species's size, for measuring errors.
+    """
 
     rate_at: Callable[[ArrayLike, States], States]
     rate: States
@@ -73,7 +79,7 @@ class _Foot(NamedTuple):
     tolerance: Array
 
 
-def stiffness(system: System, blocks: Blocks) -> tuple[Array, Array]:
+def stiffness(system: System, blocks: CellMatrices) -> tuple[Array, Array]:
     """Bounds on the fastest rate of the transport, and of everything."""
     transport = (2 * system.stencil.conductance() + system.stencil.leak()) * system.inverse_volume
     # Unlike a row's sum, this does not depend on the species' units.
@@ -119,7 +125,7 @@ def _step(t: Array, dt: Array, u: States, controls: Controls) -> tuple[States, A
     transport, radius = stiffness(frozen, blocks)
     sizes = largest(state) + floor + largest(lax.stop_gradient(rate)) / (radius + 1 / dt)
     sizes = jnp.where(sizes > 0, sizes, jnp.where(sizes.max() > 0, sizes.max(), 1))
-    foot = _Foot(rate_at, rate, drift, jacobian, dt, 1 / sizes, tolerance)
+    start = _StepStart(rate_at, rate, drift, jacobian, dt, 1 / sizes, tolerance)
     # The Rosenbrock step costs about as much as a series of this length, and less if only reactions are stiff.
     terms, for_transport = (jnp.sqrt(dt * fastest * jnp.log(10 / tolerance)) for fastest in (radius, transport))
     is_short = terms < jnp.minimum(200 + 3 * for_transport, 0.8 * chebyshev.MAX_TERMS)
@@ -127,8 +133,8 @@ def _step(t: Array, dt: Array, u: States, controls: Controls) -> tuple[States, A
     # Under vmap both kinds run, so the one that is not wanted is given nothing to do.
     change, error = lax.cond(
         is_short,
-        lambda: _exponential(foot, jnp.where(is_short, 1.02 * radius + 0.1 / dt, 1 / dt)),
-        lambda: _rosenbrock(foot, Linearised(frozen, blocks, sizes), state, has_front, ~is_short),
+        lambda: _exponential(start, jnp.where(is_short, 1.02 * radius + 0.1 / dt, 1 / dt)),
+        lambda: _rosenbrock(start, Linearised(frozen, blocks, sizes), state, has_front, ~is_short),
     )
     # A species that starts from nothing has no size of its own yet, but it has a pace.
     pace = (largest(state) == 0) * 1e-3 * controls.span / dt * largest(change)
@@ -141,36 +147,36 @@ def _step(t: Array, dt: Array, u: States, controls: Controls) -> tuple[States, A
 STIFF = Stepper(_step, order=4, max_steps=20_000)
 
 
-def _exponential(foot: _Foot, radius: Array) -> tuple[States, States]:
+def _exponential(start: _StepStart, radius: Array) -> tuple[States, States]:
     """The method exprb42 of Luan, with the remainder at the step's end as an estimate of the error."""
-    z = radius * foot.dt * chebyshev.nodes()
+    z = radius * start.dt * chebyshev.nodes()
     whole, early = _phis(z), _phis(0.75 * z)
     # For each series, its share of the state at three quarters of the step, and at the end.
     functions = [(0.75 * early[0], whole[0]), (0 * z, 32 / 9 * whole[2]), (0 * z, 6 * whole[3])]
-    if foot.drift is not None:
+    if start.drift is not None:
         functions.insert(0, (0.75**2 * early[1], whole[1]))
     leading = len(functions) - 2
 
     def remainder(share: Array, change: States) -> States:
-        linear = foot.rate + foot.jacobian(change) + (0 if foot.drift is None else share * foot.drift)
-        return foot.rate_at(share, change) - linear
+        linear = start.rate + start.jacobian(change) + (0 if start.drift is None else share * start.drift)
+        return start.rate_at(share, change) - linear
 
     def stage(carry: tuple[Array, States, States], row: tuple) -> tuple[tuple, None]:
         (changes, last, error), (index, coefficients) = carry, row
         is_estimate = index > leading
-        given = foot.rate if foot.drift is None else jnp.where(index == 0, foot.drift, foot.rate)
+        given = start.rate if start.drift is None else jnp.where(index == 0, start.drift, start.rate)
         rest = remainder(jnp.where(is_estimate, 1, 0.75), jnp.where(is_estimate, changes[1], changes[0]))
-        vector = foot.dt * jnp.where(index < leading, given, rest) - is_estimate * 16 / 9 * last
-        size = lax.stop_gradient(jnp.abs(vector * foot.weights).max())
+        vector = start.dt * jnp.where(index < leading, given, rest) - is_estimate * 16 / 9 * last
+        size = lax.stop_gradient(jnp.abs(vector * start.weights).max())
         # The leading series converge even for a vector of zeros, whose derivative need not be zero.
-        tolerance = 0.02 * foot.tolerance / jnp.maximum(size, index < leading) * jnp.where(is_estimate, 3, 1)
-        series = chebyshev.Series(coefficients, radius, tolerance, foot.weights)
-        sums, cut = chebyshev.sum_series(foot.jacobian, vector, series)
-        error += lax.stop_gradient(is_estimate * jnp.abs(sums[1]) + 0.1 * cut * size / foot.weights)
+        tolerance = 0.02 * start.tolerance / jnp.maximum(size, index < leading) * jnp.where(is_estimate, 3, 1)
+        series = chebyshev.Series(coefficients, radius, tolerance, start.weights)
+        sums, cut = chebyshev.sum_series(start.jacobian, vector, series)
+        error += lax.stop_gradient(is_estimate * jnp.abs(sums[1]) + 0.1 * cut * size / start.weights)
         return (changes + ~is_estimate * sums, vector, error), None
 
-    table = chebyshev.coefficients(jnp.array(functions)).astype(foot.rate.dtype)
-    nothing = jnp.zeros_like(foot.rate)
+    table = chebyshev.coefficients(jnp.array(functions)).astype(start.rate.dtype)
+    nothing = jnp.zeros_like(start.rate)
     (changes, _, error), _ = lax.scan(
         stage, (jnp.stack([nothing] * 2), nothing, nothing), (np.arange(len(table)), table)
     )
@@ -190,37 +196,37 @@ def _phis(z: Array) -> list[Array]:
 
 
 def _rosenbrock(
-    foot: _Foot, linearised: Linearised, state: States, has_front: Array, is_wanted: Array
+    start: _StepStart, linearised: Linearised, state: States, has_front: Array, is_wanted: Array
 ) -> tuple[States, States]:
     """The method RODAS.
 
     Multigrid spreads its error over the whole grid, through walls too, and ahead of a front that would grow.
     There the solves are refined, and a cell stays empty unless its change stands out from what error is left.
     """
-    stages, dtype = len(_STAGE_TIMES), foot.rate.dtype
-    shift = 1 / (_GAMMA * foot.dt)
-    tolerance = jnp.minimum(0.03 * foot.tolerance, jnp.where(has_front, _SOLVES_AT_A_FRONT, 1e-4))
-    solve_once = linearised.solver(foot.jacobian, shift, tolerance)
+    stages, dtype = len(_STAGE_TIMES), start.rate.dtype
+    shift = 1 / (_GAMMA * start.dt)
+    tolerance = jnp.minimum(0.03 * start.tolerance, jnp.where(has_front, _SOLVES_AT_A_FRONT, 1e-4))
+    solve_once = linearised.solver(start.jacobian, shift, tolerance)
 
     def solve(push: States) -> States:
         def correct(move: States, is_needed: Array) -> tuple[States, Array]:
-            correction = solve_once(is_needed * (push - shift * move + foot.jacobian(move)))
-            return move + correction, lax.stop_gradient(jnp.abs(correction * foot.weights).max())
+            correction = solve_once(is_needed * (push - shift * move + start.jacobian(move)))
+            return move + correction, lax.stop_gradient(jnp.abs(correction * start.weights).max())
 
         move, lengths = lax.scan(correct, jnp.zeros_like(push), is_wanted & jnp.array([True, has_front]))
         # The iteration only estimates its error, and in the mean over the cells.
         noise = 100 * attainable(tolerance, dtype) * lengths[-1]
-        return jnp.where(jnp.maximum(jnp.abs(move), jnp.abs(state)) * foot.weights < noise, 0, move)
+        return jnp.where(jnp.maximum(jnp.abs(move), jnp.abs(state)) * start.weights < noise, 0, move)
 
     on_states, on_rates = square_table(_STAGE_STATES, dtype), square_table(_STAGE_RATES, dtype)
 
     def stage(moves: Array, row: tuple) -> tuple[Array, None]:
         index, (share, on_drift), on_states, on_rates = row
-        push = foot.rate_at(share, combine(on_states, moves)) + combine(on_rates, moves) / foot.dt
-        push += 0 if foot.drift is None else on_drift * foot.drift
+        push = start.rate_at(share, combine(on_states, moves)) + combine(on_rates, moves) / start.dt
+        push += 0 if start.drift is None else on_drift * start.drift
         return moves.at[index].set(solve(push)), None
 
     rows = np.arange(stages), np.array(_STAGE_TIMES, dtype), on_states, on_rates
-    moves, _ = lax.scan(stage, jnp.zeros((stages, *foot.rate.shape), dtype), rows)
-    strictness = jnp.where(has_front, jnp.maximum(foot.tolerance / _STEPS_AT_A_FRONT, 1), 1)
+    moves, _ = lax.scan(stage, jnp.zeros((stages, *start.rate.shape), dtype), rows)
+    strictness = jnp.where(has_front, jnp.maximum(start.tolerance / _STEPS_AT_A_FRONT, 1), 1)
     return combine(on_states[-1], moves) + moves[-1], strictness * moves[-1]

@@ -10,7 +10,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from jaxpde.errors import InputError
-from jaxpde.numerics.equation import Fields, ReactionDiffusion
+from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, Solution
 from jaxpde.numerics.feedback import may_grow
 from jaxpde.numerics.finite_volumes import Discretisation, System
 from jaxpde.numerics.setting import Setting
@@ -28,14 +28,14 @@ Times = ArrayLike | Sequence[ArrayLike]
 
 def time_course(
     pde: ReactionDiffusion,
-    initial: Fields,
+    initial: PerSpecies,
     times: Times,
     setting: Setting,
     *,
     start: ArrayLike = 0.0,
     breakpoints: Times = (),
-) -> Fields:
-    """The states at `times`, along a new first axis, from `initial` at `start`.
+) -> Solution:
+    """The states of `pde` at `times`, along a new first axis, from `initial` at `start`.
 
     Each step's relative error stays below `setting.tolerance`. From where the solver fails, states are NaN.
     The times must not fall. They may be parameters.
@@ -43,6 +43,9 @@ def time_course(
     An input in time is found if it lasts 1/200 of the span from `start` to the last time. For a shorter one,
     give its beginning and end, or its peak, as `breakpoints`, in any order. They may be parameters, and the
     time of a jump has a derivative only if it is among them.
+
+        def predict(p, setting):
+            return time_course(ReactionDiffusion(p["D"]), setting.inputs["first"], [10, 20, 40], setting)
     """
     _check_times(times, start, breakpoints)
     cells = Discretisation(pde, setting)
