@@ -9,7 +9,7 @@ from scipy import optimize, stats
 
 import jaxpde as jp
 from jaxpde.problem.noise_names import NOISES
-from jaxpde.results.provenance import problem_hash
+from jaxpde.results.provenance import hashes_of
 
 COMPILE_BOUND = True
 
@@ -122,7 +122,7 @@ def test_a_missing_value_needs_no_error_bar_and_another_noise_drops_them():
 def test_another_sigma_is_another_problem():
     sigmas = None, 0.1, 0.1 + 1e-12, BARS, BARS[::-1], np.sqrt
     noises = [jp.Normal(sigma=jax.numpy.sqrt if sigma is np.sqrt else sigma) for sigma in sigmas]
-    assert len({problem_hash(problem_of(1 + X, noise)) for noise in noises}) == len(sigmas)
+    assert len({hashes_of(problem_of(1 + X, noise)).problem_sha256 for noise in noises}) == len(sigmas)
     assert repr(pickle.loads(pickle.dumps(RISING))) == repr(RISING) == "Normal(sigma=rising)"
     assert all(repr(noise) == f"{type(noise).__name__}()" for noise in NOISES.values())
 
