@@ -13,7 +13,8 @@ from jaxpde.problem.problem import Problem
 from jaxpde.results.result_file import is_large_image
 
 _DRAWS, _FEWEST_DRAWS, _MOST_BINNED = 500_000, 50_000, 1_000_000
-_PROBABILITY_STEP = 2**-10  # in a large image's map, whose further digits would fill most of its file
+# In a large image's maps, further digits would fill most of the run folder.
+_PROBABILITY_STEP, _PREDICTION_BITS = 2**-7, 17
 
 
 def fields_of(estimate: Estimate, index: int) -> Fields:
@@ -34,9 +35,13 @@ def fields_of(estimate: Estimate, index: int) -> Fields:
         experiment.placed(array.astype(np.float32)) for array in (data, prediction, residuals, outlying)
     )
     fields = Fields(data, prediction, residuals, outlying, histogram, image.grid.spacing, image.times)
-    if is_large_image(fields):
-        return fields._replace(outlier_probability=np.round(outlying / _PROBABILITY_STEP) * _PROBABILITY_STEP)
-    return fields
+    if not is_large_image(fields):
+        return fields
+    mantissa, exponent = np.frexp(prediction)
+    return fields._replace(
+        prediction=np.ldexp(np.round(mantissa * 2**_PREDICTION_BITS), exponent - _PREDICTION_BITS),
+        outlier_probability=np.round(outlying / _PROBABILITY_STEP) * _PROBABILITY_STEP,
+    )
 
 
 def _histogram(

@@ -184,7 +184,7 @@ def _experiments(estimate: Estimate, fields: Sequence[Fields]) -> list[Experimen
             noise_has_shape=experiment.noise.has_shape,
             log_residuals=experiment.noise.log,
             n_values=experiment.used.sum(),
-            n_outliers=int(np.count_nonzero(own.outlier_probability > 0.5)),
+            n_outliers=int(np.count_nonzero(estimate.outlier_probabilities[index] > 0.5)),
             pattern_share=pattern_share(estimate.ordinary_residuals(index), experiment.positions),
             noise_mismatch=noise_mismatch(own.histogram),
             n_estimated=seen if problem.is_likelihood else seen + 1,
