@@ -75,7 +75,12 @@ class GeneCircuit(eqx.Module):
     """A circuit's prediction, as rows × genes. `setting.inputs` comes from `lay_out`."""
 
     regulation: Regulation = eqx.field(static=True, default="sqrt")
-    suits_float32: bool = eqx.field(static=True, default=True)
+    has_lab_units: bool = eqx.field(static=True, default=True)
+
+    @property
+    def suits_float32(self) -> bool:
+        """In single precision, rounding would steer the search to another end in each of a table's units."""
+        return self.has_lab_units
 
     def __call__(self, p: Mapping[str, Any], setting: Setting) -> Float[Array, "rows genes"]:
         inputs = setting.inputs
@@ -120,7 +125,8 @@ class GeneCircuit(eqx.Module):
             name: inputs[name]
             for name in ("start", "end", "mother", "producing", "coupling", "bcd", "external")
         }
-        first_step = jnp.asarray(inputs.get("first_step", 1.0), float)  # by default a minute
+        duration = inputs["end"][-1] - inputs["start"][0]
+        first_step = jnp.asarray(1.0 if self.has_lab_units else duration / 64, float)  # the labs count minutes
         _, levels = lax.scan(live_through, (jnp.asarray(inputs["initial"]), first_step), spans)
         return levels[inputs["row_span"], :, inputs["row_nucleus"]]
 

@@ -90,7 +90,7 @@ def lay_out(circuit: Circuit, genotype: Genotype) -> dict[str, np.ndarray]:
         ]
     )
     row_span = np.searchsorted(end, facts.time)
-    inputs = {
+    return {
         "initial": initial,
         # Errors are relative to the level, down to this.
         "floor": np.asarray(np.fmax.reduce(facts.values, axis=None, initial=initial.max()) / 200 or 1.0),
@@ -106,9 +106,6 @@ def lay_out(circuit: Circuit, genotype: Genotype) -> dict[str, np.ndarray]:
         "row_span": row_span + (cycle[row_span] < cycle_of(facts.lineage)),
         "row_nucleus": _places(nuclei, facts),
     }
-    if not circuit.has_lab_units:
-        inputs["first_step"] = np.asarray((end[-1] - begin) / 64)
-    return inputs
 
 
 def _initial_time(bias: Table) -> float:

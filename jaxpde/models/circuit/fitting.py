@@ -30,8 +30,7 @@ def circuit_problem(circuit: Circuit | CircuitFile, *, noise: Noise | None = Non
     source, circuit = circuit, circuit.circuit if isinstance(circuit, CircuitFile) else circuit
     if not circuit.ranges:
         raise InputError("the parameters have no ranges. Add a $limits section.")
-    # In single precision, rounding would steer the search to another end in each of a table's possible units.
-    model = GeneCircuit(circuit.regulation, suits_float32=circuit.has_lab_units)
+    model = GeneCircuit(circuit.regulation, circuit.has_lab_units)
     experiments = []
     for genotype in circuit.genotypes:
         with located(genotype.name):
@@ -77,7 +76,11 @@ def simulate_circuit(circuit: Circuit, parameters: Mapping[str, Any]) -> list[Ta
                 for name, shape in circuit.shapes.items()
             }
             levels = np.asarray(
-                _simulate(GeneCircuit(circuit.regulation), p, Setting(inputs=lay_out(circuit, genotype)))
+                _simulate(
+                    GeneCircuit(circuit.regulation, circuit.has_lab_units),
+                    p,
+                    Setting(inputs=lay_out(circuit, genotype)),
+                )
             )
             if not np.isfinite(levels).all():
                 raise SolveError("the equations could not be solved. Look for a tiny half-life or a huge rate.")
