@@ -41,7 +41,7 @@ class BoundedNewton(LocalMethod):
     - `max_iterations`: the most that one start may take.
     - `converged_below`: a start has converged when a full step promises less, in units of log-likelihood.
     - `stalled_below`: it has stalled when ten iterations gain less, or no step gains anything. That is the
-      usual end in the long flat valleys of gene circuits.
+      usual end in the long flat valleys of a model with many parameters.
 
     For example:
 

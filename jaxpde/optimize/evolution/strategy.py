@@ -49,7 +49,7 @@ class Strategy:
     - `polished`: from how many diverse individuals of each run the local search sets out. The one that leads
       after 40 iterations goes on. By default 6 for `"hybrid"`, and else the best alone.
     - `float32`: whether to screen in single precision for as long as that is accurate enough. By default
-      it does for gene circuits.
+      it does if the model's `suits_float32` is true.
     - `settings`: changes to the algorithm's evosax parameters. Those of `"es"` are `recombination`,
       `smoothing` and `ranking_chance`.
 
