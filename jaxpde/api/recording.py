@@ -11,6 +11,7 @@ from jaxpde.errors import SolveError
 from jaxpde.findings import Finding, doubt, note
 from jaxpde.inference.estimate import Estimate
 from jaxpde.inference.identifiability import identify
+from jaxpde.inference.known_sigma import known_sigma_findings
 from jaxpde.inference.misfit import misfit_findings
 from jaxpde.optimize.multistart import Run
 from jaxpde.optimize.search import Outcome
@@ -93,6 +94,7 @@ def record_of(
         *fit_findings(record, problem.model.natural_bounds),
         *misfit_findings(estimate, has_uncertainty=not absence),
         *_unchecked_grid(problem, settings),
+        *known_sigma_findings(estimate, record.dependence.inflation if record.dependence else 1.0),
         *on_setup,
     ]
     return record.replace(findings=findings)

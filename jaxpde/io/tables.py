@@ -32,7 +32,7 @@ class Columns(NamedTuple):
 
 
 def read_columns(path: str | PathLike[str], *names: str) -> list[np.ndarray]:
-    """The columns with these names, in any letter case. Blank cells and NA are NaN.
+    """The columns with these `names`, in any letter case, of the table at `path`. Blank cells and NA are NaN.
 
     The header is the first line that has all the names, so a title may stand above it. Comments, rows with no
     values in these columns, and rows that sum up the others are left out. `book.xlsx:NAME` chooses a sheet,

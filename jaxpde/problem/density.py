@@ -68,17 +68,24 @@ def random_offsets(log_density: LogDensity, like: Array, key: Array) -> Array:
     return nearest * lax.scan(pick, (share, jnp.zeros_like(like)), nodes)[0][1]
 
 
-def kink_curvature(log_density: LogDensity, offset: Array, *, for_search: bool) -> Array:
+def kink_curvature(log_density: LogDensity, offset: Array, leverage: Array, *, for_search: bool) -> Array:
     """The curvature that a kink at the prediction adds, and that differentiation cannot see.
 
     Its expectation is the jump in the slope times the density there: for Laplace noise, all the Fisher
     information. A search gets that of iteratively reweighted least squares, whose steps slide along a kink.
+    `leverage` is the number of the model's parameters over that of the values.
     """
     width = _width(log_density, offset)
     (peak, rising), (_, falling) = (
         jax.jvp(log_density, (side * _BESIDE_KINK * width,), (jnp.ones_like(offset),)) for side in (-1, 1)
     )
-    nearness = 0.5 / jnp.maximum(jnp.abs(offset), _ON_KINK * width) if for_search else jnp.exp(peak)
+    if for_search:
+        nearness = 0.5 / jnp.maximum(jnp.abs(offset), _ON_KINK * width)
+    else:
+        # A fit misses the peak by about this much, where the density is lower. The variance is one over its
+        # square, which among a few dozen values is far above the limit for many.
+        miss = jnp.sqrt(2 / np.pi * leverage) * 0.5 * jnp.exp(-peak)
+        nearness = jnp.exp(log_density(miss) + log_density(-miss) - peak)
     curvature = (rising - falling) * nearness
     return jnp.where(jnp.isfinite(curvature), curvature, 0)
 

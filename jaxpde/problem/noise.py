@@ -171,6 +171,10 @@ class Noise(eqx.Module):
         own = {name: np.asarray(p[name]) for name in self.parameters(1.0)}
         return np.asarray(_draw(self, expected, own, np.asarray(random.integers(2**31))))
 
+    def known_sigma(self, location: np.ndarray) -> np.ndarray | None:
+        """The standard deviation at the prediction's `location`, if it is given and nothing of it is fitted."""
+        return None
+
     def with_weights(self) -> tuple["Noise", np.ndarray | None]:
         """The same noise as a model that treats all values alike, and any weights that tell them apart."""
         return self, None
@@ -191,14 +195,16 @@ class Noise(eqx.Module):
         ((value, _), _), ((_, slopes), (mixed, bend)) = jax.vmap(along, out_axes=(None, 0))(jnp.eye(1 + size))
         return Expansion(value, slopes, mixed, bend[1:])
 
-    def kink(self, residuals: Residuals, p: Mapping[str, Array], *, for_search: bool) -> Array | None:
+    def kink(
+        self, residuals: Residuals, p: Mapping[str, Array], leverage: Array, *, for_search: bool
+    ) -> Array | None:
         """The curvature that `expansion` misses at exact `residuals` if the density at `p` has a sharp peak.
 
-        It is the expected one, or `for_search` one that keeps a step from running into the kinks.
+        It is the expected one at the values' mean `leverage`, or `for_search` one that steers along the kinks.
         """
         if residuals.high is not None or self.is_smooth or self.is_discrete:
             return None
-        return kink_curvature(self._around(residuals, p), residuals.low, for_search=for_search)
+        return kink_curvature(self._around(residuals, p), residuals.low, leverage, for_search=for_search)
 
     def link(self, prediction: Array) -> Array:
         """The `prediction` on the scale where the noise is additive."""
@@ -273,6 +279,9 @@ class _Gaussian(Noise):
     def draw(self, expected: Expected, p: Mapping[str, Array], random: np.random.Generator) -> np.ndarray:
         sigma = np.asarray(self._sigma_at(expected.location, p))
         return expected.location + sigma / expected.weight * random.standard_normal(expected.location.shape)
+
+    def known_sigma(self, location: np.ndarray) -> np.ndarray | None:
+        return None if self.parameters(1.0) else np.asarray(self._sigma_at(location, {}))
 
     def with_weights(self) -> tuple[Noise, np.ndarray | None]:
         if self.known is None or self.known.ndim == 0:

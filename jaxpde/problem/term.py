@@ -163,6 +163,8 @@ class Term(eqx.Module):
             moved = noise_values + shift * (rate[n_model:] + shift * noise_bends / 2)
             return dict(zip(self.noise_names, moved, strict=True))
 
+        leverage = jnp.minimum(n_model / self.observations.count, 1)
+
         def expand(chunk: Chunk, _: None) -> tuple[Quadratic, Scores]:
             points = chunk.points
             seen = points.select(prediction)
@@ -173,7 +175,7 @@ class Term(eqx.Module):
             value, slopes, mixed, bend = self.noise.expansion(
                 residuals, points.counted, shifted, len(self.noise_names)
             )
-            if (kink := self.noise.kink(residuals, p, for_search=for_search)) is not None:
+            if (kink := self.noise.kink(residuals, p, leverage, for_search=for_search)) is not None:
                 mixed = mixed.at[0].add(jnp.where(points.counted, kink, 0))
             # Joining the large arrays first would save products, but XLA does not vectorise that.
             own, across = (rows * mixed[:1]) @ rows.T, (mixed @ rows.T)[1:]

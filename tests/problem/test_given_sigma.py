@@ -110,6 +110,19 @@ def test_a_sigma_that_is_too_small_shows_in_the_histogram(share):
     assert mismatch == pytest.approx(distance, abs=0.055)
 
 
+@pytest.mark.parametrize("share", [1, 1 / 3])
+def test_a_sigma_that_is_too_small_is_doubted_among_few_values(share):
+    y = np.random.default_rng(4).normal(np.linspace(1, 10, 40), 0.3)
+    findings = fitted(y, jp.Normal(sigma=0.3 * share)).summary()["findings"]
+    assert any("as the sigma that was given" in each["text"] for each in findings) == (share < 1)
+
+
+def test_rounding_is_not_held_against_a_known_sigma():
+    y = np.random.default_rng(4).normal(np.linspace(3, 12, 600), 0.2).round().astype(int)
+    findings = fitted(y, jp.Normal(sigma=0.2)).summary()["findings"]
+    assert not any("as the sigma that was given" in each["text"] for each in findings)
+
+
 def test_a_missing_value_needs_no_error_bar_and_another_noise_drops_them():
     y, bars = np.where(X > 0, 1 + X, np.nan), np.where(X > 0, BARS, np.nan)
     problem = problem_of(y, jp.Normal(sigma=bars))

@@ -104,8 +104,6 @@ def test_laplace_noise_is_least_absolute_deviations_in_every_analysis(tmp_path):
     least = -optimize.linprog(-y, A_eq=design.T, b_eq=[0, 0], bounds=(-1, 1)).fun
     result = jp.fit(problem_of(y, Laplace()), starts=4, progress=False)
     assert result.objective == pytest.approx(80 * (1 + np.log(2 * least / 80)), abs=0.05)
-    fisher = least / 80 * np.sqrt(np.linalg.inv(design.T @ design)[1, 1])
-    assert result.standard_errors(adjust=False)["slope"] == pytest.approx(fisher, rel=0.01)
 
     def deviance(slope):
         return 160 * np.log(np.abs(y - slope * x - np.median(y - slope * x)).sum() / least)
@@ -125,6 +123,23 @@ def test_laplace_noise_is_least_absolute_deviations_in_every_analysis(tmp_path):
     assert np.mean(band.upper - band.lower) == pytest.approx(2 * least / 80 * np.log(20), rel=0.15)
     result.report(tmp_path / "report.html")
     assert "the noise model Laplace" in (tmp_path / "report.html").read_text()
+
+
+def test_a_sharp_peak_gives_intervals_that_cover_among_few_values():
+    random, covered, trials = np.random.default_rng(1), 0, 100
+    for _ in range(trials):
+        result = jp.fit(
+            problem_of(random.laplace(np.linspace(20, 50, 30), 2), Laplace()), starts=2, progress=False
+        )
+        covered += abs(result.parameters["slope"] - 30) < 1.96 * result.standard_errors()["slope"]
+    assert stats.binomtest(int(covered), trials, 0.95).pvalue > 0.005
+
+
+def test_a_sharp_peak_gives_the_fisher_information_among_many():
+    y = np.random.default_rng(1).laplace(np.linspace(20, 50, 20_000), 2)
+    result = jp.fit(problem_of(y, Laplace()), starts=1, progress=False)
+    fisher = result.parameters["width"] * np.sqrt(12 / 20_000)
+    assert result.standard_errors(adjust=False)["slope"] == pytest.approx(fisher, rel=0.01)
 
 
 def test_gamma_noise_is_fitted_through_saturation():
