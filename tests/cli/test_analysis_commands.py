@@ -44,7 +44,7 @@ def test_profile_adds_intervals_to_a_folder_that_stands_alone(cli, runs):
     before = summary_of(runs / "uniform")
     assert "textbook interval" in cli("profile", runs / "uniform").stdout
     after = summary_of(runs / "uniform")
-    assert {key: after[key] for key in before} == before
+    assert after["findings"].pop()["code"] == "profiles" and {key: after[key] for key in before} == before
     assert list(after["intervals"]) == ["D_over_gamma", "kappa", "S0", "background", "sigma", "scale"]
     for name in ("D_over_gamma", "kappa", "S0"):
         lower, upper, level = after["intervals"][name].values()

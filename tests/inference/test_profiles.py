@@ -1,5 +1,3 @@
-import dataclasses
-
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -163,7 +161,8 @@ def test_a_better_optimum_leads_to_a_refit():
 def test_an_interval_takes_in_a_second_optimum_beyond_a_ridge():
     both = fitted(two_wells(9.0), starts=6)
     assert profiled(both, "a").intervals()["a"].lower < -1
-    assert profiled(dataclasses.replace(both, runs=[both.best]), "a").intervals()["a"].lower > 0.8
+    alone = fitted(two_wells(9.0), initial=both.parameters)
+    assert profiled(alone, "a").intervals()["a"].lower > 0.8
 
 
 @pytest.mark.parametrize(

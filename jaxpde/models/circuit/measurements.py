@@ -180,8 +180,8 @@ def _genotype(
     rows: Measurements, names: tuple[str, ...], n_genes: int, axis: _Axis, schedule: Schedule
 ) -> Genotype:
     genes, times = names[:n_genes], np.unique(rows.time)
-    for name in set(rows.knocked_out) - set(genes):
-        raise unknown("gene", name, genes)
+    if strangers := set(rows.knocked_out) - set(genes):
+        raise unknown("gene", min(strangers), genes)
     is_out = np.isin(genes, rows.knocked_out)
     bias = axis.table(rows, slice(n_genes), times[:1], schedule, filled=True)
     if (blank := np.flatnonzero(np.isnan(bias.values[0]) & ~is_out)).size:

@@ -110,7 +110,7 @@ def test_a_result_says_when_the_penalty_is_active(strength, is_active):
     toy = ToyCircuit()
     file = jp.CircuitFile(toy.text(toy.solve()).replace("Lambda:\n0.01", f"Lambda:\n{strength}"))
     result = jp.fit(jp.circuit_problem(file.circuit), starts=1, initial=toy.p, progress=False)
-    assert any("penalty" in note for note in result.summary(uncertainty=False)["notes"]) == is_active
+    assert any("penalty" in note for note in result.summary()["notes"]) == is_active
     assert np.allclose(result.parameters["W"], toy.p["W"], rtol=1e-2) != is_active
 
 
