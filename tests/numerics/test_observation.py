@@ -81,7 +81,7 @@ def test_a_fit_refines_a_grid_that_is_too_coarse():
 
 def test_a_fine_grid_is_left_alone():
     result = jp.fit(line_problem(exponential(9.0, 150)), starts=3, progress=False)
-    assert result.summary()["grids"] == [(150,)] and not result.problem.notes
+    assert result.summary()["grids"] == [[150]] and not result.problem.notes
 
 
 def test_a_model_in_units_of_cells_is_not_refined():
@@ -89,7 +89,7 @@ def test_a_model_in_units_of_cells_is_not_refined():
         return from_the_left(p | {"length": p["length"] * setting.grid.spacing[0] ** 0.5}, setting) + 1
 
     result = jp.fit(line_problem(exponential(3.0), counts_cells), starts=3, progress=False)
-    assert result.summary()["grids"] == [(30,)] and "do not converge" in str(result)
+    assert result.summary()["grids"] == [[30]] and "do not converge" in str(result)
 
 
 @pytest.mark.parametrize("change", [lambda grid: grid.refined(3), lambda grid: grid.coarsened(2.5)])
