@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from jaxpde.api.fit_result import FitResult
 from jaxpde.api.saving import writing_to
@@ -12,14 +11,14 @@ from jaxpde.api.stored_result import StoredResult
 from jaxpde.results.checkpoints import CheckpointFolder
 from jaxpde.results.run_folder import locked
 from jaxpde.runtime.lanes import Lanes
-from jaxpde.runtime.remote import connected
+from jaxpde.runtime.remote import ExecutorLike, connected
 
 Fit = FitResult | StoredResult | str | PathLike[str]
 
 
 @contextmanager
 def analysing(
-    fit: Fit, command: str, out: str | PathLike[str] | None, width: int | None, executor: Any
+    fit: Fit, command: str, out: str | PathLike[str] | None, width: int | None, executor: ExecutorLike | None
 ) -> Iterator[tuple[FitResult, Path | None, Lanes]]:
     """A fit, the locked folder for what is learnt of it, and lanes that keep their checkpoints there.
 

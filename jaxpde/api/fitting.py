@@ -6,13 +6,13 @@ import time
 from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from jaxpde.api.fit_result import FitResult
 from jaxpde.api.saving import origin_of, writing_to
 from jaxpde.api.scoring import ParameterValues, Source, as_problem, naming, values_of
 from jaxpde.errors import InputError, SolveError
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
+from jaxpde.optimize.arguments import LocalLike, MethodLike
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.evolution.strategy import Strategy
 from jaxpde.optimize.local import Status
@@ -26,7 +26,7 @@ from jaxpde.results.record import Seconds, Settings
 from jaxpde.results.run_folder import claim
 from jaxpde.results.summary import SUMMARY
 from jaxpde.runtime.lanes import Lanes
-from jaxpde.runtime.remote import connected
+from jaxpde.runtime.remote import ExecutorLike, connected
 
 _MAX_STARTS = 100_000
 
@@ -36,16 +36,16 @@ def fit(
     *,
     starts: int | None = None,
     seed: int = 0,
-    method: Any = "multistart",
+    method: MethodLike = "multistart",
     generations: int | None = None,
     polish: bool = True,
     tolerance: float | None = None,
     initial: ParameterValues = None,
-    local: Any = None,
+    local: LocalLike | None = None,
     iterations: int | None = None,
     refine: bool = True,
     width: int | None = None,
-    executor: Any = None,
+    executor: ExecutorLike | None = None,
     progress: bool = True,
     out: str | PathLike[str] | None = None,
 ) -> FitResult:
@@ -127,7 +127,7 @@ def fit(
     return result
 
 
-def as_strategy(method: Any, generations: int | None) -> Strategy | None:
+def as_strategy(method: MethodLike, generations: int | None) -> Strategy | None:
     """`None` stands for a multistart."""
     if isinstance(method, str) and method.strip().lower() == "multistart":
         return None

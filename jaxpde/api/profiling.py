@@ -20,6 +20,7 @@ from jaxpde.inference.pinning import PinnedFits
 from jaxpde.inference.profiles import Profile, Profiler, Side, crossing
 from jaxpde.inference.quantities import Wanted, quantities_of
 from jaxpde.inference.uncertainty import Uncertainty
+from jaxpde.optimize.arguments import LocalLike
 from jaxpde.optimize.local import Status
 from jaxpde.optimize.search import local_method
 from jaxpde.report.analyses import format_profiles
@@ -30,6 +31,7 @@ from jaxpde.results.checkpoints import CheckpointFolder
 from jaxpde.results.checks import profile_findings
 from jaxpde.results.record import Analyses, IntervalRecord, ProfileRecord
 from jaxpde.runtime.lanes import Lanes
+from jaxpde.runtime.remote import ExecutorLike
 
 if TYPE_CHECKING:
     import pandas
@@ -178,9 +180,9 @@ def profile(
     *,
     level: float = 0.95,
     adjust: bool = True,
-    local: Any = None,
+    local: LocalLike | None = None,
     width: int | None = None,
-    executor: Any = None,
+    executor: ExecutorLike | None = None,
     progress: bool = True,
     out: str | PathLike[str] | None = None,
 ) -> Profiles:
@@ -206,7 +208,13 @@ def profile(
 
 
 def _profiled(
-    first: FitResult, quantities: Wanted, level: float, adjust: bool, local: Any, lanes: Lanes, progress: bool
+    first: FitResult,
+    quantities: Wanted,
+    level: float,
+    adjust: bool,
+    local: LocalLike | None,
+    lanes: Lanes,
+    progress: bool,
 ) -> Profiles:
     problem, result = first.problem, first
     wanted = quantities_of(problem, first.x, quantities)

@@ -28,6 +28,7 @@ from jaxpde.results.field_files import band_paths, write_fields
 from jaxpde.results.record import Analyses, MarginalRecord, PosteriorRecord
 from jaxpde.results.run_folder import SAMPLES
 from jaxpde.results.samples_file import write_samples
+from jaxpde.runtime.remote import ExecutorLike
 
 if TYPE_CHECKING:
     import pandas
@@ -163,7 +164,7 @@ def sample(
     adjust: bool = True,
     tolerance: float = 1e-7,
     width: int | None = None,
-    executor: Any = None,
+    executor: ExecutorLike | None = None,
     progress: bool = True,
     out: str | PathLike[str] | None = None,
 ) -> Samples:

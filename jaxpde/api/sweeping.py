@@ -11,6 +11,7 @@ import numpy as np
 from jaxpde.api.fitting import as_strategy, check_options, with_free_parameters
 from jaxpde.api.scoring import Source, scores
 from jaxpde.errors import InputError
+from jaxpde.optimize.arguments import MethodLike
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.evolution.runs import begin, evolve
 from jaxpde.optimize.evolution.strategy import Strategy
@@ -25,18 +26,21 @@ if TYPE_CHECKING:
 
 def sweep(
     source: Source,
-    method: Any = "es",
+    method: MethodLike = "es",
     *,
     seeds: Iterable[int] = range(4),
     tolerance: float = GLOBAL_TOLERANCE,
     width: int | None = None,
     progress: bool = True,
-    **choices: Any,
+    **choices: object,
 ) -> "pandas.DataFrame":
     """Run a strategy, with no local search, for every seed and every combination of the choices.
 
-    Each choice is a value or a list of values, for an argument of `Strategy` or one of its `settings`. All
-    runs of one algorithm, population and number of islands are vmapped in one call, or `width` at a time.
+    - `source`, `method`, `tolerance`, `progress`: as in `fit`.
+    - `seeds`: each combination is run with each.
+    - `choices`: each is a value or a list of values, for an argument of `Strategy` or one of its `settings`.
+    - `width`: how many runs are vmapped together. By default all of one algorithm and size.
+
     The table has a row for each run: its choices, seed, exact scores, generations and evaluations. A
     run that failed, as when its population turned NaN, has NaN for its scores.
     """

@@ -12,7 +12,7 @@ SpotKind = Literal["multiplicative", "additive"]
 
 @dataclass(frozen=True)
 class Spots:
-    """Elliptical bright spots, placed at random.
+    """A `count` of elliptical bright spots, placed at random.
 
     - `semi_axes`: the range of both semi-axes, in pixels.
     - `gain`, `log_sd`: the median and the log standard deviation of each spot's brightening.

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Plot(NamedTuple):
-    """A picture for the report: its heading, a function without arguments that draws it, and its caption."""
+    """A picture for the report, under a `title` and above a `caption`. `draw()` gives its figure."""
 
     title: str
     draw: Callable[[], "Figure"]

@@ -43,6 +43,7 @@ class Problem:
 
     The objective is the negative log-likelihood, or the weighted sum of squares, plus penalties and priors.
     Methods that take a point accept named values, or the search vector: the free entries on their scales.
+    Their `tolerance` is the solvers'.
     """
 
     def __init__(

@@ -1,7 +1,7 @@
 """The convergence of evolution strategies, after figure 5 of Fomekong-Nanfack et al."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -9,9 +9,19 @@ from jaxpde.errors import InputError
 from jaxpde.report.figures import colour, literal, panels
 from jaxpde.results.result_file import Convergence
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-def plot_convergence(results: Any) -> Any:
-    """The best value so far against the evaluations, for a fit by a strategy, or a dict of named ones.
+
+class Evolving(Protocol):
+    """A fit, fresh or stored."""
+
+    @property
+    def convergence(self) -> list[Convergence]: ...
+
+
+def plot_convergence(results: Evolving | Mapping[str, Evolving]) -> "Figure":
+    """The best value so far against the evaluations. `results` is a strategy's fit, or a dict of named ones.
 
     Thin lines are runs, and thick ones their mean. Values are those that the search saw.
     """

@@ -49,6 +49,9 @@ def artificial_image(
 ) -> ArtificialImage:
     """Simulate an image. The defaults give the standard one.
 
+    It has the `shape` in pixels of `pixel_size` µm, and `spots` as a count or as `Spots`. The same `seed` gives
+    the same image.
+
     `parameters` overrides any of D_over_gamma = 600, kappa = 3, S0 = 200, background = 15, scale = 1 and
     sigma = 1/6; `S_tissue` and `S_vessel` replace `S0`. `vessels` is a mask to use in place of random
     vessels. `noise_blur` is the standard deviation, in pixels, of a Gaussian that smooths the noise and leaves
@@ -80,6 +83,7 @@ def branching_vessels(
     """A label image of `count` vessels that grow in from the edge, wander, fork and taper to blind ends.
 
     Trunks are about 30 µm wide, or less in a small field of view. Where two cross, the first keeps the pixels.
+    `shape`, `pixel_size` and `seed` are as in `artificial_image`.
     """
     random = np.random.default_rng(seed)
     labels = np.zeros(shape, np.int32)

@@ -36,7 +36,10 @@ class DistanceSummary(NamedTuple):
 def distance_summary(
     image: Image, vessels: ArrayLike, *, border: float = 0.0, exclude: ArrayLike | None = None
 ) -> DistanceSummary:
-    """Average an image, above its dark level, in rings that are one pixel wide. Distances are from the wall."""
+    """Average an `image`, above its dark level, in rings that are one pixel wide.
+
+    Distances are from the wall of the `vessels`. `border` and `exclude` are as in `ccl21_problem`.
+    """
     from scipy import ndimage
 
     require_image(image, frames=False)
@@ -78,7 +81,7 @@ def ccl21_distance_problem(
     - `dimensions`: 2 solves on the image's own vessels and averages the same rings. 1 is the 1D model.
     - `weighted`: whether a ring's noise falls with the root of its number of pixels, or is the same for all.
 
-    The other arguments are those of `ccl21_problem`.
+    `images`, `vessels`, `heparan`, `border`, `noise`, `exclude` and `names` are as in `ccl21_problem`.
     """
     if dimensions not in (1, 2):
         raise InputError(f"dimensions must be 1 or 2; got {dimensions!r}.")

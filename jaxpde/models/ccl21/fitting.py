@@ -79,11 +79,13 @@ def ccl21_problem(
 ) -> Problem:
     """The problem of fitting one image, or a list of images, each with its vessel mask.
 
+    - `images`, `vessels`: in a label image each label is a vessel, and in a mask each connected part.
     - `heparan`: `"uniform"` fits `S0`. `"vessel-tissue"` fits `S_tissue` and `S_vessel`. `"per-vessel"`
       gives `S_vessel` an entry for each vessel of each image.
     - `border`: pixels within this many µm of the edge are left out, as the edge is not really closed.
     - `noise`: by default `SpotMixture()`.
     - `exclude`: masks of further pixels to leave out.
+    - `names`: of the images, for tables and messages.
     """
     experiments = []
     for name, (image, drawn, excluded) in per_image(names, images, vessels, exclude):

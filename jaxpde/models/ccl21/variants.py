@@ -31,7 +31,10 @@ from jaxpde.problem.problem import Problem
 
 
 def ccl21_equations(p: Mapping[str, Any], vessels: ArrayLike) -> ReactionDiffusion:
-    """`free` CCL21, vacant `sites` and `bound` CCL21, for the parameters D, gamma, alpha, k_on and k_off."""
+    """The equations of `free` CCL21, vacant `sites` and `bound` CCL21.
+
+    `p` has D, gamma, alpha, k_on and k_off, and `vessels` is the mask of the source.
+    """
 
     def binding(u: dict[str, Array], x: Any, t: Array) -> dict[str, Array]:
         rate = p["k_on"] * u["free"] * u["sites"] - p["k_off"] * u["bound"]
@@ -69,7 +72,8 @@ def ccl21_time_problem(
 ) -> Problem:
     """The problem of fitting series of frames. Secretion begins at time 0, with all sites vacant.
 
-    The other arguments are those of `ccl21_problem`.
+    `times` are those of each series's `frames`, by default their own. `vessels`, `heparan`, `border`, `noise`,
+    `exclude` and `names` are as in `ccl21_problem`.
     """
     experiments = []
     for name, (image, drawn, stamps, excluded) in per_image(names, frames, vessels, times, exclude):
@@ -113,7 +117,10 @@ def ccl21_time_problem(
 def ccl21_profile_problem(
     distance: ArrayLike, intensity: ArrayLike, *, noise: Noise | None = None, weights: ArrayLike | None = None
 ) -> Problem:
-    """The problem of fitting the intensity at distances from a vessel, by default with log-normal noise."""
+    """The problem of fitting the `intensity` at each `distance` from a vessel.
+
+    The `noise` is by default log-normal. `weights` are as in `Experiment`.
+    """
     distance, intensity = table_of(distance, intensity)
     if distance.min() < 0:
         raise InputError(f"a distance from the vessel cannot be negative; got {distance.min():g}.")

@@ -9,7 +9,7 @@ _RANGES = {"R": (10.0, 30.0), "D": (0.0, 0.3), "half_life": (5.0, 20.0)}
 
 
 def six_gene_circuit(source: Circuit, *, threshold: float | None = -2.5) -> Circuit:
-    """Make the inputs cad and tll fitted genes, in the order cad, hb, Kr, gt, kni, tll.
+    """Make the `source` circuit's inputs cad and tll fitted genes, in the order cad, hb, Kr, gt, kni, tll.
 
     `threshold` fixes h of the four gap genes, which is the paper's reduced search. `None` fits them too.
     """

@@ -21,12 +21,13 @@ _DARK = 0.2  # of the bright level
 
 @dataclasses.dataclass(frozen=True)
 class FrapSeries:
-    """The frames of one bleach.
+    """The `frames` of one bleach.
 
     - `pre_bleach`: how many frames come before it. By default it is found where a region darkens most.
     - `times`: in seconds, of the frames after it. By default the frames' own.
     - `domain`: a mask of the compartment, which nothing leaves. By default wherever the sample is not dark.
     - `exclude`: a mask of pixels that molecules pass through, but that are not to be fitted.
+    - `name`: for tables and messages.
     """
 
     frames: Image

@@ -38,11 +38,13 @@ from jaxpde.problem.problem import Problem
 class GradientData:
     """An image, or values at positions along one axis, such as a profile or a row for each nucleus.
 
+    - `values`, `position`: the image; or the values, with the position of each.
     - `source`: a side, such as `"left"`; a mask, for an image; or a `(from, to)` stretch, for positions.
       By default the brightest side.
     - `domain`: the tissue, whose edge is closed: a mask, or a `(from, to)` stretch. Without one, the tissue
       goes on beyond the data, except around an image with a source mask.
     - `exclude`: a mask of pixels to leave out.
+    - `name`: for tables and messages.
     """
 
     values: Image | ArrayLike
@@ -68,9 +70,9 @@ class _Gradient(eqx.Module):
                 Setting(setting.cells.along(axis), dtype=setting.dtype),
                 side and ("left", "right")[SIDES[side][1]],
             )
-        boundary = dict.fromkeys(("left", "right") * self.is_open, open_end(length)) | (
-            {side: Flux(length)} if side else {}
-        )
+        boundary = dict.fromkeys(("left", "right"), open_end(length)) if self.is_open else {}
+        if side:
+            boundary[side] = Flux(length)
         source = _covered(inputs["stretch"], line.cells) if "stretch" in inputs else inputs.get("source", 0)
         v = steady_state(
             ReactionDiffusion(length**2, 1.0, source, domain=inputs.get("domain"), boundary=boundary), line
@@ -89,7 +91,7 @@ def _covered(stretch: Array, line: Grid) -> Array:
 
 
 def gradient_problem(data: GradientData | Sequence[GradientData], *, noise: Noise | None = None) -> Problem:
-    """The problem of fitting one decay length to all the data, by default with `OutlierMixture()`."""
+    """The problem of fitting one decay length to all the `data`. The `noise` is by default `OutlierMixture()`."""
     experiments, notes = [], []
     for index, each in enumerate([data] if isinstance(data, GradientData) else data):
         name = each.name or f"experiment {index + 1}"

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -14,9 +14,15 @@ from jaxpde.models.circuit.description import Circuit, Regulation, Schedule
 from jaxpde.models.circuit.files.gene_columns import gene_columns
 from jaxpde.models.circuit.measurements import Measurements, circuit_of
 
+if TYPE_CHECKING:
+    import pandas
+    from numpy.typing import ArrayLike
+
+TableLike: TypeAlias = "str | PathLike[str] | pandas.DataFrame | Mapping[str, ArrayLike]"
+
 
 def circuit_from_table(
-    tables: Any,
+    tables: "TableLike | Mapping[str, TableLike]",
     *,
     time: str = "time",
     position: str = "position",
@@ -39,11 +45,15 @@ def circuit_from_table(
     - `inputs`: columns that regulate the genes, but are given and not fitted.
     - `maternal`: the column of a gradient that stays the same, as Bicoid does.
     - `divisions`: when the nuclei divide. `mitoses` are the times before each without production.
+    - `regulation`: the sigmoid Φ, as `"sqrt"`, `"tanh"` or `"step"`.
     - `nuclei`: how many there are in the end. By default the positions of the last time are the nuclei.
     """
     is_several = isinstance(tables, Mapping) and all(map(_is_table, tables.values()))
-    by_name = (
-        dict(tables) if is_several else {str(tables) if isinstance(tables, str | PathLike) else "table": tables}
+    given_tables: Any = tables
+    by_name: dict[str, Any] = (
+        dict(given_tables)
+        if is_several
+        else {str(tables) if isinstance(tables, str | PathLike) else "table": tables}
     )
     knock_outs = knock_outs or {}
     if strangers := knock_outs.keys() - by_name.keys():
