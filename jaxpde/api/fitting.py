@@ -87,9 +87,11 @@ def fit(
         first = None if initial is None else values_of(problem, initial)
         if first is not None:
             problem.layout.nearest(first, otherwise=0.0)
-    if polish:
-        local = local_method(problem, strategy.local if strategy and local is None else local, iterations)
-    search = Search(strategy, local if polish else None, starts, seed, tolerance, refine)
+    if strategy and local is None:
+        local = strategy.local
+    search = Search(
+        strategy, local_method(problem, local, iterations) if polish else None, starts, seed, tolerance, refine
+    )
     began, folder = time.perf_counter(), None if out is None else Path(out)
     with ExitStack() as stack:
         checkpoints = CheckpointFolder(folder, "fit") if folder else None

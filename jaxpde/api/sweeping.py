@@ -32,7 +32,7 @@ def sweep(
     tolerance: float = GLOBAL_TOLERANCE,
     width: int | None = None,
     progress: bool = True,
-    **choices: object,
+    **choices: Any,
 ) -> "pandas.DataFrame":
     """Run a strategy, with no local search, for every seed and every combination of the choices.
 
