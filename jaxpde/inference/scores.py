@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxpde.errors import SolveError
+from jaxpde.inference.cells import Cells, Pool
 from jaxpde.inference.spectrum import Spectrum
 from jaxpde.problem.assembly import alike
 from jaxpde.problem.experiment import Experiment
@@ -34,11 +35,15 @@ class BlockSums(NamedTuple):
 
 
 class ExperimentScores(NamedTuple):
-    """An experiment's share, in the entries `place` of the search vector. `blocks` needs correlation."""
+    """An experiment's share, in the entries `place` of the search vector. `blocks` needs correlation.
+
+    The rows of `cells` belong to the first entries of `place`, which are the model's.
+    """
 
     place: np.ndarray
     quadratic: Quadratic
     blocks: BlockSums | None
+    cells: Cells
 
 
 def gather_scores(problem: Problem, x: np.ndarray) -> tuple[list[ExperimentScores], Quadratic]:
@@ -52,8 +57,9 @@ def gather_scores(problem: Problem, x: np.ndarray) -> tuple[list[ExperimentScore
                 (expand,) = lanes.compile(Job(_expand, (term, layout.coordinates), x))
             except NO_SUCH_MODE as error:
                 raise SolveError("JAX cannot differentiate the model.") from error
-            ((slots, quadratic, scores),) = expand([x])
+            ((slots, quadratic, scores, levels),) = expand([x])
             kept = places[slots] >= 0
+            cells = _cells_of(problem, index, scores, levels, kept)
             if len(problem.terms) > 1:
                 scores = _after_own_fit(scores, kept)
             blocks = _blocks_of(problem.experiments[index], term, scores.slopes[:, 0])
@@ -61,6 +67,7 @@ def gather_scores(problem: Problem, x: np.ndarray) -> tuple[list[ExperimentScore
                 places[slots][kept],
                 Quadratic(quadratic.value, quadratic.gradient[kept], quadratic.curvature[np.ix_(kept, kept)]),
                 blocks and _block_sums(term, blocks, scores, kept),
+                cells,
             )
     objective = dataclasses.replace(problem.full, stacks=())
     if objective.penalties or objective.priors.place.size:
@@ -70,11 +77,21 @@ def gather_scores(problem: Problem, x: np.ndarray) -> tuple[list[ExperimentScore
     return [found[index] for index in sorted(found)], regularisation
 
 
-def _expand(shared: tuple[Term, Coordinates], x: Array) -> tuple[Array, Quadratic, Scores]:
+def _expand(shared: tuple[Term, Coordinates], x: Array) -> tuple[Array, Quadratic, Scores, Array]:
     term, coordinates = shared
     natural = coordinates.natural(x)
-    linear = term.linearise(natural, jnp.asarray(_TOLERANCE))
-    return term.varied_slots(), *term.expand(natural, coordinates.log_entries(), *linear)
+    prediction, jacobian = term.linearise(natural, jnp.asarray(_TOLERANCE))
+    quadratic, scores = term.expand(natural, coordinates.log_entries(), prediction, jacobian)
+    return term.varied_slots(), quadratic, scores, term.noise.link(prediction)
+
+
+def _cells_of(problem: Problem, index: int, scores: Scores, levels: np.ndarray, is_free: np.ndarray) -> Cells:
+    chunks = problem.terms[index].observations.chunks
+    counted = np.asarray(chunks.counted)
+    position = np.asarray(chunks.position)[counted]
+    pool = Pool(problem.experiments[index], position, len(problem.experiments))
+    rows = [pool.means(scores.rows[:, each][counted]) for each in np.flatnonzero(is_free[: scores.rows.shape[1]])]
+    return pool.cells(scores.slopes[:, 0][counted], scores.bends[counted], levels[position], rows)
 
 
 def _after_own_fit(scores: Scores, is_free: np.ndarray) -> Scores:

@@ -26,7 +26,8 @@ class Uncertainty:
     Everything is on the search scale and in units of log-likelihood. A *direction* is the gradient of a
     quantity. `inflation` is the mean factor by which shared noise raises the model parameters' variances,
     and `block_lengths` has each experiment's block, or `None` if its values seem independent. `scatter` is
-    `None` unless the experiments disagree by more than their noise.
+    `None` unless the experiments disagree by more than their noise. `cells` has each experiment's pooled
+    values, after the entries of the search vector that their rows belong to.
     """
 
     def __init__(self, problem: Problem, x: np.ndarray, loss: float):
@@ -34,7 +35,7 @@ class Uncertainty:
         nat = max(float(problem.full.likelihood_unit(loss)), 1e-100)
         penalty = np.array(regularisation.curvature) / nat
         self.gradient, curvature = np.array(regularisation.gradient) / nat, penalty.copy()
-        for place, quadratic, _ in evidence:
+        for place, quadratic, *_ in evidence:
             self.gradient[place] += quadratic.gradient / nat
             curvature[np.ix_(place, place)] += quadratic.curvature / nat
         if not np.isfinite(curvature).all():
@@ -42,6 +43,7 @@ class Uncertainty:
         self.spectrum = Spectrum.of(curvature)
         self.block_lengths = [each.blocks and each.blocks.lengths for each in evidence]
         self.is_correlated = any(self.block_lengths)
+        self.cells = [(each.place[: each.cells.rows.shape[1]], each.cells.divided(nat)) for each in evidence]
 
         is_noise = problem.is_noise
         self._count, self._spare = int(problem.full.count), math.inf
@@ -50,7 +52,7 @@ class Uncertainty:
 
         contributions, self._blocks = [], []
         covariance, products = curvature.copy(), curvature.copy()
-        for place, quadratic, blocks in evidence:
+        for place, quadratic, blocks, _ in evidence:
             own, textbook = np.ix_(place, place), np.asarray(quadratic.curvature) / nat
             # An estimated noise level is too low by the share that the fit absorbs.
             noise = textbook * self._absorbed
