@@ -134,7 +134,7 @@ def _statistics(estimate: Estimate) -> tuple[dict[str, Any], list[Finding]]:
         uncertainty = estimate.uncertainty
     except SolveError as error:
         return absent, [doubt("standard_errors", f"There are no standard errors: {error}")]
-    dependence = Dependence(inflation=uncertainty.inflation, blocks=uncertainty.block_lengths)
+    dependence = Dependence(inflation=estimate.noise_inflation, blocks=uncertainty.block_lengths)
     if uncertainty.scatter:
         labels, axes = problem.layout.free_labels(), np.eye(problem.n_parameters)
         widening = {

@@ -1,6 +1,7 @@
-"""An experiment's values, pooled into a few thousand cells, so that refits of any size of data are cheap."""
+"""An experiment's values, pooled into some thousands of cells, so that refits are cheap for data of any size."""
 
 import math
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,87 +9,104 @@ import numpy as np
 from jaxpde.problem.experiment import Experiment
 
 _MOST_CELLS = 32_768  # of all experiments together
-_FEWEST_CELLS = 2048  # of one
-
-
-class Axis(NamedTuple):
-    """`ranks` has each cell's place along an axis, from 0. `labels` has the position or index of each rank."""
-
-    ranks: np.ndarray
-    labels: np.ndarray
-
-    def pieces(self, count: int) -> np.ndarray:
-        """Each cell's piece, when the part of the axis that holds data is cut into at most so many."""
-        ranks = self.ranks - self.ranks.min()
-        extent = ranks.max() + 1
-        return ranks * min(count, extent) // extent
+_FEWEST_CELLS = 2048  # that one of many may have
+_EXTREME = 4.5  # times the median size of a residual: three standard deviations of normal noise
+_SAMPLE = 50_000  # values that give a median
 
 
 class Cells(NamedTuple):
-    """Boxes of neighbouring values. In small data each value is a cell.
+    """Boxes of neighbouring values, of which there are `count`. In small data each value is a cell.
 
+    - `ranks`: for each axis, a cell's place along it. Positions take the place of the data's first axis.
     - `slopes`, `bends`: the first and second derivatives of a cell's loss by its prediction.
+    - `squares`: the sum of its values' squared slopes.
+    - `extremes`: the part of its slope that its values owe to lying far out in the noise's tails.
     - `levels`, `rows`: its mean prediction on the noise's scale, and the derivatives of that by the parameters.
     """
 
-    axes: list[Axis]
+    count: int
+    ranks: list[np.ndarray]
     slopes: np.ndarray
     bends: np.ndarray
+    squares: np.ndarray
+    extremes: np.ndarray
     levels: np.ndarray
     rows: np.ndarray  # cells × parameters
 
     def divided(self, unit: float) -> "Cells":
         """With the loss in another unit."""
-        return self._replace(slopes=self.slopes / unit, bends=self.bends / unit)
+        return self._replace(
+            slopes=self.slopes / unit,
+            bends=self.bends / unit,
+            squares=self.squares / unit**2,
+            extremes=self.extremes / unit,
+        )
 
 
-class Pool:
-    """Adds values up by cell. `position` has their flat places in the data, which are one of `experiments`."""
+class ValueScores(NamedTuple):
+    """The same for single values, at the flat `position` of each in the data. `rows` come one at a time."""
 
-    def __init__(self, experiment: Experiment, position: np.ndarray, experiments: int):
-        most = max(_MOST_CELLS // experiments, _FEWEST_CELLS)
-        axes, shape = _axes_of(experiment), experiment.data.shape
-        if position.size <= most:
-            self._cell = np.arange(position.size)
-        else:
-            pieces = _pieces_within([np.ptp(axis.ranks) + 1 for axis in axes], most)
-            box = np.ravel_multi_index([axis.pieces(n) for axis, n in zip(axes, pieces, strict=True)], pieces)
-            box = np.broadcast_to(box, shape).ravel()[position]
-            self._cell = (np.cumsum(np.bincount(box) > 0) - 1)[box]
-        self._counts = np.bincount(self._cell)
-        member = np.zeros(self._counts.size, int)
-        member[self._cell] = position
-        index = np.unravel_index(member, shape)
-        self._axes = [Axis(np.broadcast_to(axis.ranks, shape)[index], axis.labels) for axis in axes]
+    position: np.ndarray
+    slopes: np.ndarray
+    bends: np.ndarray
+    levels: np.ndarray
+    rows: Iterable[np.ndarray]
 
-    def sums(self, values: np.ndarray) -> np.ndarray:
-        return np.bincount(self._cell, values)
 
-    def means(self, values: np.ndarray) -> np.ndarray:
-        return self.sums(values) / self._counts
-
-    def cells(self, slopes: np.ndarray, bends: np.ndarray, levels: np.ndarray, rows: list[np.ndarray]) -> Cells:
-        """`rows` are already the cells' means. The others have an entry for each value."""
+def pool(experiment: Experiment, values: ValueScores, experiments: int) -> Cells:
+    """The cells of one of so many `experiments`."""
+    ranks, shape, count = _ranks_of(experiment), experiment.data.shape, values.position.size
+    most, cell = max(_MOST_CELLS // experiments, _FEWEST_CELLS), np.arange(count)
+    if count > most:
+        box = np.broadcast_to(boxes(ranks, most), shape).ravel()[values.position]
+        cell = (np.cumsum(np.bincount(box) > 0) - 1)[box]
+    counts = np.bincount(cell)
+    member = np.zeros(counts.size, int)
+    member[cell] = values.position
+    index = np.unravel_index(member, shape)
+    rows = [np.bincount(cell, row) / counts for row in values.rows]
+    extremes = np.zeros(count) if experiment.noise.is_discrete else _extremes(values.slopes, values.bends)
+    return Cells(
+        count=count,
+        ranks=[np.broadcast_to(each, shape)[index] for each in ranks],
+        slopes=np.bincount(cell, values.slopes),
         # Heavy tails bend the wrong way, and such a value holds no information.
-        bends = np.maximum(self.sums(bends), 0)
-        table = np.reshape(rows, (len(rows), self._counts.size)).T
-        return Cells(self._axes, self.sums(slopes), bends, self.means(levels), table)
+        bends=np.maximum(np.bincount(cell, values.bends), 0),
+        squares=np.bincount(cell, np.square(values.slopes, dtype=float)),
+        extremes=np.bincount(cell, extremes),
+        levels=np.bincount(cell, values.levels) / counts,
+        rows=np.reshape(rows, (len(rows), counts.size)).T,
+    )
 
 
-def _axes_of(experiment: Experiment) -> list[Axis]:
-    """With ranks that broadcast to the data. Positions take the place of the first axis."""
-    shape = experiment.data.shape
-    indices = np.indices(shape, sparse=True)
-    axes = [Axis(index, np.arange(size)) for index, size in zip(indices, shape, strict=True)]
-    if experiment.positions is None:
-        return axes
-    columns = [np.unique(column, return_inverse=True) for column in experiment.positions.T]
-    return [Axis(ranks.reshape(indices[0].shape), labels) for labels, ranks in columns] + axes[1:]
+def pieces(ranks: np.ndarray, count: int) -> np.ndarray:
+    """The piece of each rank, when their range is cut into at most `count`."""
+    extent = np.ptp(ranks) + 1
+    return (ranks - ranks.min()) * min(count, extent) // extent
 
 
-def _pieces_within(sizes: list[int], most: int) -> list[int]:
-    """As many pieces of each axis as of the others, but for axes that are too short."""
-    pieces = [1] * len(sizes)
+def boxes(ranks: Sequence[np.ndarray], most: int) -> np.ndarray:
+    """Labels for at most so many boxes. All axes have as many pieces, but for those that are too short."""
+    sizes, counts = [np.ptp(each) + 1 for each in ranks], [1] * len(ranks)
     for done, axis in enumerate(np.argsort(sizes)):
-        pieces[axis] = int(min(sizes[axis], (most / math.prod(pieces)) ** (1 / (len(sizes) - done))))
-    return pieces
+        counts[axis] = int(min(sizes[axis], (most / math.prod(counts)) ** (1 / (len(sizes) - done)) + 1e-9))
+    return np.ravel_multi_index([pieces(*each) for each in zip(ranks, counts, strict=True)], counts)
+
+
+def _ranks_of(experiment: Experiment) -> list[np.ndarray]:
+    """They broadcast to the data."""
+    indices = list(np.indices(experiment.data.shape, sparse=True))
+    if experiment.positions is None:
+        return indices
+    columns = [np.unique(column, return_inverse=True)[1] for column in experiment.positions.T]
+    return [ranks.reshape(indices[0].shape) for ranks in columns] + indices[1:]
+
+
+def _extremes(slopes: np.ndarray, bends: np.ndarray) -> np.ndarray:
+    """What Huber's estimator would cut off each slope."""
+    some = slice(None, None, 1 + slopes.size // _SAMPLE)
+    scale = np.sqrt(np.maximum(bends, max(np.median(bends[some]), np.finfo(np.float32).tiny)))
+    sizes = np.abs(slopes[some] / scale[some], dtype=float)
+    # Where most values are censored, the median is nearly zero.
+    limit = scale * max(_EXTREME * np.median(sizes), np.sqrt(np.mean(sizes**2)))
+    return slopes - np.clip(slopes, -limit, limit)

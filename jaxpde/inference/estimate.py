@@ -6,8 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxpde.inference.lack_of_fit import OwnFit, is_gross
+from jaxpde.inference.moves import Move, moves_of
 from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.problem.layout import Values
+from jaxpde.problem.neighbours import local_inflation
 from jaxpde.problem.problem import Problem
 
 
@@ -37,6 +40,28 @@ class Estimate:
     @cached_property
     def uncertainty(self) -> Uncertainty:
         return Uncertainty(self.problem, self.x, self.loss)
+
+    @cached_property
+    def own_fits(self) -> list[OwnFit]:
+        return [OwnFit(cells) for _, cells in self.uncertainty.cells]
+
+    @cached_property
+    def moves(self) -> list[Move]:
+        return moves_of(self.problem, self.x, self.uncertainty, self.own_fits)
+
+    @cached_property
+    def noise_inflation(self) -> float:
+        """How many values count as one because they share noise. The sandwich's inflation also holds misfit."""
+        uncertainty, experiments = self.uncertainty, self.problem.experiments
+        has_misfit = any(move.is_significant for move in self.moves) or is_gross(self.own_fits)
+        if not uncertainty.is_correlated or not has_misfit:
+            return uncertainty.inflation
+        local = [
+            local_inflation(self.ordinary_residuals(index), each.positions)
+            for index, each in enumerate(experiments)
+        ]
+        mean = np.average(local, weights=[fit.cells.count for fit in self.own_fits])
+        return min(float(mean), uncertainty.inflation)
 
     def noise_values(self, index: int) -> dict[str, Any]:
         return self.problem.noise_values(index, self.problem.layout.natural(self.x), self.loss)

@@ -1,149 +1,198 @@
-"""A test of one experiment for lack of fit: does a slightly richer model fit better than noise can explain?
+"""A test of one experiment for lack of fit: do its parts give different values for an answer?
 
-The richer model lets the prediction and each parameter vary smoothly with position, time and predicted level.
-It is linearised, so fitting it is a regression on the experiment's cells. Noise is what it leaves, and may be
-shared within a small part of the data. So chance is measured on the sums over such parts, as in a sandwich.
+A slightly richer model lets the answer vary smoothly with position, time and predicted level. It is
+linearised, so fitting it is a regression on the experiment's cells. What it leaves is noise, which values may
+share within a small part of the data. So chance is measured on the sums over such parts, as in a sandwich.
+
+Sums of squares are weighted by the cells' bends, so each is a deviance.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxpde.inference.cells import Cells
+from jaxpde.inference.cells import Cells, boxes, pieces
 from jaxpde.inference.spectrum import Spectrum
 
-_ADDED_TERMS = (1, 2, 4, 8, 16)  # the sizes of the richer models
+_STRETCHES, _TILES = 14, 25  # the parts of a curve, and of an image
+_BOXES = 100  # between which the patterns of an image or of frames are measured
+_FEWEST_PARTS = 6
 _PARTS_PER_TERM = 3  # more terms would follow shared noise, and leave too little of it to measure
-_SLABS, _TILES = 14, 7  # the parts of a curve, and those along each side of an image
-_FEWEST_SLABS = 6
-_MOST_VARIED = 5  # directions of the parameters that vary in the richer model
-_NEGLIGIBLE = 1e-8  # of a sum of squares: single precision leaves no more
+_FEWEST_SPARE = 3  # values beyond the parameters
+# Misfit is gross if large patterns hold this much of the residuals' sum of squares, and of the signal's.
+_OF_RESIDUALS, _OF_SIGNAL = 0.3, 0.25
+_NEGLIGIBLE = 1e-6  # of a sum of squares
+_TINY = 1e-300
 
 
-class LackOfFit(NamedTuple):
-    """Sums of squares are weighted by the cells' bends, so each is twice a loss.
-
-    - `chance`: that noise alone lets a richer model gain so much.
-    - `excess`: the sum of squares that it gains beyond that of noise.
-    - `signal`: that of the prediction about its mean.
-    - `correction`: what it adds to each cell's prediction.
-    - `step`: how the parameters move if the experiment is fitted alone, and `step_squares` what that gains.
-    - `inflation`: how many values count as one in what the richest model leaves.
-    """
+class Test(NamedTuple):
+    """A richer model gains `excess` more than noise would let it, and noise gives so much by this `chance`."""
 
     chance: float
     excess: float
-    signal: float
-    correction: np.ndarray
-    step: np.ndarray
-    step_squares: float
-    inflation: float
 
 
 class _Noise(NamedTuple):
-    """The mean variance of the added terms, its degrees of freedom, and how many terms it is spread over."""
+    """The mean variance of some terms, its degrees of freedom, and over how many terms it is spread."""
 
     variance: float
     degrees: float
     terms: float
 
 
-def lack_of_fit(cells: Cells) -> LackOfFit | None:
-    """`None` if the values are too few to leave a richer model anything to miss."""
-    from scipy.special import fdtrc
+class OwnFit:
+    """An experiment fitted alone, to first order. How it differs from other experiments is then no misfit.
 
-    whitener = _whitener(cells.rows, cells.bends)
-    model = cells.rows @ whitener
-    added, partitions = _added_terms(cells, model), _partitions(cells)
-    spare = np.count_nonzero(cells.bends) - model.shape[1]
-    parts = max(len(np.unique(each)) for each in partitions)
-    most = min(added.shape[1], spare // 2, max(parts // _PARTS_PER_TERM, 1))
-    if most < 1:
-        return None
-    tests = []
-    for size in sorted({min(size, most) for size in _ADDED_TERMS}):
-        terms, richer = added[:, :size], np.column_stack([model, added[:, :size]])
-        left = cells.slopes - cells.bends * (richer @ (cells.slopes @ richer))
-        noise = max(_noise(terms, richer, cells.bends, left, each) for each in partitions)
-        gain = float(np.sum((cells.slopes @ terms) ** 2))
-        ratio = gain / max(size * noise.variance, np.finfo(float).tiny)
-        tests.append((float(fdtrc(noise.terms, noise.degrees, ratio)), gain - size * noise.variance))
-    chances, excesses = zip(*tests, strict=True)
-    own = cells.slopes @ model
-    mean = np.average(cells.levels, weights=cells.bends)
-    return LackOfFit(
-        chance=min(min(chances) * len(tests), 1.0),
-        excess=max(*excesses, 0.0),
-        signal=float(cells.bends @ (cells.levels - mean) ** 2),
-        correction=-terms @ (cells.slopes @ terms),
-        step=-whitener @ own,
-        step_squares=float(own @ own),
-        inflation=1.0,
-    )
-
-
-def _whitener(columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """What makes the columns orthonormal under the weights. The direction that most of them share is first."""
-    return Spectrum.of((columns.T * weights) @ columns).whitener[:, ::-1]
-
-
-def _added_terms(cells: Cells, model: np.ndarray) -> np.ndarray:
-    """Orthonormal smooth changes of the prediction that the model cannot make, the most typical first."""
-    weights = cells.bends
-    places = [_centred(each) for each in (*(axis.ranks for axis in (cells.axes if len(cells.axes)==1 else cells.axes[:-2])), cells.levels)]
-    shapes = np.column_stack([np.ones_like(weights), model[:, :_MOST_VARIED]])
-    candidates = np.column_stack(
-        [
-            *(shapes * place[:, None] ** power for place in places for power in (1, 2)),
-            *(shapes[:, first:] * shapes[:, first, None] for first in range(shapes.shape[1])),
-            *(place**power for place in places for power in (3, 4)),
-        ]
-    )
-    whole = weights @ candidates**2
-    candidates -= model @ ((model.T * weights) @ candidates)
-    sizes = weights @ candidates**2
-    is_new = sizes > _NEGLIGIBLE * whole
-    candidates = candidates[:, is_new] / np.sqrt(sizes[is_new])
-    values, vectors = np.linalg.eigh((candidates.T * weights) @ candidates)
-    kept = np.flatnonzero(values > math.sqrt(_NEGLIGIBLE))[::-1][: max(_ADDED_TERMS)]
-    return candidates @ (vectors[:, kept] / np.sqrt(values[kept]))
-
-
-def _centred(values: np.ndarray) -> np.ndarray:
-    """From −1 to 1."""
-    return (2 * values - values.min() - values.max()) / (np.ptp(values) or 1)
-
-
-def _partitions(cells: Cells) -> list[np.ndarray]:
-    """Ways to cut the data into parts, within which values may share their noise. Each has the cells' parts.
-
-    Tiles run through all frames, and so hold a fixed texture. Slabs hold the flicker of a frame or a row.
+    `step` is how its parameters move, `gain` what that gains, and `slopes` what is left of the cells' slopes.
     """
-    slabs = [axis.pieces(_SLABS) for axis in cells.axes]
-    partitions = [each for each in slabs if each.max() + 1 >= _FEWEST_SLABS]
-    if len(cells.axes) > 1:
-        rows, columns = (axis.pieces(_TILES) for axis in cells.axes[-2:])
-        if len(np.unique(tiles := rows * _TILES + columns)) >= _FEWEST_SLABS:
-            partitions.append(tiles)
-    return partitions or [np.arange(cells.slopes.size) % _SLABS]
+
+    def __init__(self, cells: Cells):
+        whitener = Spectrum.of((cells.rows.T * cells.bends) @ cells.rows).whitener
+        self.cells, self._model = cells, cells.rows @ whitener
+        own = cells.slopes @ self._model
+        self.step, self.gain = -whitener @ own, float(own @ own)
+        self.slopes = cells.slopes - cells.bends * (self._model @ own)
+        self._spare = np.count_nonzero(cells.bends) - own.size
+        self._parts = _members(_parts_of(cells.ranks))
+        # A whole frame may flicker, or a whole row.
+        slabs = [_members(pieces(each, _STRETCHES)) for each in cells.ranks] if len(cells.ranks) > 1 else []
+        self._slabs = [each for each in slabs if len(each) >= _FEWEST_PARTS]
+
+    @property
+    def can_be_tested(self) -> bool:
+        return self._spare >= _FEWEST_SPARE
+
+    def signal(self) -> float:
+        """The sum of squares of the prediction about its mean."""
+        levels, bends = self.cells.levels, self.cells.bends
+        return float(bends @ (levels - np.average(levels, weights=bends)) ** 2)
+
+    def pattern(self) -> float:
+        """The residuals' sum of squares between large boxes, less twice what independent values would give."""
+        labels = boxes(self.cells.ranks, _STRETCHES if len(self.cells.ranks) == 1 else _BOXES)
+        slopes, bends, squares = (
+            np.bincount(labels, each) for each in (self.slopes, self.cells.bends, self.cells.squares)
+        )
+        return float(np.sum((slopes**2 - 2 * squares)[bends > 0] / bends[bends > 0]))
+
+    def test(self, influence: np.ndarray) -> Test:
+        """For the answer that moves by `influence` times the cells' slopes."""
+        most = min(self._spare // 2, max(len(self._parts) // _PARTS_PER_TERM, 1))
+        groups = [self._new_terms(each)[:, :most] for each in _variations(self.cells, influence)]
+        tests = [self._test(terms) for terms in groups if terms.size]
+        if not tests:
+            return Test(1.0, 0.0)
+        chance, excess = min(tests)
+        return Test(min(chance * len(tests), 1.0), excess)
+
+    def _new_terms(self, changes: np.ndarray) -> np.ndarray:
+        """Orthonormal terms for the part of the changes that the model cannot make, the most typical first."""
+        bends = self.cells.bends
+        new = changes - self._model @ (self._model.T @ (changes * bends[:, None]))
+        sizes = bends @ new**2
+        is_new = sizes > _NEGLIGIBLE * (bends @ changes**2)
+        new = new[:, is_new] / np.sqrt(sizes[is_new])
+        values, vectors = np.linalg.eigh((new.T * bends) @ new)
+        kept = np.flatnonzero(values > _NEGLIGIBLE)[::-1]
+        return new @ (vectors[:, kept] / np.sqrt(values[kept]))
+
+    def _test(self, terms: np.ndarray) -> Test:
+        from scipy.special import fdtrc
+
+        bends, found = self.cells.bends, self.slopes @ terms
+        left, richer = self.slopes - bends * (terms @ found), np.column_stack([self._model, terms])
+        noise = max(
+            [
+                _noise(terms, richer, bends, left, self._parts),
+                *(_noise(terms, richer, bends, _flicker(left, bends, each), each) for each in self._slabs),
+            ]
+        )
+        # A chance shortfall in the parts must not promise more than independent cells would.
+        singly = left**2 @ np.sum(terms**2, axis=1) * np.count_nonzero(bends) / (self._spare - found.size)
+        gain, by_noise = float(found @ found), max(found.size * noise.variance, singly)
+        return Test(float(fdtrc(noise.terms, noise.degrees, gain / max(by_noise, _TINY))), gain - by_noise)
+
+
+def is_gross(fits: list[OwnFit]) -> bool:
+    """Whether the model misses patterns nearly as large as those that it explains, whatever their form."""
+    tested = [fit for fit in fits if fit.can_be_tested]
+    residuals = sum(fit.cells.count * fit.cells.squares.sum() / fit.cells.bends.sum() for fit in tested)
+    signal = sum(fit.signal() for fit in tested)
+    return sum(fit.pattern() for fit in tested) > max(_OF_RESIDUALS * residuals, _OF_SIGNAL * signal)
+
+
+def _variations(cells: Cells, influence: np.ndarray) -> list[np.ndarray]:
+    """Groups of changes of the prediction, in which the answer varies along the axes and with the signal.
+
+    Frames have several groups, lest a change in time be lost among the many in space.
+    """
+
+    def varied(*ways: np.ndarray) -> np.ndarray:
+        return influence[:, None] * np.column_stack(ways)
+
+    information = cells.bends * influence**2
+    places = [_quantiles(each, information) for each in cells.ranks]
+    by_signal = [_quantiles(each, information) for each in (cells.levels, influence)]
+    in_space = [each**power for each in places[-2:] for power in (1, 2)]
+    # An even ramp also reaches the far end, which holds little information.
+    ramp = _quantiles(cells.ranks[0], np.ones(influence.size))
+    if len(places) == 1:
+        return [varied(*in_space, ramp, ramp**2, *by_signal)]
+    if len(places) == 2:
+        return [varied(*in_space, *by_signal)]
+    # A part of the pattern may stay as it is, as molecules do that are bound.
+    pixel = np.unique(boxes(cells.ranks[-2:], influence.size**2), return_inverse=True)[1]
+    lasting = (np.bincount(pixel, influence) / np.bincount(pixel))[pixel]
+    in_time = varied(*places[:-2], ramp, *by_signal)
+    return [in_time, varied(*in_space), np.column_stack([lasting, lasting * ramp])]
+
+
+def _quantiles(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each value's place among the others, from −1 to 1."""
+    index = np.unique(values, return_inverse=True)[1]
+    shares = np.bincount(index, weights) / max(weights.sum(), _TINY)
+    return (2 * np.cumsum(shares) - shares - 1)[index]
+
+
+def _parts_of(ranks: list[np.ndarray]) -> np.ndarray:
+    """Each cell's part. Tiles run through all frames, so that they hold any fixed texture."""
+    if sum(np.ptp(each) > 0 for each in ranks[-2:]) == 2:
+        tiles = boxes(ranks[-2:], _TILES)
+        if len(np.unique(tiles)) >= _FEWEST_PARTS:
+            return tiles
+    longest = max(ranks, key=np.ptp)
+    return pieces(np.argsort(np.argsort(longest, kind="stable")), _STRETCHES)
+
+
+def _members(labels: np.ndarray) -> list[np.ndarray]:
+    groups = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+    return [each for each in groups if each.size]
+
+
+def _flicker(slopes: np.ndarray, bends: np.ndarray, slabs: list[np.ndarray]) -> np.ndarray:
+    """The part of the slopes that comes from one offset in each slab."""
+    flicker = np.zeros_like(slopes)
+    for slab in slabs:
+        flicker[slab] = bends[slab] * slopes[slab].sum() / max(bends[slab].sum(), _TINY)
+    return flicker
 
 
 def _noise(
-    terms: np.ndarray, richer: np.ndarray, bends: np.ndarray, left: np.ndarray, parts: np.ndarray
+    terms: np.ndarray, richer: np.ndarray, bends: np.ndarray, left: np.ndarray, parts: list[np.ndarray]
 ) -> _Noise:
     """From the slopes that the `richer` model has `left`. Its last columns are the added `terms`.
 
-    The fit's own share is put back, and the degrees of freedom are Satterthwaite's, as by Bell and McCaffrey.
+    What the fit has absorbed is put back, and the degrees of freedom are Satterthwaite's.
     """
-    size = terms.shape[1]
-    members = np.split(np.argsort(parts, kind="stable"), np.cumsum(np.bincount(parts))[:-1])
-    sums = np.array([left[each] @ terms[each] for each in members])
-    overlaps = np.array([(richer[each].T * bends[each]) @ terms[each] for each in members])
+    size, weighted = terms.shape[1], terms * bends[:, None]
+    sums = np.array([left[part] @ terms[part] for part in parts])
+    overlaps = np.array([richer[part].T @ weighted[part] for part in parts])
     own, absorbed = overlaps[:, -size:], overlaps.transpose(0, 2, 1) @ overlaps
-    across = np.einsum("pik,pjk->ij", overlaps, overlaps)
+    across = np.tensordot(overlaps, overlaps, ((0, 2), (0, 2)))
     expected = max(size - np.trace(across), _NEGLIGIBLE)
     spread = max(np.sum(own**2) - 2 * np.sum(own * absorbed) + np.sum(across**2), _NEGLIGIBLE**2)
     covariance = sums.T @ sums
-    shares = covariance / max(np.trace(covariance), np.finfo(float).tiny)
-    return _Noise(np.trace(covariance) / expected, max(expected**2 / spread, 1), 1 / max(np.sum(shares**2), 1 / size))
+    shares = covariance / max(np.trace(covariance), _TINY)
+    return _Noise(
+        np.trace(covariance) / expected, max(expected**2 / spread, 1), 1 / max(np.sum(shares**2), 1 / size)
+    )

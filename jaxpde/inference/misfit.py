@@ -1,21 +1,113 @@
-"""Whether the model misses something in the data that could move an answer."""
+"""Whether the model misses something in the data that could move an answer, in words."""
+
+from collections.abc import Iterator
+
+import numpy as np
 
 from jaxpde.findings import Finding, doubt, note
+from jaxpde.inference.cells import ValueScores, pool
 from jaxpde.inference.estimate import Estimate
+from jaxpde.inference.lack_of_fit import OwnFit, is_gross
+from jaxpde.inference.moves import Move
+from jaxpde.inference.regions import where_it_misses
 from jaxpde.problem.assembly import label_of
-from jaxpde.problem.neighbours import pattern_share
+from jaxpde.text import listed
 
-_PATTERNED = 0.05  # of the residuals' variance
+_LARGE, _WORTH_A_NOTE = 0.1, 0.04  # of an answer's size
+_BEYOND = 2.0  # standard errors
+_ADVICE = "Look at the residuals there, and extend the model or leave that part out."
 
 
 def misfit_findings(estimate: Estimate, *, has_uncertainty: bool) -> list[Finding]:
     """Without `has_uncertainty`, the model's Jacobian is too costly or does not exist."""
     experiments = estimate.problem.experiments
-    shares = [
-        pattern_share(estimate.ordinary_residuals(i), each.positions) for i, each in enumerate(experiments)
-    ]
-    if max(shares) < _PATTERNED:
-        return [note("residuals", "The residuals show no large pattern.")]
-    worst = shares.index(max(shares))
-    text = f"{max(shares):.0%} of the residuals' variance lies in large patterns, which the model misses."
-    return [doubt("misfit", text).about(label_of(experiments[worst], worst))]
+    if not has_uncertainty:
+        fits = [_without_jacobian(estimate, index) for index in range(len(experiments))]
+        text = "Whether misfit could move an answer is not checked, as that needs the standard errors."
+        return [*_gross_misfit(estimate, fits), note("misfit_unchecked", text)]
+    fits, moves = estimate.own_fits, estimate.moves
+    findings = _misfit(estimate, moves) or _gross_misfit(estimate, fits) or _harmless(estimate, moves)
+    return [*findings, *_unchecked(estimate), *_tails(estimate, moves)]
+
+
+def _misfit(estimate: Estimate, moves: list[Move]) -> list[Finding]:
+    large = [move for move in moves if move.by_misfit > _LARGE]
+    if not large:
+        return []
+    # A model's main parameter is mostly its first.
+    worst = min(large, key=lambda move: move.entry)
+    effect = f"which could change {_label(estimate, worst)} by {worst.by_misfit:.0%} or more"
+    return [_doubt_in(estimate, worst.experiment, estimate.own_fits[worst.experiment], effect)]
+
+
+def _gross_misfit(estimate: Estimate, fits: list[OwnFit]) -> list[Finding]:
+    if not is_gross(fits):
+        return []
+    worst = int(np.argmax([fit.pattern() for fit in fits]))
+    return [_doubt_in(estimate, worst, fits[worst], "and misses much of their shape")]
+
+
+def _harmless(estimate: Estimate, moves: list[Move]) -> list[Finding]:
+    if not moves:
+        return []
+    worst = max(moves, key=lambda move: move.by_misfit)
+    if worst.by_misfit < _WORTH_A_NOTE:
+        return [note("residuals", "The residuals show no misfit that could change an answer.")]
+    text = (
+        f"The model misses a little of the data, which could change {_label(estimate, worst)} by about "
+        f"{worst.by_misfit:.0%}, and the other parameters by less."
+    )
+    return [note("residuals", text)]
+
+
+def _unchecked(estimate: Estimate) -> list[Finding]:
+    experiments = estimate.problem.experiments
+    few = [label_of(experiments[i], i) for i, fit in enumerate(estimate.own_fits) if not fit.can_be_tested]
+    if few:
+        where = f" in {listed(few)}" if len(experiments) > 1 else ""
+        text = f"Misfit is not checked{where}: there are too few values for the parameters."
+    elif not estimate.moves:
+        text = "Whether misfit could move an answer is not checked, as the data determine no single parameter."
+    else:
+        return []
+    return [note("misfit_unchecked", text)]
+
+
+def _tails(estimate: Estimate, moves: list[Move]) -> Iterator[Finding]:
+    """Noise of another form than its model's matters if it moves an answer, or makes an error too small."""
+    if pulled := [move for move in moves if move.by_extremes > max(_LARGE, _BEYOND * move.error)]:
+        worst = max(pulled, key=lambda move: move.by_extremes)
+        yield doubt(
+            "extreme_values",
+            f"Values far from the rest pull {_label(estimate, worst)} by {worst.by_extremes:.0%} or "
+            "more. Mask them, or use a noise model with outliers or heavy tails.",
+        )
+    if narrow := [move for move in moves if move.robust_error > max(_LARGE / _BEYOND, 2 * move.error)]:
+        worst = max(narrow, key=lambda move: move.robust_error / move.error)
+        yield doubt(
+            "uneven_noise",
+            f"The values that decide {_label(estimate, worst)} are noisier than the rest, so its error is "
+            f"{worst.robust_error / worst.error:.1f} times too small. Give weights, or use log-normal noise.",
+        )
+
+
+def _without_jacobian(estimate: Estimate, index: int) -> OwnFit:
+    """As least squares would see the experiment, with nothing to refit."""
+    experiments = estimate.problem.experiments
+    experiment, residuals = experiments[index], estimate.ordinary_residuals(index).ravel()
+    position = np.flatnonzero(np.isfinite(residuals))
+    weights = np.ones(position.size) if experiment.weights is None else experiment.weights.ravel()[position]
+    levels = estimate.predictions[index].ravel()[position]
+    levels = np.log(levels) if experiment.noise.log else levels
+    values = ValueScores(position, -residuals[position] * weights, weights**2, levels, rows=[])
+    return OwnFit(pool(experiment, values, len(experiments)))
+
+
+def _doubt_in(estimate: Estimate, index: int, fit: OwnFit, effect: str) -> Finding:
+    experiments = estimate.problem.experiments
+    finding = doubt("misfit", f"The model lies {where_it_misses(experiments[index], fit)}, {effect}. {_ADVICE}")
+    return finding.about(label_of(experiments[index], index)) if len(experiments) > 1 else finding
+
+
+def _label(estimate: Estimate, move: Move) -> str:
+    return estimate.problem.layout.free_labels()[move.entry]

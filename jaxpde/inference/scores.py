@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxpde.errors import SolveError
-from jaxpde.inference.cells import Cells, Pool
+from jaxpde.inference.cells import Cells, ValueScores, pool
 from jaxpde.inference.spectrum import Spectrum
 from jaxpde.problem.assembly import alike
 from jaxpde.problem.experiment import Experiment
@@ -89,9 +89,9 @@ def _cells_of(problem: Problem, index: int, scores: Scores, levels: np.ndarray, 
     chunks = problem.terms[index].observations.chunks
     counted = np.asarray(chunks.counted)
     position = np.asarray(chunks.position)[counted]
-    pool = Pool(problem.experiments[index], position, len(problem.experiments))
-    rows = [pool.means(scores.rows[:, each][counted]) for each in np.flatnonzero(is_free[: scores.rows.shape[1]])]
-    return pool.cells(scores.slopes[:, 0][counted], scores.bends[counted], levels[position], rows)
+    rows = (scores.rows[:, each][counted] for each in np.flatnonzero(is_free[: scores.rows.shape[1]]))
+    values = ValueScores(position, scores.slopes[:, 0][counted], scores.bends[counted], levels[position], rows)
+    return pool(problem.experiments[index], values, len(problem.experiments))
 
 
 def _after_own_fit(scores: Scores, is_free: np.ndarray) -> Scores:

@@ -13,6 +13,7 @@ _BLOCK_IN_LAGS = 8  # a block's length over the mean distance between values tha
 _SIGNIFICANT = 2.5  # standard errors
 _FIRST_LAGS = 4
 _MOST_PIECES, _LEAST_IN_TILE, _FEW_LAYERS = 8, 16, 12
+_SMALL_PART = 8  # noise decorrelates within one part in so many along an axis
 _STRIP_VALUES, _FEWEST_STRIPS = 4096, 8
 
 
@@ -54,6 +55,29 @@ def find_blocks(experiment: Experiment, residuals: np.ndarray) -> Blocks | None:
     lengths = core.shape / pieces
     factor = math.prod(map(_edge_factor, correlations, core.shape, lengths))
     return Blocks(in_data_order(labels), tuple(np.round(lengths).astype(int).tolist()), factor)
+
+
+def local_inflation(residuals: np.ndarray, positions: np.ndarray | None) -> float:
+    """How many values count as one, once all that is smooth over a small part of the data is taken out.
+
+    NaN is left out.
+    """
+    from scipy import ndimage
+
+    is_used = np.isfinite(residuals)
+    known = np.where(is_used, residuals, 0).astype(np.float32)
+    sums, counts = (_on_lattice(positions, each)[0] for each in (known, is_used.astype(np.float32)))
+    window = [2 * math.ceil(size / _SMALL_PART / 2) + 1 if size > _FEW_LAYERS else 1 for size in sums.shape]
+    around = np.maximum(ndimage.uniform_filter(counts, window), 1e-6)
+    # Once takes out a slope, and twice a bend.
+    for _ in range(2):
+        sums = sums - counts * ndimage.uniform_filter(sums, window) / around
+    if not sums.any():
+        return 1.0
+    # What is left of a sharp misfit lies in few values.
+    limit = np.quantile(np.abs(sums[counts > 0]), 0.9)
+    sums = np.clip(sums, -limit, limit)
+    return math.prod(1 + 2 * float(_correlation(sums, axis).sum()) for axis in range(sums.ndim))
 
 
 def pattern_share(residuals: np.ndarray, positions: np.ndarray | None) -> float:

@@ -10,7 +10,8 @@ from jaxpde.text import listed, rounded
 
 _LONGEST_FORMULAS = 120  # characters
 _MISPLACED, _BY_CHANCE = 0.06, 1.6  # Kolmogorov's distance: a plain mismatch, and chance's times √n
-_FEW_CENSORED, _MANY = 0.02, 0.25  # of the values
+_FEW_CENSORED, _MANY_OUTLIERS, _MOST_CENSORED = 0.02, 0.25, 0.75  # of the values
+_SHARED = 1.05  # values that count as one
 _HIGHEST_R_HAT, _WANTED_ESS, _LEAST_ESS = 1.01, 400, 100  # Vehtari et al. 2021
 _MANY_DIVERGENCES = 0.01  # of the draws
 _OF_ANALYSES = ("profiles", "sampler", "divergences")
@@ -148,7 +149,7 @@ def _parameters_in(record: Record, formulas: Iterable[str]) -> list[str]:
 def _dependence(record: Record) -> Iterator[Finding]:
     if record.dependence is None:
         return
-    if any(record.dependence.blocks):
+    if any(record.dependence.blocks) and record.dependence.inflation > _SHARED:
         yield note(
             "shared_noise",
             f"Neighbouring values share noise: about {rounded(record.dependence.inflation, 3)} count as one. "
@@ -178,7 +179,8 @@ def _noise_model(record: Record) -> Finding:
     if any(
         own.noise_mismatch > max(_MISPLACED, _BY_CHANCE * (inflation / own.n_values) ** 0.5) for own in judged
     ):
-        return doubt(
+        # Whether that moves an answer is judged with the misfit.
+        return note(
             "noise_model", "The residuals do not follow the noise model. See their histogram, and try another."
         )
     return note("noise_model", "The residuals follow the noise model.")
@@ -195,7 +197,7 @@ def _outliers(record: Record) -> Finding:
     outliers = sum(each.n_outliers for each in record.experiments)
     share = outliers / sum(each.n_values for each in record.experiments)
     text = f"{outliers:,} values ({share:.1%}) are more likely outliers than not."
-    if share < _MANY:
+    if share < _MANY_OUTLIERS:
         return note("outliers", text)
     return doubt("outliers", f"{text} So many may hide a misfit: look at their map.")
 
@@ -205,6 +207,6 @@ def _censoring(record: Record) -> Finding:
     if not below + above:
         return note("censoring", "No value is too dark or saturated.")
     text = f"Censored: {below:,} values too dark to measure and {above:,} saturated."
-    if below + above < _MANY * sum(each.n_values for each in record.experiments):
+    if below + above < _MOST_CENSORED * sum(each.n_values for each in record.experiments):
         return note("censoring", text)
     return doubt("censoring", f"{text} With so many, the answer leans on the noise model. Check the exposure.")

@@ -81,7 +81,10 @@ def _saturation(p, setting):
 def dose_response(random, *, hill=1.0, inhibition=np.inf):
     response = 50 * DOSES**hill / (2**hill + DOSES**hill * (1 + DOSES / inhibition))
     measured = response + random.normal(0, 1.2, DOSES.size)
-    parameters = {"most": jp.Parameter(1, 1e3, start=(20, 80)), "half_dose": jp.Parameter(0.01, 100, start=(1, 5))}
+    parameters = {
+        "most": jp.Parameter(1, 1e3, start=(20, 80)),
+        "half_dose": jp.Parameter(0.01, 100, start=(1, 5)),
+    }
     experiment = jp.Experiment(_saturation, measured, positions=DOSES)
     return jp.Problem(parameters, [experiment]), {"half_dose": 2.0}
 
@@ -208,6 +211,8 @@ HELD_OUT = {
         "gradient image, saturated, vignetted": partial(gradient_image, gain=3.0, vignetting=0.6),
         "CCL21, brighter vessels": partial(ccl21, in_vessels=320, blur=1.0),
         "spreading spot that fades": partial(spreading, loss=0.12),
-        "FRAP with binding": partial(frap, kinetics="immobile", free_fraction=0.4, residence_time=3, photons=40),
+        "FRAP with binding": partial(
+            frap, kinetics="immobile", free_fraction=0.4, residence_time=3, photons=40
+        ),
     },
 }
