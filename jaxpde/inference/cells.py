@@ -44,10 +44,14 @@ class Cells(NamedTuple):
 
 
 class ValueScores(NamedTuple):
-    """The same for single values, at the flat `position` of each in the data. `rows` come one at a time."""
+    """The same for single values, at the flat `position` of each in the data. `rows` come one at a time.
+
+    `own_slopes` are those that the experiment would have if it were fitted alone. They show its noise.
+    """
 
     position: np.ndarray
     slopes: np.ndarray
+    own_slopes: np.ndarray
     bends: np.ndarray
     levels: np.ndarray
     rows: Iterable[np.ndarray]
@@ -65,14 +69,14 @@ def pool(experiment: Experiment, values: ValueScores, experiments: int) -> Cells
     member[cell] = values.position
     index = np.unravel_index(member, shape)
     rows = [np.bincount(cell, row) / counts for row in values.rows]
-    extremes = np.zeros(count) if experiment.noise.is_discrete else _extremes(values.slopes, values.bends)
+    extremes = np.zeros(count) if experiment.noise.is_discrete else _extremes(values.own_slopes, values.bends)
     return Cells(
         count=count,
         ranks=[np.broadcast_to(each, shape)[index] for each in ranks],
         slopes=np.bincount(cell, values.slopes),
         # Heavy tails bend the wrong way, and such a value holds no information.
         bends=np.maximum(np.bincount(cell, values.bends), 0),
-        squares=np.bincount(cell, np.square(values.slopes, dtype=float)),
+        squares=np.bincount(cell, np.square(values.own_slopes, dtype=float)),
         extremes=np.bincount(cell, extremes),
         levels=np.bincount(cell, values.levels) / counts,
         rows=np.reshape(rows, (len(rows), counts.size)).T,

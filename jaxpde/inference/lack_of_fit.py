@@ -15,6 +15,7 @@ from jaxpde.inference.cells import Cells, boxes, pieces
 from jaxpde.inference.spectrum import Spectrum
 
 _STRETCHES, _TILES = 14, 25  # the parts of a curve, and of an image
+_SHORT_STRETCHES = 40
 _BOXES = 100  # between which the patterns of an image or of frames are measured
 _FEWEST_PARTS = 6
 _PARTS_PER_TERM = 3  # more terms would follow shared noise, and leave too little of it to measure
@@ -54,6 +55,7 @@ class OwnFit:
         self.slopes = cells.slopes - cells.bends * (self._model @ own)
         self._spare = np.count_nonzero(cells.bends) - own.size
         self._parts = _members(_parts_of(cells.ranks))
+        self._order = np.argsort(cells.ranks[0], kind="stable") if len(cells.ranks) == 1 else None
         # A whole frame may flicker, or a whole row.
         slabs = [_members(pieces(each, _STRETCHES)) for each in cells.ranks] if len(cells.ranks) > 1 else []
         self._slabs = [each for each in slabs if len(each) >= _FEWEST_PARTS]
@@ -101,9 +103,10 @@ class OwnFit:
 
         bends, found = self.cells.bends, self.slopes @ terms
         left, richer = self.slopes - bends * (terms @ found), np.column_stack([self._model, terms])
+        parts = self._shorter_parts(left) or self._parts
         noise = max(
             [
-                _noise(terms, richer, bends, left, self._parts),
+                _noise(terms, richer, bends, left, parts),
                 *(_noise(terms, richer, bends, _flicker(left, bends, each), each) for each in self._slabs),
             ]
         )
@@ -111,6 +114,15 @@ class OwnFit:
         singly = left**2 @ np.sum(terms**2, axis=1) * np.count_nonzero(bends) / (self._spare - found.size)
         gain, by_noise = float(found @ found), max(found.size * noise.variance, singly)
         return Test(float(fdtrc(noise.terms, noise.degrees, gain / max(by_noise, _TINY))), gain - by_noise)
+
+    def _shorter_parts(self, left: np.ndarray) -> list[np.ndarray]:
+        """More parts measure the noise better. A curve may have them if neighbours are plainly independent."""
+        if self._order is None or left.size < _SHORT_STRETCHES:
+            return []
+        ordered = left[self._order]
+        products = ordered[1:] * ordered[:-1]
+        is_independent = products.sum() < np.linalg.norm(products)
+        return np.array_split(self._order, _SHORT_STRETCHES) if is_independent else []
 
 
 def is_gross(fits: list[OwnFit]) -> bool:

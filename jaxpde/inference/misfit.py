@@ -1,7 +1,5 @@
 """Whether the model misses something in the data that could move an answer, in words."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from jaxpde.findings import Finding, doubt, note
@@ -27,7 +25,7 @@ def misfit_findings(estimate: Estimate, *, has_uncertainty: bool) -> list[Findin
         return [*_gross_misfit(estimate, fits), note("misfit_unchecked", text)]
     fits, moves = estimate.own_fits, estimate.moves
     findings = _misfit(estimate, moves) or _gross_misfit(estimate, fits) or _harmless(estimate, moves)
-    return [*findings, *_unchecked(estimate), *_tails(estimate, moves)]
+    return [*findings, *_unchecked(estimate), *_extreme_values(estimate, moves)]
 
 
 def _misfit(estimate: Estimate, moves: list[Move]) -> list[Finding]:
@@ -73,22 +71,17 @@ def _unchecked(estimate: Estimate) -> list[Finding]:
     return [note("misfit_unchecked", text)]
 
 
-def _tails(estimate: Estimate, moves: list[Move]) -> Iterator[Finding]:
-    """Noise of another form than its model's matters if it moves an answer, or makes an error too small."""
-    if pulled := [move for move in moves if move.by_extremes > max(_LARGE, _BEYOND * move.error)]:
-        worst = max(pulled, key=lambda move: move.by_extremes)
-        yield doubt(
-            "extreme_values",
-            f"Values far from the rest pull {_label(estimate, worst)} by {worst.by_extremes:.0%} or "
-            "more. Mask them, or use a noise model with outliers or heavy tails.",
-        )
-    if narrow := [move for move in moves if move.robust_error > max(_LARGE / _BEYOND, 2 * move.error)]:
-        worst = max(narrow, key=lambda move: move.robust_error / move.error)
-        yield doubt(
-            "uneven_noise",
-            f"The values that decide {_label(estimate, worst)} are noisier than the rest, so its error is "
-            f"{worst.robust_error / worst.error:.1f} times too small. Give weights, or use log-normal noise.",
-        )
+def _extreme_values(estimate: Estimate, moves: list[Move]) -> list[Finding]:
+    """Noise of another form than its model's matters only if it moves an answer."""
+    pulled = [move for move in moves if move.by_extremes > max(_LARGE, _BEYOND * move.error)]
+    if not pulled:
+        return []
+    first = min(pulled, key=lambda move: move.entry)
+    text = (
+        f"Values far from the rest pull {_label(estimate, first)} by {first.by_extremes:.0%} or more. "
+        "Mask them, or use a noise model with outliers or heavy tails."
+    )
+    return [doubt("extreme_values", text)]
 
 
 def _without_jacobian(estimate: Estimate, index: int) -> OwnFit:
@@ -99,7 +92,8 @@ def _without_jacobian(estimate: Estimate, index: int) -> OwnFit:
     weights = np.ones(position.size) if experiment.weights is None else experiment.weights.ravel()[position]
     levels = estimate.predictions[index].ravel()[position]
     levels = np.log(levels) if experiment.noise.log else levels
-    values = ValueScores(position, -residuals[position] * weights, weights**2, levels, rows=[])
+    slopes = -residuals[position] * weights
+    values = ValueScores(position, slopes, slopes, weights**2, levels, rows=[])
     return OwnFit(pool(experiment, values, len(experiments)))
 
 

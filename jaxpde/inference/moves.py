@@ -1,4 +1,4 @@
-"""How far each answer could move because of what the model misses, or because of the noise's form."""
+"""How far each answer could move because of what the model misses, or because of extreme values."""
 
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ class Move(NamedTuple):
     - `by_misfit`: how far a richer model could move it, or 0 if noise explains what that gains.
     - `experiment`: the one that adds most to that.
     - `by_extremes`: how far it moves if values far out in the tails count less.
-    - `error`, `robust_error`: its standard error, and that from each value's own residual.
+    - `error`: its standard error.
     """
 
     entry: int
@@ -31,7 +31,6 @@ class Move(NamedTuple):
     experiment: int
     by_extremes: float
     error: float
-    robust_error: float
 
 
 class _Share(NamedTuple):
@@ -48,7 +47,7 @@ def moves_of(problem: Problem, x: np.ndarray, uncertainty: Uncertainty, fits: li
     sizes, axes, inverse = _sizes(problem, x, places, fits), np.eye(x.size), uncertainty.spectrum.inverse
     array_sizes = np.concatenate([[each.free.size] * each.free.sum() for each in problem.layout.parameters])
     shares: dict[int, list[_Share]] = {}
-    extremes, squares = np.zeros((2, x.size))
+    extremes = np.zeros(x.size)
     for index, (place, fit) in enumerate(zip(places, fits, strict=True)):
         cells = fit.cells
         # Single numbers come before the entries of arrays.
@@ -59,7 +58,6 @@ def moves_of(problem: Problem, x: np.ndarray, uncertainty: Uncertainty, fits: li
         for entry in [each for each in answers if uncertainty.determines(axes[each])][:_MOST_ANSWERS]:
             influence = cells.rows @ inverse[place, entry]
             extremes[entry] += influence @ cells.extremes
-            squares[entry] += influence**2 @ cells.squares
             if fit.can_be_tested:
                 chance, excess = fit.test(influence)
                 if excess > 0:
@@ -78,7 +76,6 @@ def moves_of(problem: Problem, x: np.ndarray, uncertainty: Uncertainty, fits: li
                 experiment=experiment,
                 by_extremes=abs(extremes[entry]) / sizes[entry],
                 error=uncertainty.standard_error(axes[entry]) / sizes[entry],
-                robust_error=np.sqrt(squares[entry]) / sizes[entry],
             )
         )
     return moves

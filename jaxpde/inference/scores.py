@@ -59,15 +59,13 @@ def gather_scores(problem: Problem, x: np.ndarray) -> tuple[list[ExperimentScore
                 raise SolveError("JAX cannot differentiate the model.") from error
             ((slots, quadratic, scores, levels),) = expand([x])
             kept = places[slots] >= 0
-            cells = _cells_of(problem, index, scores, levels, kept)
-            if len(problem.terms) > 1:
-                scores = _after_own_fit(scores, kept)
-            blocks = _blocks_of(problem.experiments[index], term, scores.slopes[:, 0])
+            own = _after_own_fit(scores, kept) if len(problem.terms) > 1 else scores
+            blocks = _blocks_of(problem.experiments[index], term, own.slopes[:, 0])
             found[index] = ExperimentScores(
                 places[slots][kept],
                 Quadratic(quadratic.value, quadratic.gradient[kept], quadratic.curvature[np.ix_(kept, kept)]),
-                blocks and _block_sums(term, blocks, scores, kept),
-                cells,
+                blocks and _block_sums(term, blocks, own, kept),
+                _cells_of(problem, index, scores, own, levels, kept),
             )
     objective = dataclasses.replace(problem.full, stacks=())
     if objective.penalties or objective.priors.place.size:
@@ -85,12 +83,15 @@ def _expand(shared: tuple[Term, Coordinates], x: Array) -> tuple[Array, Quadrati
     return term.varied_slots(), quadratic, scores, term.noise.link(prediction)
 
 
-def _cells_of(problem: Problem, index: int, scores: Scores, levels: np.ndarray, is_free: np.ndarray) -> Cells:
+def _cells_of(
+    problem: Problem, index: int, scores: Scores, own: Scores, levels: np.ndarray, is_free: np.ndarray
+) -> Cells:
     chunks = problem.terms[index].observations.chunks
     counted = np.asarray(chunks.counted)
     position = np.asarray(chunks.position)[counted]
     rows = (scores.rows[:, each][counted] for each in np.flatnonzero(is_free[: scores.rows.shape[1]]))
-    values = ValueScores(position, scores.slopes[:, 0][counted], scores.bends[counted], levels[position], rows)
+    slopes, own_slopes = (each.slopes[:, 0][counted] for each in (scores, own))
+    values = ValueScores(position, slopes, own_slopes, scores.bends[counted], levels[position], rows)
     return pool(problem.experiments[index], values, len(problem.experiments))
 
 

@@ -1,7 +1,8 @@
 """The covariance of a fit: the textbook one, H⁻¹, and the sandwich H⁻¹ J H⁻¹.
 
 H is the curvature, and J the covariance of the gradient. J equals H if the values are independent and the
-experiments alike. Noise that neighbours share adds to it, and so does scatter between the experiments.
+experiments alike. Noise that neighbours share adds to it, and so do uneven noise and scatter between the
+experiments.
 """
 
 import math
@@ -9,6 +10,7 @@ import math
 import numpy as np
 
 from jaxpde.errors import SolveError
+from jaxpde.inference.cells import Cells
 from jaxpde.inference.scatter import Contribution, scatter_between
 from jaxpde.inference.scores import BlockSums, gather_scores
 from jaxpde.inference.spectrum import Spectrum, at_least
@@ -16,6 +18,8 @@ from jaxpde.problem.problem import Problem
 
 _LOADED = 1e-4  # the part of a direction that may lie in the null space by rounding
 _FEWEST_DEGREES = 4.0
+# Uneven noise counts if it raises a variance by this factor, and chance does so this rarely.
+_UNEVEN, _UNEVEN_BY_CHANCE = 1.5, 0.002
 # Scatter of this many times the noise's variance leaves a quantity only the experiments' degrees of freedom.
 _DOMINANT = 2.0
 
@@ -52,7 +56,8 @@ class Uncertainty:
 
         contributions, self._blocks = [], []
         covariance, products = curvature.copy(), curvature.copy()
-        for place, quadratic, blocks, _ in evidence:
+        is_uneven = False
+        for (place, quadratic, blocks, _), (_, cells) in zip(evidence, self.cells, strict=True):
             own, textbook = np.ix_(place, place), np.asarray(quadratic.curvature) / nat
             # An estimated noise level is too low by the share that the fit absorbs.
             noise = textbook * self._absorbed
@@ -63,16 +68,20 @@ class Uncertainty:
                 covariance[own] += noise - textbook
                 products[own] += blocks.products.sum(axis=0) - textbook
                 self._blocks.append((place, blocks.products))
+            elif (excess := _excess_of_uneven_noise(cells, place.size)) is not None:
+                is_uneven, noise = True, noise + excess
+                covariance[own] += noise - textbook
             contributions.append(Contribution(place, np.asarray(quadratic.gradient) / nat, textbook, noise))
 
         # The parts of J, where H is the identity.
         self._noise = np.eye(self.spectrum.rank) * self._absorbed
         self._between = np.zeros_like(self._noise)
         self.inflation = 1.0
-        if self.is_correlated:
-            self._inverse_products = Spectrum.of(products).inverse
+        if self.is_correlated or is_uneven:
             # With few blocks, a chance shortfall must not promise more than independent values would.
             self._noise = at_least(self.spectrum.whitened(covariance), self._absorbed)
+        if self.is_correlated:
+            self._inverse_products = Spectrum.of(products).inverse
             axes = np.eye(len(x))[~is_noise]
             ratios = [self._ratio(axis) for axis in axes if self.determines(axis)]
             self.inflation = min(float(np.mean(ratios or np.diag(self._noise))), self._count)
@@ -174,6 +183,27 @@ def _gradient_covariance(blocks: BlockSums, penalty: np.ndarray | float) -> np.n
     for _ in range(2):
         meat = seen + absorbed(inverse @ meat @ inverse)
     return meat - penalty
+
+
+def _excess_of_uneven_noise(cells: Cells, size: int) -> np.ndarray | None:
+    """What J gains where the values that decide a parameter are noisier than the noise model has it.
+
+    This is White's estimate. It is `None` if the excess is small, or could be chance.
+    """
+    from scipy.special import chdtrc
+
+    spectrum = Spectrum.of((cells.rows.T * cells.bends) @ cells.rows)
+    influences = (cells.rows @ spectrum.inverse) ** 2
+    influences = influences[:, cells.bends @ influences > 0]
+    variances = cells.bends @ influences
+    ratios = cells.squares @ influences / variances
+    shares = cells.bends[:, None] * influences / variances
+    degrees = cells.count / cells.bends.size / np.sum(shares**2, axis=0)
+    if not np.any((ratios > _UNEVEN) & (chdtrc(degrees, ratios * degrees) * ratios.size < _UNEVEN_BY_CHANCE)):
+        return None
+    measured = spectrum.whitened((cells.rows.T * cells.squares) @ cells.rows)
+    excess = spectrum.unwhitened(at_least(measured - np.eye(spectrum.rank), 0.0))
+    return np.pad(excess, (0, size - len(excess)))
 
 
 def _quantile(level: float, degrees: float = math.inf) -> float:
