@@ -81,7 +81,7 @@ def _extreme_values(estimate: Estimate, moves: list[Move]) -> list[Finding]:
         f"Values far from the rest pull {_label(estimate, first)} by {first.by_extremes:.0%} or more. "
         "Mask them, or use a noise model with outliers or heavy tails."
     )
-    return [doubt("extreme_values", text)]
+    return [doubt("noise_model", text)]
 
 
 def _without_jacobian(estimate: Estimate, index: int) -> OwnFit:

@@ -82,6 +82,15 @@ def test_positions_say_which_points_are_neighbours():
         linear_problem(data, design, positions=t[:5])
 
 
+def test_uneven_noise_gets_its_true_errors():
+    t = np.linspace(0, 1, 2000)
+    design, sigmas = np.column_stack([np.ones_like(t), t**4]), 0.1 + t**4
+    result = fitted(linear_problem(np.random.default_rng(0).normal(0, sigmas), design))
+    true = np.linalg.norm(np.linalg.pinv(design) * sigmas, axis=1)
+    assert result.standard_errors()["beta"][1] == pytest.approx(true[1], rel=0.1)
+    assert result.standard_errors(adjust=False)["beta"][1] < 0.6 * true[1]
+
+
 def blocks_of(residuals, **options):
     return find_blocks(jp.Experiment(None, residuals, **options), residuals)
 
