@@ -8,9 +8,9 @@ import numpy as np
 
 import jaxpde as jp
 from jaxpde.runtime.cache import keep_compiled_programs
-from tests.support.pairings import HELD_OUT, TUNING
+from tests.support.pairings import FIRST, SECOND, THIRD
 
-HALVES = {"tuning": TUNING, "held-out": HELD_OUT}
+SETS = {"first": FIRST, "second": SECOND, "third": THIRD}
 
 
 class Outcome(NamedTuple):
@@ -42,17 +42,17 @@ def row(name: str, outcomes: list[Outcome]) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--halves", nargs="+", choices=HALVES, default=list(HALVES))
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--starts", type=int, default=3)
     options = parser.parse_args()
     keep_compiled_programs()
     seeds = range(options.first_seed, options.first_seed + options.seeds)
-    for half in options.halves:
+    for chosen in options.sets:
         found: dict[str, list[Outcome]] = {"right": [], "wrong": []}
-        for kind, pairings in HALVES[half].items():
-            print(f"{f'{half}, {kind}':48} trusted  off  both  ratio inflation  doubts")
+        for kind, pairings in SETS[chosen].items():
+            print(f"{f'{chosen}, {kind}':48} trusted  off  both  ratio inflation  doubts")
             for name, make in pairings.items():
                 outcomes = [study(make, seed, options.starts) for seed in seeds]
                 found[kind] += outcomes

@@ -11,6 +11,8 @@ from jaxpde.problem.experiment import Experiment
 _MOST_CELLS = 32_768  # of all experiments together
 _FEWEST_CELLS = 2048  # that one of many may have
 _EXTREME = 4.5  # times the median size of a residual: three standard deviations of normal noise
+_BENT_BACK = 0.01  # the share of negative bends that tells of heavy tails
+_LEVELS, _LEAST_IN_LEVEL = 8, 40
 _SAMPLE = 50_000  # values that give a median
 
 
@@ -69,13 +71,13 @@ def pool(experiment: Experiment, values: ValueScores, experiments: int) -> Cells
     member[cell] = values.position
     index = np.unravel_index(member, shape)
     rows = [np.bincount(cell, row) / counts for row in values.rows]
-    extremes = np.zeros(count) if experiment.noise.is_discrete else _extremes(values.own_slopes, values.bends)
+    bends = _expected_bends(experiment, values)
+    extremes = np.zeros(count) if experiment.noise.is_discrete else _extremes(values.own_slopes, bends)
     return Cells(
         count=count,
         ranks=[np.broadcast_to(each, shape)[index] for each in ranks],
         slopes=np.bincount(cell, values.slopes),
-        # Heavy tails bend the wrong way, and such a value holds no information.
-        bends=np.maximum(np.bincount(cell, values.bends), 0),
+        bends=np.bincount(cell, bends),
         squares=np.bincount(cell, np.square(values.own_slopes, dtype=float)),
         extremes=np.bincount(cell, extremes),
         levels=np.bincount(cell, values.levels) / counts,
@@ -104,6 +106,21 @@ def _ranks_of(experiment: Experiment) -> list[np.ndarray]:
         return indices
     columns = [np.unique(column, return_inverse=True)[1] for column in experiment.positions.T]
     return [ranks.reshape(indices[0].shape) for ranks in columns] + indices[1:]
+
+
+def _expected_bends(experiment: Experiment, values: ValueScores) -> np.ndarray:
+    """Under heavy tails a value far from the model has no bend, and a stretch of misfit would have no weight.
+
+    So there each value gets the information of those at a like level: the mean of their squared slopes.
+    """
+    if np.mean(values.bends < 0) < _BENT_BACK:
+        return np.maximum(values.bends, 0)
+    count = np.clip(values.levels.size // _LEAST_IN_LEVEL, 1, _LEVELS)
+    some = values.levels[:: 1 + values.levels.size // _SAMPLE]
+    level = np.digitize(values.levels, np.quantile(some, np.arange(1, count) / count))
+    weights = np.ones(level.size) if experiment.weights is None else experiment.weights.ravel()[values.position]
+    sums = np.bincount(level, (values.own_slopes / weights) ** 2)
+    return weights**2 * (sums / np.maximum(np.bincount(level), 1))[level]
 
 
 def _extremes(slopes: np.ndarray, bends: np.ndarray) -> np.ndarray:

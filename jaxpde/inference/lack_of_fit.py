@@ -19,6 +19,7 @@ _SHORT_STRETCHES = 40
 _BOXES = 100  # between which the patterns of an image or of frames are measured
 _FEWEST_PARTS = 6
 _PARTS_PER_TERM = 3  # more terms would follow shared noise, and leave too little of it to measure
+_MOST_LEVERAGE = 0.8  # a cell's residual shows next to nothing of its noise beyond that
 _FEWEST_SPARE = 3  # values beyond the parameters
 # Misfit is gross if large patterns hold this much of the residuals' sum of squares, and of the signal's.
 _OF_RESIDUALS, _OF_SIGNAL = 0.3, 0.25
@@ -69,6 +70,10 @@ class OwnFit:
         levels, bends = self.cells.levels, self.cells.bends
         return float(bends @ (levels - np.average(levels, weights=bends)) ** 2)
 
+    def residuals(self) -> float:
+        """Their sum of squares."""
+        return float(self.cells.count * self.cells.squares.sum() / self.cells.bends.sum())
+
     def pattern(self) -> float:
         """The residuals' sum of squares between large boxes, less twice what independent values would give."""
         labels = boxes(self.cells.ranks, _STRETCHES if len(self.cells.ranks) == 1 else _BOXES)
@@ -111,7 +116,8 @@ class OwnFit:
             ]
         )
         # A chance shortfall in the parts must not promise more than independent cells would.
-        singly = left**2 @ np.sum(terms**2, axis=1) * np.count_nonzero(bends) / (self._spare - found.size)
+        leverages = np.minimum(bends * np.sum(richer**2, axis=1), _MOST_LEVERAGE)
+        singly = (left / (1 - leverages)) ** 2 @ np.sum(terms**2, axis=1)
         gain, by_noise = float(found @ found), max(found.size * noise.variance, singly)
         return Test(float(fdtrc(noise.terms, noise.degrees, gain / max(by_noise, _TINY))), gain - by_noise)
 
@@ -128,7 +134,7 @@ class OwnFit:
 def is_gross(fits: list[OwnFit]) -> bool:
     """Whether the model misses patterns nearly as large as those that it explains, whatever their form."""
     tested = [fit for fit in fits if fit.can_be_tested]
-    residuals = sum(fit.cells.count * fit.cells.squares.sum() / fit.cells.bends.sum() for fit in tested)
+    residuals = sum(fit.residuals() for fit in tested)
     signal = sum(fit.signal() for fit in tested)
     return sum(fit.pattern() for fit in tested) > max(_OF_RESIDUALS * residuals, _OF_SIGNAL * signal)
 

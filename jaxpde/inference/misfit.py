@@ -12,6 +12,8 @@ from jaxpde.problem.assembly import label_of
 from jaxpde.text import listed
 
 _LARGE, _WORTH_A_NOTE = 0.1, 0.04  # of an answer's size
+# Where misfit stands out from the noise, by this share of the residuals, half as large a move is doubted.
+_VISIBLE = 0.1
 _BEYOND = 2.0  # standard errors
 _ADVICE = "Look at the residuals there, and extend the model or leave that part out."
 
@@ -29,7 +31,7 @@ def misfit_findings(estimate: Estimate, *, has_uncertainty: bool) -> list[Findin
 
 
 def _misfit(estimate: Estimate, moves: list[Move]) -> list[Finding]:
-    large = [move for move in moves if move.by_misfit > _LARGE]
+    large = [move for move in moves if move.by_misfit > (_LARGE / 2 if move.visibility > _VISIBLE else _LARGE)]
     if not large:
         return []
     # A model's main parameter is mostly its first.

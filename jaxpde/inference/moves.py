@@ -20,6 +20,7 @@ class Move(NamedTuple):
     """For the `entry` of the search vector. Numbers are shares of its size, which is mostly its value.
 
     - `by_misfit`: how far a richer model could move it, or 0 if noise explains what that gains.
+    - `visibility`: the share of the residuals' sum of squares that the richer model explains.
     - `experiment`: the one that adds most to that.
     - `by_extremes`: how far it moves if values far out in the tails count less.
     - `error`: its standard error.
@@ -28,6 +29,7 @@ class Move(NamedTuple):
     entry: int
     is_significant: bool
     by_misfit: float
+    visibility: float
     experiment: int
     by_extremes: float
     error: float
@@ -67,12 +69,14 @@ def moves_of(problem: Problem, x: np.ndarray, uncertainty: Uncertainty, fits: li
     moves = []
     for entry, own in shares.items():
         chance, distance, experiment = _combined(own)
+        residuals = sum(fits[each.experiment].residuals() for each in own)
         is_significant = distance > 0 and chance < _CHANCE / max(len(shares), _FEWEST_SHARES)
         moves.append(
             Move(
                 entry=entry,
                 is_significant=is_significant,
                 by_misfit=distance / sizes[entry] if is_significant else 0.0,
+                visibility=sum(each.test.excess for each in own) / max(residuals, 1e-300),
                 experiment=experiment,
                 by_extremes=abs(extremes[entry]) / sizes[entry],
                 error=uncertainty.standard_error(axes[entry]) / sizes[entry],

@@ -69,14 +69,16 @@ def local_inflation(residuals: np.ndarray, positions: np.ndarray | None) -> floa
     sums, counts = (_on_lattice(positions, each)[0] for each in (known, is_used.astype(np.float32)))
     window = [2 * math.ceil(size / _SMALL_PART / 2) + 1 if size > _FEW_LAYERS else 1 for size in sums.shape]
     around = np.maximum(ndimage.uniform_filter(counts, window), 1e-6)
-    # Once takes out a slope, and twice a bend.
-    for _ in range(2):
-        sums = sums - counts * ndimage.uniform_filter(sums, window) / around
+
+    def sharpened(field: np.ndarray) -> np.ndarray:
+        return field - counts * ndimage.uniform_filter(field, window) / around
+
+    # Once takes out a slope, and twice a bend. What is left of a sharp misfit lies in few values, and is cut.
+    sums = sharpened(sums)
+    limit = np.quantile(np.abs(sums[counts > 0]), 0.9)
+    sums = sharpened(np.clip(sums, -limit, limit))
     if not sums.any():
         return 1.0
-    # What is left of a sharp misfit lies in few values.
-    limit = np.quantile(np.abs(sums[counts > 0]), 0.9)
-    sums = np.clip(sums, -limit, limit)
     return math.prod(1 + 2 * float(_correlation(sums, axis).sum()) for axis in range(sums.ndim))
 
 

@@ -57,8 +57,8 @@ def decay_with_uneven_noise(random):
     return decay_problem(decay_curve() * (1 + 0.06 * random.normal(size=TIMES.size))), {"lifetime": 2.0}
 
 
-def counted_decay(random, *, dead_time=0.0):
-    rate = 4 * decay_curve() - 30
+def counted_decay(random, *, dead_time=0.0, fast=0.0, exposure=1.0):
+    rate = exposure * (4 * decay_curve(fast=fast) - 30)
     counts = random.poisson(rate / (1 + dead_time * rate))
     return decay_problem(counts, noise=jp.Poisson()), {"lifetime": 2.0}
 
@@ -103,6 +103,14 @@ def growth(random, *, shape=1.0, memory=0.0):
         "rate": jp.Parameter(0.01, 20, start=(0.5, 2)),
     }
     return jp.Problem(parameters, [jp.Experiment(_logistic, measured, noise=jp.LogNormal())]), {"rate": 1.2}
+
+
+def spotted_profile(random, *, quadratic=False):
+    """A row for each nucleus, some too bright. Decay that is `quadratic` gives a power law, not an exponential."""
+    level = (1 + PLACES / 100) ** -2 if quadratic else np.exp(-PLACES / 50)
+    spots = np.where(random.random(PLACES.size) < 0.08, random.uniform(1.5, 3, PLACES.size), 1)
+    measured = (200 * level + 4) * spots * random.lognormal(0, 0.04, PLACES.size)
+    return jp.gradient_problem(jp.GradientData(measured, PLACES, source="left")), {"decay_length": 50.0}
 
 
 def gradient_profile(random, *, memory=0.0, source_width=0.0):
@@ -169,8 +177,8 @@ def frap(random, *, kinetics, photons=10, exponent=1.0, **truth):
     return jp.frap_problem(series, kinetics=kinetics, noise=jp.Poisson()), {"D": 2.0}
 
 
-# The thresholds of the check were chosen on these.
-TUNING = {
+# The check was built on the first set, and mended after a look at the second. The third only measures it.
+FIRST = {
     "right": {
         "decay": decay,
         "decay, shared noise": partial(decay, memory=0.7),
@@ -192,7 +200,7 @@ TUNING = {
         "FRAP, 90% mobile": partial(frap, kinetics="diffusion", mobile_fraction=0.9, photons=40),
     },
 }
-HELD_OUT = {
+SECOND = {
     "right": {
         "counted decay": counted_decay,
         "decay, heavy tails": decay_with_heavy_tails,
@@ -214,5 +222,27 @@ HELD_OUT = {
         "FRAP with binding": partial(
             frap, kinetics="immobile", free_fraction=0.4, residence_time=3, photons=40
         ),
+    },
+}
+THIRD = {
+    "right": {
+        "counted decay, few photons": partial(counted_decay, exposure=0.15),
+        "decay, widely shared noise": partial(decay, memory=0.85, sigma=3.0),
+        "growth": growth,
+        "gradient profile with outliers": spotted_profile,
+        "gradient image, a third saturated": partial(gradient_image, gain=5.0, blur=0.8),
+        "CCL21": ccl21,
+        "spreading spot, flicker": partial(spreading, flicker=1.0),
+        "FRAP, 80% mobile, 40 photons": partial(frap, kinetics="immobile", mobile_fraction=0.8, photons=40),
+    },
+    "wrong": {
+        "counted decay with a fast part": partial(counted_decay, fast=0.6),
+        "growth, early slowing, shared noise": partial(growth, shape=0.25, memory=0.4),
+        "dose response, shallow": partial(dose_response, hill=0.6),
+        "gradient profile with outliers, power law": partial(spotted_profile, quadratic=True),
+        "gradient image, levels off, blurred noise": partial(gradient_image, ceiling=60, blur=1.0),
+        "CCL21 with haze": partial(ccl21, haze=0.4),
+        "spreading spot, part stuck, fixed texture": partial(spreading, stuck=0.1, texture=1.5),
+        "FRAP, anomalous": partial(frap, kinetics="diffusion", exponent=0.6, photons=40),
     },
 }
