@@ -125,9 +125,13 @@ def _expected_bends(experiment: Experiment, values: ValueScores) -> np.ndarray:
 
 def _extremes(slopes: np.ndarray, bends: np.ndarray) -> np.ndarray:
     """What Huber's estimator would cut off each slope."""
-    some = slice(None, None, 1 + slopes.size // _SAMPLE)
-    scale = np.sqrt(np.maximum(bends, max(np.median(bends[some]), np.finfo(np.float32).tiny)))
-    sizes = np.abs(slopes[some] / scale[some], dtype=float)
-    # Where most values are censored, the median is nearly zero.
-    limit = scale * max(_EXTREME * np.median(sizes), np.sqrt(np.mean(sizes**2)))
-    return slopes - np.clip(slopes, -limit, limit)
+    typical = max(bends.mean(dtype=float), np.finfo(np.float32).tiny)
+    scale = np.sqrt(np.maximum(bends, typical))
+    # Censored values have hardly any slope, and would make the noise seem small.
+    measured = np.flatnonzero(bends >= typical / 2)
+    some = measured[:: 1 + measured.size // _SAMPLE]
+    if not some.size:
+        return np.zeros_like(slopes)
+    centre = np.median(residuals := slopes[some] / scale[some])
+    limit = _EXTREME * np.median(np.abs(residuals - centre))
+    return slopes - np.clip(slopes, (centre - limit) * scale, (centre + limit) * scale)

@@ -68,15 +68,19 @@ def local_inflation(residuals: np.ndarray, positions: np.ndarray | None) -> floa
     known = np.where(is_used, residuals, 0).astype(np.float32)
     sums, counts = (_on_lattice(positions, each)[0] for each in (known, is_used.astype(np.float32)))
     window = [2 * math.ceil(size / _SMALL_PART / 2) + 1 if size > _FEW_LAYERS else 1 for size in sums.shape]
-    around = np.maximum(ndimage.uniform_filter(counts, window), 1e-6)
 
-    def sharpened(field: np.ndarray) -> np.ndarray:
-        return field - counts * ndimage.uniform_filter(field, window) / around
+    def sharpened(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        around = np.maximum(ndimage.uniform_filter(counts, window), 1e-6)
+        return sums - counts * ndimage.uniform_filter(sums, window) / around
 
-    # Once takes out a slope, and twice a bend. What is left of a sharp misfit lies in few values, and is cut.
-    sums = sharpened(sums)
+    # Once takes out a slope, but not at the edges, and twice a bend.
+    inner = tuple(slice(side // 2, size - side // 2) for side, size in zip(window, sums.shape, strict=True))
+    sums, counts = sharpened(sums, counts)[inner], counts[inner]
+    if not counts.any():
+        return 1.0
+    # What is left of a sharp misfit lies in few values.
     limit = np.quantile(np.abs(sums[counts > 0]), 0.9)
-    sums = sharpened(np.clip(sums, -limit, limit))
+    sums = sharpened(np.clip(sums, -limit, limit), counts)
     if not sums.any():
         return 1.0
     return math.prod(1 + 2 * float(_correlation(sums, axis).sum()) for axis in range(sums.ndim))

@@ -90,7 +90,7 @@ def test_a_place_in_pooled_frames_is_named():
 
 
 def test_waves_that_no_smooth_change_follows_are_gross_misfit():
-    result = fitted(linear_problem(500 + T + np.sin(16 * T) + 0.1 * noise(), LINE), 2)
+    result = fitted(linear_problem(50 + T + np.sin(16 * T) + 0.1 * noise(), LINE), 2)
     assert "misfit" in texts(result)
 
 
