@@ -17,7 +17,7 @@ _SAMPLE = 50_000  # values that give a median
 
 
 class Cells(NamedTuple):
-    """Boxes of neighbouring values, of which there are `count`. In small data each value is a cell.
+    """Boxes of neighbours, which hold `n_values` in all. In small data each value is a cell.
 
     - `ranks`: for each axis, a cell's place along it. Positions take the place of the data's first axis.
     - `slopes`, `bends`: the first and second derivatives of a cell's loss by its prediction.
@@ -26,7 +26,7 @@ class Cells(NamedTuple):
     - `levels`, `rows`: its mean prediction on the noise's scale, and the derivatives of that by the parameters.
     """
 
-    count: int
+    n_values: int
     ranks: list[np.ndarray]
     slopes: np.ndarray
     bends: np.ndarray
@@ -74,7 +74,7 @@ def pool(experiment: Experiment, values: ValueScores, experiments: int) -> Cells
     bends = _expected_bends(experiment, values)
     extremes = np.zeros(count) if experiment.noise.is_discrete else _extremes(values.own_slopes, bends)
     return Cells(
-        count=count,
+        n_values=count,
         ranks=[np.broadcast_to(each, shape)[index] for each in ranks],
         slopes=np.bincount(cell, values.slopes),
         bends=np.bincount(cell, bends),

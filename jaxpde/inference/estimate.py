@@ -60,7 +60,7 @@ class Estimate:
             local_inflation(self.ordinary_residuals(index), each.positions)
             for index, each in enumerate(experiments)
         ]
-        mean = np.average(local, weights=[fit.cells.count for fit in self.own_fits])
+        mean = np.average(local, weights=[fit.cells.n_values for fit in self.own_fits])
         return min(float(mean), uncertainty.inflation)
 
     def noise_values(self, index: int) -> dict[str, Any]:

@@ -72,7 +72,7 @@ class OwnFit:
 
     def residuals(self) -> float:
         """Their sum of squares."""
-        return float(self.cells.count * self.cells.squares.sum() / self.cells.bends.sum())
+        return float(self.cells.n_values * self.cells.squares.sum() / self.cells.bends.sum())
 
     def pattern(self) -> float:
         """The residuals' sum of squares between large boxes, less twice what independent values would give."""

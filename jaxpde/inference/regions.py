@@ -48,7 +48,8 @@ def _cuts(experiment: Experiment, ranks: list[np.ndarray], levels: np.ndarray) -
     cuts = _along_axes(experiment, ranks)
     if len(cuts) == 1:
         return cuts
-    edges = np.linspace(*np.quantile(levels, [0.002, 0.998]), 4)[1:-1]
+    lowest, highest = np.quantile(levels, [0.002, 0.998])
+    edges = np.linspace(lowest, highest, len(_LEVELS) + 1)[1:-1]
     by_level = _Cut(np.digitize(levels, edges), _LEVELS)
     is_image = experiment.pixels.ndim > 1 if experiment.pixels else len(ranks) > 2
     if experiment.positions is None and is_image:

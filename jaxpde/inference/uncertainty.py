@@ -198,7 +198,7 @@ def _excess_of_uneven_noise(cells: Cells, size: int) -> np.ndarray | None:
     variances = cells.bends @ influences
     ratios = cells.squares @ influences / variances
     shares = cells.bends[:, None] * influences / variances
-    degrees = cells.count / cells.bends.size / np.sum(shares**2, axis=0)
+    degrees = cells.n_values / cells.bends.size / np.sum(shares**2, axis=0)
     if not np.any((ratios > _UNEVEN) & (chdtrc(degrees, ratios * degrees) * ratios.size < _UNEVEN_BY_CHANCE)):
         return None
     measured = spectrum.whitened((cells.rows.T * cells.squares) @ cells.rows)

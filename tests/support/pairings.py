@@ -106,7 +106,7 @@ def growth(random, *, shape=1.0, memory=0.0):
 
 
 def spotted_profile(random, *, quadratic=False):
-    """A row for each nucleus, some too bright. Decay that is `quadratic` gives a power law, not an exponential."""
+    """A row for each nucleus, some too bright. Decay that is `quadratic` gives a power law."""
     level = (1 + PLACES / 100) ** -2 if quadratic else np.exp(-PLACES / 50)
     spots = np.where(random.random(PLACES.size) < 0.08, random.uniform(1.5, 3, PLACES.size), 1)
     measured = (200 * level + 4) * spots * random.lognormal(0, 0.04, PLACES.size)
@@ -116,7 +116,7 @@ def spotted_profile(random, *, quadratic=False):
 def gradient_profile(random, *, memory=0.0, source_width=0.0):
     """The model has its source at the left edge. In truth it may reach into the tissue."""
     outside = np.exp(-np.abs(PLACES - source_width) / 50) / 2
-    level = np.where(PLACES < source_width, 1 - outside, outside) - np.exp(-(PLACES + source_width) / 50) / 2
+    level = np.where(source_width > PLACES, 1 - outside, outside) - np.exp(-(PLACES + source_width) / 50) / 2
     level = level / level.max() if source_width else np.exp(-PLACES / 50)
     measured = (200 * level + 12) * np.exp(0.06 * running_noise(random, PLACES.size, memory))
     data = jp.GradientData(measured, PLACES, source="left")
@@ -124,7 +124,7 @@ def gradient_profile(random, *, memory=0.0, source_width=0.0):
 
 
 def gradient_image(random, *, blur=0.0, gain=1.0, ceiling=255, vignetting=0.0):
-    """An 8-bit image. A `ceiling` below 255 is a detector that levels off softly, as the model does not know."""
+    """An 8-bit image. A `ceiling` below 255 is a detector that levels off softly, unknown to the model."""
     x = 4 * (np.indices((40, 64))[1] + 0.5)
     light = gain * (180 * np.exp(-x / 50) + 12) * np.exp(-vignetting * (x / 128 - 1) ** 2)
     light = light if ceiling == 255 else ceiling * np.tanh(light / ceiling)
