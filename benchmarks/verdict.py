@@ -35,7 +35,8 @@ def study(make, seed: int, starts: int) -> Outcome:
 
 def row(name: str, outcomes: list[Outcome]) -> str:
     trusted, off, ratios, inflations, doubts = zip(*outcomes, strict=True)
-    codes = ", ".join(f"{code} {count}" for code, count in Counter(sum(doubts, [])).items())
+    tally = Counter(code for each in doubts for code in each)
+    codes = ", ".join(f"{code} {count}" for code, count in tally.items())
     counts = f"{sum(trusted):7} {sum(off):4} {np.logical_and(trusted, off).sum():5}"
     return f"  {name:46} {counts} {np.median(ratios):6.2f} {np.median(inflations):9.1f}  {codes}"
 

@@ -1,4 +1,4 @@
-"""An experiment's values, pooled into some thousands of cells, so that refits are cheap for data of any size."""
+"""An experiment's values, pooled into some thousands of cells, so that refits are cheap at any size."""
 
 import math
 from collections.abc import Iterable, Sequence
