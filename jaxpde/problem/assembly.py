@@ -26,6 +26,8 @@ from jaxpde.problem.term import Term
 _COARSE_CELLS, _COARSE_VALUES = 6000, 24_000
 _FEWEST_COARSE_CELLS = 1500
 _MIDDLE_VALUES = 200_000
+# A level must have this many times fewer cells than the next to pay for its compiling.
+_LEAST_COARSE_SAVING, _LEAST_MIDDLE_SAVING = 4, 8
 
 
 class _OnPixels(eqx.Module):
@@ -101,6 +103,25 @@ def check_prediction(experiment: Experiment, term: Term) -> None:
         raise unknown("parameter or input", error.args[0], [*term.slots, *term.setting.inputs]) from error
     if shape != experiment.data.shape:
         raise InputError(f"the model predicts the shape {shape}, but the data have {experiment.data.shape}.")
+    if (name := _noise_parameter_read(term)) is not None:
+        raise InputError(
+            f"both the model and the noise ({term.noise.name}) have a parameter {name}, which would be "
+            "fitted as one. Give one of them another name."
+        )
+
+
+def _noise_parameter_read(term: Term) -> str | None:
+    """The name of one of the noise's parameters that the model asks for."""
+    passes = plan_passes(term.trace()[0], {name: np.ones(1, bool) for name in term.slots})
+    if dict(passes.varied).keys().isdisjoint(term.noise_names):
+        return None
+    # A model may only hand all its parameters on to a solver, so it is tried without the noise's.
+    slots = {name: own for name, own in term.slots.items() if name not in term.noise_names}
+    try:
+        dataclasses.replace(term, slots=slots).trace()
+    except KeyError as error:
+        return error.args[0]
+    return None
 
 
 def assemble(terms: Sequence[Term], layout: Layout, penalties: Sequence[Penalty]) -> Objective:
@@ -131,9 +152,11 @@ def _sample_grids(experiment: Experiment) -> list[Grid]:
     long_axes = sum(cells > 1 for cells in grid.shape) or 1
     # Whole factors keep the coarse shape the same for most masks, and so the compiled program too.
     first, second = (round(shrink ** (1 / long_axes)) for shrink in (coarse, values / _MIDDLE_VALUES))
-    factors = [first] * (first**long_axes >= 4) + [second] * (
-        min(second, first / max(second, 1)) ** long_axes >= 8
-    )
+    factors = []
+    if first**long_axes >= _LEAST_COARSE_SAVING:
+        factors.append(first)
+    if min(second, first / max(second, 1)) ** long_axes >= _LEAST_MIDDLE_SAVING:
+        factors.append(second)
     return [grid.coarsened(factor) for factor in factors]
 
 

@@ -40,7 +40,8 @@ def bounds_of(data: Image | np.ndarray, used: np.ndarray, noise: Noise) -> Bound
         return Bounds(values, values)
     holds_counts = data.holds_counts if isinstance(data, Image) else is_integer
     half = 0.5 if holds_counts else 0.0
-    low, high = (values + side * half * (not noise.is_discrete) for side in (-1, 1))
+    rounding = 0.0 if noise.is_discrete else half
+    low, high = values - rounding, values + rounding
     if noise.log or (is_integer and not noise.is_discrete and not np.any(stored < 0)):
         # A log scale has no room below the dark level, and a camera's integers have none below zero.
         # A float could have been negative, so on a linear scale its zero is a value like any other.
@@ -55,6 +56,9 @@ def bounds_of(data: Image | np.ndarray, used: np.ndarray, noise: Noise) -> Bound
     if isinstance(data, Image):
         clipped = stored >= data.saturation
         low[clipped], high[clipped] = data.saturation - data.offset - half, np.inf
+    if noise.is_density:
+        is_rounded = np.isfinite(low) & np.isfinite(high)
+        low[is_rounded] = high[is_rounded] = values[is_rounded]
     return Bounds(low, high)
 
 
@@ -96,7 +100,7 @@ class Chunk(NamedTuple):
         """`location` is the prediction on the noise's scale."""
         _, low, high, weight, _ = self.points
         high = high - location if self.is_interval else None
-        return Residuals(low - location, high, weight, low + self.lift, location - self.typical)
+        return Residuals(low - location, high, weight, low + self.lift, location - self.typical, location)
 
 
 class Observations(eqx.Module):
