@@ -91,7 +91,7 @@ def _covered(stretch: Array, line: Grid) -> Array:
 
 
 def gradient_problem(data: GradientData | Sequence[GradientData], *, noise: Noise | None = None) -> Problem:
-    """The problem of fitting one decay length to all the `data`. The `noise` is by default `OutlierMixture()`."""
+    """The problem of fitting one decay length to all the `data`. The default `noise` is `OutlierMixture()`."""
     experiments, notes = [], []
     for index, each in enumerate([data] if isinstance(data, GradientData) else data):
         name = each.name or f"experiment {index + 1}"
