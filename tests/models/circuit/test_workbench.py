@@ -87,16 +87,15 @@ def fit_in_units(level=1.0, time=1.0, position=1.0):
     table = pandas.read_csv(FILES / "circuit.csv")
     table = table * [time, position, level, level, level]
     result = jp.fit(jp.circuit_problem(jp.circuit_from_table(table, maternal="bcd")), progress=False)
-    summary = result.summary()
-    return np.r_[summary["rms"] / level, (summary["parameters"]["W"] * level).ravel()], summary
+    return np.r_[result.record.rms / level, (result.parameters["W"] * level).ravel()], result
 
 
 @pytest.mark.parametrize("units", [{"level": 1e12}, {"level": 1e-9, "time": 60, "position": 0.01}])
 def test_a_fit_does_not_depend_on_the_tables_units(units):
-    (found, summary), (expected, plain) = fit_in_units(**units), fit_in_units()
+    (found, result), (expected, plain) = fit_in_units(**units), fit_in_units()
     np.testing.assert_allclose(found, expected, rtol=1e-3)
-    errors = summary["standard_errors"]["W"] * units["level"]
-    np.testing.assert_allclose(errors, plain["standard_errors"]["W"], rtol=0.02)
+    errors = result.standard_errors()["W"] * units["level"]
+    np.testing.assert_allclose(errors, plain.standard_errors()["W"], rtol=0.02)
 
 
 def test_strong_weights_are_not_pulled_towards_zero():
