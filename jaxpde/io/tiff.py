@@ -49,9 +49,12 @@ def open_series(path: Path, chosen: int | None) -> Iterator[Series]:
     logging.getLogger("tifffile").addFilter(_is_news)
     # Left to itself, tifffile would follow OME's links, and put zeros in the place of a lost file.
     with tifffile.TiffFile(path) as tiff:
-        data_set = DataSet(path, tiff.ome_metadata or "") if tiff.is_ome else None
-        image = _ome_image(data_set, chosen, tiff) if data_set else None
-    if data_set and image:
+        if not tiff.is_ome:
+            yield _without_ome(path, tiff, chosen, None)
+            return
+        data_set = DataSet(path, tiff.ome_metadata or "")
+        image = _ome_image(data_set, chosen, tiff)
+    if image:
         first, xml = data_set.alone(image)
         with tifffile.TiffFile(first, omexml=xml, is_mmstack=False, is_shaped=False) as tiff:
             if tiff.series[0].kind == "ome":
@@ -59,11 +62,15 @@ def open_series(path: Path, chosen: int | None) -> Iterator[Series]:
                 yield Series(tiff, tiff.series[:1], tuple(dict.fromkeys(files)), image)
                 return
     with tifffile.TiffFile(path, is_ome=False) as tiff:
-        parts = _plain_series(tiff, chosen)
-        is_linked = parts[0].kind in ("mmstack", "ndtiff")
-        pages = [page for page in parts[0] if page is not None] if is_linked else []
-        files = (full_path(path), *(full_path(Path(page.parent.filehandle.path)) for page in pages))
-        yield Series(tiff, parts, tuple(dict.fromkeys(files)), remark=_why_unused(data_set))
+        yield _without_ome(path, tiff, chosen, data_set)
+
+
+def _without_ome(path: Path, tiff: Any, chosen: int | None, unused: DataSet | None) -> Series:
+    parts = _plain_series(tiff, chosen)
+    is_linked = parts[0].kind in ("mmstack", "ndtiff")
+    pages = [page for page in parts[0] if page is not None] if is_linked else []
+    files = (full_path(path), *(full_path(Path(page.parent.filehandle.path)) for page in pages))
+    return Series(tiff, parts, tuple(dict.fromkeys(files)), remark=_why_unused(unused))
 
 
 def data_set_files(path: Path) -> set[Path]:

@@ -11,6 +11,7 @@ MAX_FRAMES = 100_000
 MAX_PARAMETERS = 2**22
 
 _BYTES_PER_VALUE = 250  # at the peak of a fit with few parameters
+_ALWAYS_ALLOWED = 2**27  # bytes: less than JAX itself takes
 _MOST_WORKING_MEMORY = 3 * 2**30  # larger programs spread over the cores on their own
 
 
@@ -33,8 +34,9 @@ def check_parameters(count: int) -> None:
 
 def check_memory(values: int) -> None:
     """Refuse a data set that the system would kill the process for."""
-    needed, allowed = values * _BYTES_PER_VALUE, memory()
-    if needed > allowed.total:
+    needed = values * _BYTES_PER_VALUE
+    # Asking the system takes longer than reading a small frame.
+    if needed > _ALWAYS_ALLOWED and needed > (allowed := memory()).total:
         raise InputError(
             f"fitting {values:,} values takes about {needed / 1e9:.1f} GB of memory, and {allowed.holder} has "
             f"{allowed.total / 1e9:.1f} GB. Crop or bin them."
