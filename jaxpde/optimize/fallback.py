@@ -16,7 +16,7 @@ from jaxpde.optimize.multistart import Multistart, Progress, Run
 from jaxpde.problem.criteria import bic
 from jaxpde.problem.layout import Box
 from jaxpde.problem.neighbours import find_blocks
-from jaxpde.problem.noise import LogNormal
+from jaxpde.problem.noise_models import LogNormal
 from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.parameter import Parameter
 from jaxpde.problem.problem import Problem

@@ -16,7 +16,8 @@ from jaxpde.problem.distributions import normal_mean_between
 from jaxpde.problem.fields import residuals_of
 from jaxpde.problem.image import Image
 from jaxpde.problem.limits import check_memory
-from jaxpde.problem.noise import Noise, Normal
+from jaxpde.problem.noise import Noise
+from jaxpde.problem.noise_models import Normal
 from jaxpde.problem.observations import Bounds, bounds_of
 from jaxpde.problem.parameter import Parameter
 

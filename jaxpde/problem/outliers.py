@@ -11,7 +11,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike
 
 from jaxpde.problem.distributions import normal_derivatives
-from jaxpde.problem.noise import Expansion, Expected, LogNormal, Noise, Residuals, Shifted
+from jaxpde.problem.noise import Expansion, Expected, Noise, Residuals, Shifted
+from jaxpde.problem.noise_models import LogNormal
 from jaxpde.problem.parameter import Parameter
 
 _HALO = 0.3  # a halo's strength, as a share of its spot's

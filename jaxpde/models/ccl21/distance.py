@@ -17,7 +17,8 @@ from jaxpde.models.regions import per_image, region, require_image, used_pixels
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.image import Image
-from jaxpde.problem.noise import LogNormal, Noise
+from jaxpde.problem.noise import Noise
+from jaxpde.problem.noise_models import LogNormal
 from jaxpde.problem.problem import Problem
 
 

@@ -25,7 +25,8 @@ from jaxpde.numerics.steady import steady_state
 from jaxpde.numerics.time_course import time_course
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.image import Image
-from jaxpde.problem.noise import LogNormal, Noise
+from jaxpde.problem.noise import Noise
+from jaxpde.problem.noise_models import LogNormal
 from jaxpde.problem.outliers import SpotMixture
 from jaxpde.problem.problem import Problem
 

@@ -16,7 +16,8 @@ from jaxpde.models.circuit.model import CircuitModel
 from jaxpde.models.circuit.penalty import RegulatoryPenalty
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.experiment import Experiment
-from jaxpde.problem.noise import LeastSquares, Noise
+from jaxpde.problem.noise import Noise
+from jaxpde.problem.noise_models import LeastSquares
 from jaxpde.problem.parameter import Gaussian, Parameter
 from jaxpde.problem.problem import Problem
 

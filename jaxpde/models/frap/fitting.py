@@ -19,7 +19,8 @@ from jaxpde.models.frap.series import FrapSeries, Recovery, prepare
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.model import Model
-from jaxpde.problem.noise import Noise, Poisson
+from jaxpde.problem.noise import Noise
+from jaxpde.problem.noise_models import Poisson
 from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.parameter import Parameter
 from jaxpde.problem.problem import Problem
