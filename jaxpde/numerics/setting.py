@@ -1,6 +1,8 @@
 """The fidelity at which a model is evaluated."""
 
+import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -27,6 +29,8 @@ class Setting(eqx.Module):
     - `tolerance`: the relative error allowed to solvers.
     - `dtype`: the floating-point type to solve in.
     - `pixels`: the shape that the inputs had before any change of grid. By default the grid's.
+    - `light`: whether solvers may leave out the methods that only hard problems need, which take longest to
+      compile. They then give NaN where those are needed. A fit tries this first, and repeats a solve that fails.
 
     A fit makes the setting. To solve without one:
 
@@ -38,6 +42,7 @@ class Setting(eqx.Module):
     tolerance: np.ndarray
     dtype: np.dtype = eqx.field(static=True)
     pixels: tuple[int, ...] = eqx.field(static=True)
+    light: bool = eqx.field(static=True)
 
     def __init__(
         self,
@@ -47,8 +52,9 @@ class Setting(eqx.Module):
         tolerance: ArrayLike = TIGHT_TOLERANCE,
         dtype: DTypeLike = np.float64,
         pixels: tuple[int, ...] = (),
+        light: bool = False,
     ):
-        self.grid = grid
+        self.grid, self.light = grid, light
         self.pixels = pixels or (grid.shape if grid else ())
         self.dtype = np.dtype(dtype)
         arrays = {name: _as_array(value) for name, value in (inputs or {}).items()}
@@ -69,7 +75,11 @@ class Setting(eqx.Module):
 
     def astype(self, dtype: DTypeLike) -> "Setting":
         """This setting for solving in another `dtype`."""
-        return Setting(self.grid, self.inputs, tolerance=self.tolerance, dtype=dtype, pixels=self.pixels)
+        return self._replaced(dtype=dtype)
+
+    def lightened(self) -> "Setting":
+        """This setting with `light` on."""
+        return self._replaced(light=True)
 
     def on(self, grid: Grid, *, sample: bool = False) -> "Setting":
         """This setting on another `grid`. Fields and masks are averaged unless `sample`; labels are sampled."""
@@ -80,7 +90,12 @@ class Setting(eqx.Module):
             return (sample_cells if sample or array.dtype.kind != "f" else average_cells)(array, grid.shape)
 
         inputs = {name: moved(array) for name, array in self.inputs.items()}
-        return Setting(grid, inputs, tolerance=float(self.tolerance), dtype=self.dtype, pixels=self.pixels)
+        return self._replaced(grid=grid, inputs=inputs)
+
+    def _replaced(self, **changes: Any) -> "Setting":
+        return Setting(
+            **{field.name: getattr(self, field.name) for field in dataclasses.fields(self)} | changes
+        )
 
 
 def _as_array(value: AnyArray) -> AnyArray:
