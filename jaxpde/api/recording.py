@@ -14,13 +14,13 @@ from jaxpde.inference.identifiability import identify
 from jaxpde.inference.known_sigma import known_sigma_findings
 from jaxpde.inference.misfit import misfit_findings
 from jaxpde.optimize.multistart import Run
+from jaxpde.optimize.resolution import depends_on_grid
 from jaxpde.optimize.search import Outcome
 from jaxpde.problem import criteria
 from jaxpde.problem.assembly import label_of
 from jaxpde.problem.fields import Fields
 from jaxpde.problem.neighbours import pattern_share
 from jaxpde.problem.problem import Problem
-from jaxpde.problem.resolution import depends_on_grid
 from jaxpde.results.checks import fit_findings
 from jaxpde.results.provenance import data_hash, versions
 from jaxpde.results.record import (
@@ -175,8 +175,7 @@ def _unchecked_grid(problem: Problem, settings: Settings) -> list[Finding]:
 
 def _experiments(estimate: Estimate, fields: Sequence[Fields]) -> list[ExperimentRecord]:
     problem = estimate.problem
-    losses = problem.losses(estimate.x) if len(problem.terms) > 1 else np.array([estimate.loss])
-    columns = problem.experiments, problem.parameters_seen(), problem.deviances(losses), fields
+    columns = problem.experiments, problem.parameters_seen(), problem.deviances(estimate.losses), fields
     return [
         ExperimentRecord(
             name=label_of(experiment, index),

@@ -15,8 +15,8 @@ from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.io.atomic import spare_inputs
 from jaxpde.models.problem_file import is_problem_file, read_problem
 from jaxpde.models.registry import reader_of_other_files
+from jaxpde.optimize.resolution import resolved
 from jaxpde.problem.problem import Problem
-from jaxpde.problem.resolution import resolved
 from jaxpde.results.field_files import write_fields
 
 Source = Problem | str | PathLike[str]
@@ -52,7 +52,7 @@ def score(source: Source, parameters: ParameterValues = None) -> dict[str, float
     problem = as_problem(source)
     with naming(source):
         values = values_of(problem, parameters)
-        problem = resolved(problem, values)
+        problem = resolved(problem, np.asarray(problem.layout.flatten(values)))
         loss, penalty = map(float, problem.parts(values))
         if not np.isfinite(loss):
             raise SolveError(_UNSOLVED)
@@ -105,7 +105,8 @@ def simulate(
 
 
 def _predictions(problem: Problem, values: Mapping[str, Any]) -> list[np.ndarray]:
-    pairs = list(zip(problem.experiments, resolved(problem, values).predict(values), strict=True))
+    fine = resolved(problem, problem.natural_for_prediction(values))
+    pairs = list(zip(problem.experiments, fine.predict(values), strict=True))
     if not all(np.isfinite(np.asarray(field)[experiment.used]).all() for experiment, field in pairs):
         raise SolveError(_UNSOLVED)
     return [experiment.placed(field) for experiment, field in pairs]

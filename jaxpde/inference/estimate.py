@@ -9,9 +9,11 @@ import numpy as np
 from jaxpde.inference.lack_of_fit import OwnFit, is_gross
 from jaxpde.inference.moves import Move, moves_of
 from jaxpde.inference.uncertainty import Uncertainty
+from jaxpde.numerics.setting import TIGHT_TOLERANCE
 from jaxpde.problem.layout import Values
 from jaxpde.problem.neighbours import local_inflation
 from jaxpde.problem.problem import Problem
+from jaxpde.runtime.evaluator import compiled_terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,9 +29,18 @@ class Estimate:
         """By name, in natural units, fixed ones too."""
         return self.problem.layout.named(self.problem.layout.natural(self.x))
 
-    @cached_property
+    @property
     def predictions(self) -> list[np.ndarray]:
-        return [np.asarray(field) for field in self.problem.predict(self.x)]
+        return [prediction for prediction, _ in self._solved]
+
+    @property
+    def losses(self) -> np.ndarray:
+        return np.array([loss for _, loss in self._solved])
+
+    @cached_property
+    def _solved(self) -> list[tuple[np.ndarray, float]]:
+        natural = self.problem.layout.natural(self.x)
+        return [term.prediction(natural, TIGHT_TOLERANCE) for term in compiled_terms(self.problem)]
 
     @cached_property
     def outlier_probabilities(self) -> list[np.ndarray]:

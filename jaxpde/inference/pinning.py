@@ -12,7 +12,7 @@ from jaxtyping import Array
 from jaxpde.inference.quantities import Quantity
 from jaxpde.inference.walk import ProfilePoint, Walk
 from jaxpde.optimize.descent import Descent
-from jaxpde.optimize.local import LocalMethod, State, Status
+from jaxpde.optimize.local import Method, State, Status
 from jaxpde.optimize.multistart import Run
 from jaxpde.optimize.newton import BoundedNewton
 from jaxpde.optimize.search import LOCAL_TOLERANCE
@@ -45,7 +45,7 @@ class PinnedFits:
     """The local method, compiled for these quantities. `inflation` says how little precision they need."""
 
     def __init__(
-        self, problem: Problem, quantities: list[Quantity], method: LocalMethod, lanes: Lanes, inflation: float
+        self, problem: Problem, quantities: list[Quantity], method: Method, lanes: Lanes, inflation: float
     ):
         self.problem, self._tolerance, self._iterations = problem, LOCAL_TOLERANCE, 2**30
         self._derived = [quantity for quantity in quantities if quantity.entry is None]

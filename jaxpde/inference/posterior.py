@@ -10,10 +10,10 @@ from jaxtyping import Array
 
 from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.optimize.multistart import Run
+from jaxpde.problem.expansion import Quadratic, exact_expansion
 from jaxpde.problem.layout import Box
 from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
-from jaxpde.problem.term import Quadratic, expansion
 from jaxpde.runtime.lanes import Lanes
 from jaxpde.runtime.programs import Job
 
@@ -153,4 +153,4 @@ def _probe(posterior: Posterior, u: Array) -> tuple[Array, Array]:
 
 def _expansion(shared: tuple[_Guide, Array], x: Array) -> Quadratic:
     guide, tolerance = shared
-    return expansion(lambda x: guide(x, tolerance), x)
+    return exact_expansion(lambda x: guide(x, tolerance), x)

@@ -1,25 +1,20 @@
 """What each experiment says about the parameters near a fit: its curvature, and its gradient block by block."""
 
-import dataclasses
 from typing import NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
-from jaxtyping import Array
 
 from jaxpde.errors import SolveError
 from jaxpde.inference.cells import Cells, ValueScores, pool
 from jaxpde.inference.spectrum import Spectrum
-from jaxpde.problem.assembly import alike
+from jaxpde.problem.expansion import Quadratic, Scores
 from jaxpde.problem.experiment import Experiment
-from jaxpde.problem.layout import Coordinates
 from jaxpde.problem.neighbours import Blocks, find_blocks
-from jaxpde.problem.objective import Objective
 from jaxpde.problem.problem import Problem
 from jaxpde.problem.sensitivity import NO_SUCH_MODE
-from jaxpde.problem.term import Quadratic, Scores, Term
-from jaxpde.runtime.lanes import Lanes
-from jaxpde.runtime.programs import Job
+from jaxpde.problem.term import Term
+from jaxpde.runtime.evaluator import compiled_terms, evaluator_of
 
 # A symmetry of the model then shows in the curvature as 1e-14 or less.
 _TOLERANCE = 1e-7
@@ -48,39 +43,31 @@ class ExperimentScores(NamedTuple):
 
 def gather_scores(problem: Problem, x: np.ndarray) -> tuple[list[ExperimentScores], Quadratic]:
     """Each experiment's evidence at `x`, and that of the penalties and priors."""
-    layout, lanes, found = problem.layout, Lanes(1), {}
+    layout, found = problem.layout, []
     places = np.where(layout.is_free, np.cumsum(layout.is_free) - 1, -1)
-    for stack, members in zip(problem.full.stacks, alike(problem.terms), strict=True):
-        for index in members:
-            term = dataclasses.replace(problem.terms[index], passes=stack.passes)
-            try:
-                (expand,) = lanes.compile(Job(_expand, (term, layout.coordinates), x))
-            except NO_SUCH_MODE as error:
-                raise SolveError("JAX cannot differentiate the model.") from error
-            ((slots, quadratic, scores, levels),) = expand([x])
-            kept = places[slots] >= 0
-            own = _after_own_fit(scores, kept) if len(problem.terms) > 1 else scores
-            blocks = _blocks_of(problem.experiments[index], term, own.slopes[:, 0])
-            found[index] = ExperimentScores(
+    for index, compiled in enumerate(compiled_terms(problem)):
+        term, slots = compiled.term, compiled.varied_slots
+        try:
+            expansion = compiled.expansion(layout.natural(x)[None], _TOLERANCE, for_search=False)
+        except NO_SUCH_MODE as error:
+            raise SolveError("JAX cannot differentiate the model.") from error
+        quadratic, prediction, scores = jax.tree.map(
+            lambda lanes: np.asarray(lanes)[0], (expansion.quadratic, expansion.prediction, expansion.scores)
+        )
+        del expansion  # its Jacobian
+        kept = places[slots] >= 0
+        own = _after_own_fit(scores, kept) if len(problem.terms) > 1 else scores
+        blocks = _blocks_of(problem.experiments[index], term, own.slopes[:, 0])
+        found.append(
+            ExperimentScores(
                 places[slots][kept],
                 Quadratic(quadratic.value, quadratic.gradient[kept], quadratic.curvature[np.ix_(kept, kept)]),
                 blocks and _block_sums(term, blocks, own, kept),
-                _cells_of(problem, index, scores, own, levels, kept),
+                _cells_of(problem, index, scores, own, term.noise.link(prediction), kept),
             )
-    objective = dataclasses.replace(problem.full, stacks=())
-    if objective.penalties or objective.priors.place.size:
-        (regularisation,) = lanes.compile(Job(Objective.regularisation_quadratic, objective, x))[0]([x])
-    else:
-        regularisation = Quadratic.zero(x.size)
-    return [found[index] for index in sorted(found)], regularisation
-
-
-def _expand(shared: tuple[Term, Coordinates], x: Array) -> tuple[Array, Quadratic, Scores, Array]:
-    term, coordinates = shared
-    natural = coordinates.natural(x)
-    prediction, jacobian = term.linearise(natural, jnp.asarray(_TOLERANCE))
-    quadratic, scores = term.expand(natural, coordinates.log_entries(), prediction, jacobian)
-    return term.varied_slots(), quadratic, scores, term.noise.link(prediction)
+        )
+    regularisation = evaluator_of(problem, problem.full).regularisation(x[None])
+    return found, Quadratic(*(part[0] for part in regularisation))
 
 
 def _cells_of(

@@ -30,7 +30,7 @@ class Setting(eqx.Module):
     - `dtype`: the floating-point type to solve in.
     - `pixels`: the shape that the inputs had before any change of grid. By default the grid's.
     - `light`: whether solvers may leave out the methods that only hard problems need, which take longest to
-      compile. They then give NaN where those are needed. A fit tries this first, and repeats a solve that fails.
+      compile. They then give NaN where those are needed. A fit tries this first, and repeats what fails.
 
     A fit makes the setting. To solve without one:
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Protocol, TypeAlias
 
 from jaxpde.optimize.evolution.strategy import Algorithm, Strategy
-from jaxpde.optimize.local import LocalMethod
+from jaxpde.optimize.local import Method
 
 
 class OptaxOptimiser(Protocol):
@@ -28,4 +28,4 @@ class OptimistixMinimiser(Protocol):
 
 
 MethodLike: TypeAlias = Strategy | Algorithm
-LocalLike: TypeAlias = str | LocalMethod | OptaxOptimiser | OptimistixMinimiser
+LocalLike: TypeAlias = str | Method | OptaxOptimiser | OptimistixMinimiser

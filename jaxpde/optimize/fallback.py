@@ -20,6 +20,7 @@ from jaxpde.problem.noise_models import LogNormal
 from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.parameter import Parameter
 from jaxpde.problem.problem import Problem
+from jaxpde.runtime.evaluator import compiled_terms
 
 # Outliers so rare and so remote that the mixture is the plain model to the last bit. So the plain fit runs in
 # the mixture's compiled programs.
@@ -119,8 +120,8 @@ def _rare_outliers(problem: Problem) -> dict[str, float]:
 def _ordinary_inflation(problem: Problem, x: np.ndarray) -> float:
     """That of the noise apart from the outliers. Blurred noise has chance shapes that a mixture would fit."""
     inflations, natural = [], problem.layout.natural(x)
-    for index, (experiment, term) in enumerate(zip(problem.experiments, problem.terms, strict=True)):
-        prediction = np.asarray(problem.predict_term(term, x, TIGHT_TOLERANCE))
+    for index, (experiment, term) in enumerate(zip(problem.experiments, compiled_terms(problem), strict=True)):
+        prediction = term.prediction(natural, TIGHT_TOLERANCE)[0]
         ordinary = 1 - problem.outlier_probability(index, x, prediction)
         sigma = problem.noise_values(index, natural, math.nan).get("sigma")
         residuals = np.nan_to_num(experiment.expected_residuals(prediction, sigma) * ordinary)

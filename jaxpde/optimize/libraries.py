@@ -14,7 +14,7 @@ from jaxpde.errors import InputError, unknown
 from jaxpde.optimize.adapter import Loss, Move, Unbounded
 from jaxpde.optimize.arguments import LocalLike
 from jaxpde.optimize.describing import described, is_optax
-from jaxpde.optimize.local import LocalMethod
+from jaxpde.optimize.local import Method
 from jaxpde.optimize.newton import BoundedNewton
 from jaxpde.optimize.simplex import Simplex, first_corners
 
@@ -107,9 +107,9 @@ def _with_aux(loss: Loss) -> Callable[[Array, None], tuple[Array, None]]:
 NAMES = ("newton", "lbfgs", "adam", "bfgs", "simplex")
 
 
-def as_local_method(given: LocalLike) -> LocalMethod:
+def as_local_method(given: LocalLike) -> Method:
     """A local method from its name, an optax optimiser, or an optimistix minimiser."""
-    if isinstance(given, LocalMethod):
+    if isinstance(given, Method):
         return given
     if isinstance(given, str):
         return _named(given.lower())
@@ -126,7 +126,7 @@ def as_local_method(given: LocalLike) -> LocalMethod:
 
 
 @cache  # the same object each time, so that a second fit compiles nothing
-def _named(name: str) -> LocalMethod:
+def _named(name: str) -> Method:
     if name not in NAMES:
         raise unknown("local method", name, NAMES)
     if name in ("newton", "simplex"):

@@ -1,4 +1,4 @@
-"""What every local method shares: a pure `init` and `step` on one kind of state."""
+"""What every local method shares: one kind of state, and a way to begin it."""
 
 import abc
 import enum
@@ -50,12 +50,8 @@ class State(NamedTuple):
         return State(x, unknown, curvature, memory, unknown, zero, zero, np.asarray(Status.RUNNING, int))
 
 
-class LocalMethod(eqx.Module):
-    """The base of the local optimisers, which `fit` takes as `local`.
-
-    A subclass has the field `max_iterations`, and defines `init` and `step`. The step is a pure JAX function,
-    and sets the state's `status` when it stops. An optax or optimistix optimiser needs no subclass.
-    """
+class Method(eqx.Module):
+    """A local optimiser: `BoundedNewton`, or a `LocalMethod`."""
 
     max_iterations: eqx.AbstractVar[np.ndarray]
 
@@ -70,13 +66,21 @@ class LocalMethod(eqx.Module):
         `near_optimum` says that `x` is the end of an earlier search, so that the first step may be bold.
         """
 
+    def settings(self) -> dict[str, object]:
+        """What the record of a fit says of it, as plain values."""
+        return {"name": type(self).__name__, "iterations": int(self.max_iterations)}
+
+
+class LocalMethod(Method):
+    """The base of local optimisers that are written in JAX, which `fit` takes as `local`.
+
+    A subclass has the field `max_iterations`, and defines `init` and `step`. The step is a pure JAX function,
+    and sets the state's `status` when it stops. An optax or optimistix optimiser needs no subclass.
+    """
+
     @abc.abstractmethod
     def step(self, objective: Objective, box: Box, state: State, tolerance: Array) -> State:
         """One iteration from `state` on `objective(x, tolerance)` within `box`. A stopped state stays put.
 
-        `objective` also has `quadratic`, for its gradient and curvature. `tolerance` is the model's solver's.
+        `tolerance` is the model's solver's.
         """
-
-    def settings(self) -> dict[str, object]:
-        """What the record of a fit says of it, as plain values."""
-        return {"name": type(self).__name__, "iterations": int(self.max_iterations)}

@@ -14,11 +14,11 @@ from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.evolution.strategy import Strategy
 from jaxpde.optimize.fallback import has_mixture, search_with_fallback
 from jaxpde.optimize.libraries import as_local_method
-from jaxpde.optimize.local import LocalMethod, State, Status
+from jaxpde.optimize.local import Method, State, Status
 from jaxpde.optimize.multistart import Multistart, Progress, Run, scored
+from jaxpde.optimize.resolution import resolved
 from jaxpde.optimize.starts import latin_hypercube
 from jaxpde.problem.problem import Problem
-from jaxpde.problem.resolution import resolved
 from jaxpde.runtime.lanes import Lanes
 
 if TYPE_CHECKING:  # it imports evosax, which takes a second
@@ -51,7 +51,7 @@ class Search(NamedTuple):
     """Without a `strategy` it is a multistart. Without a `local` method a strategy's best stay as they are."""
 
     strategy: Strategy | None
-    local: LocalMethod | None
+    local: Method | None
     starts: int
     seed: int
     tolerance: float | None
@@ -142,7 +142,7 @@ class Search(NamedTuple):
         """Move every run to finer grids, until those are fine enough for the best."""
         for _ in range(_MOST_REFITS):
             layout, runs = outcome.problem.layout, outcome.runs
-            problem = resolved(outcome.problem, layout.named(layout.natural(min(runs, key=_objective).x)))
+            problem = resolved(outcome.problem, layout.natural(min(runs, key=_objective).x), is_fitted=True)
             if problem.grids == outcome.problem.grids:
                 return outcome._replace(problem=problem)
             descent = Descent(problem, self.local, lanes, surrogates=False)
@@ -177,7 +177,7 @@ def unpolished(descent: Descent, strategy_runs: list["StrategyRun"]) -> list[Evo
     ]
 
 
-def local_method(problem: Problem, given: LocalLike | None, iterations: int | None) -> LocalMethod:
+def local_method(problem: Problem, given: LocalLike | None, iterations: int | None) -> Method:
     """The method given, or the one that suits the problem, with any other limit on its iterations."""
     if given is None:
         given = "newton" if problem.affords_jacobian else "lbfgs"

@@ -203,9 +203,10 @@ class Noise(eqx.Module):
             return None
         return kink_curvature(self._around(residuals, p), residuals.low, leverage, for_search=for_search)
 
-    def link(self, prediction: Array) -> Array:
+    def link(self, prediction: AnyArray) -> AnyArray:
         """The `prediction` on the scale where the noise is additive."""
-        return jnp.log(jnp.maximum(prediction, _TINY)) if self.log else prediction
+        module = np if isinstance(prediction, np.ndarray) else jnp
+        return module.log(module.maximum(prediction, _TINY)) if self.log else prediction
 
     def _unlinked(self, location: ArrayLike) -> Array:
         return jnp.exp(location) if self.log else jnp.asarray(location)

@@ -1,7 +1,6 @@
 """The objective of a whole problem at one fidelity, as a pytree that compiled programs take as data."""
 
 import dataclasses
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,16 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, PyTree
+from jaxtyping import Array, Float
 
 from jaxpde.numerics.arrays import AnyArray
+from jaxpde.problem.expansion import Quadratic, exact_expansion
 from jaxpde.problem.layout import Coordinates, Values
-from jaxpde.problem.term import Quadratic, Term, expansion
+from jaxpde.problem.term import Term
 
 Penalty = Callable[[Values], Array]
-Jacobians = list[list[Array] | None]
-
-_MANY_SOLVES = 10
 
 
 class Priors(NamedTuple):
@@ -47,7 +44,7 @@ class Objective(eqx.Module):
     def parts(self, natural: Array, tolerance: Array) -> tuple[Array, Array]:
         """The data's loss, and the sum of penalties and priors."""
         losses = [_map(lambda term: term.value(natural, tolerance), stack).sum() for stack in self.stacks]
-        return sum(losses, jnp.zeros(())), self._regularisation(natural)
+        return sum(losses, jnp.zeros(())), self.regularisation(natural)
 
     def cost_and_violation(self, x: Float[Array, " free"], tolerance: Array) -> tuple[Array, Array]:
         """The objective in two other parts. The second sums the penalties whose `is_constraint` is true."""
@@ -57,45 +54,11 @@ class Objective(eqx.Module):
         violation = sum((penalty(values) for penalty in constraints), jnp.zeros(()))
         return dataclasses.replace(self, penalties=rest)(x, tolerance), violation
 
-    def quadratic(
-        self,
-        x: Float[Array, " free"],
-        tolerance: Array,
-        jacobians: Jacobians | None = None,
-        *,
-        roughly: bool = False,
-    ) -> tuple[Quadratic, Jacobians]:
-        """The value, the gradient and the curvature, and the predictions' Jacobians that they rest on.
-
-        The curvature is Gauss–Newton for the data and exact for the rest. Given `jacobians` from a point
-        nearby, it takes one solve: the value stays exact, and the gradient becomes approximate. So it
-        does `roughly`, which takes the Jacobians in single precision if the model `suits_float32`.
-        """
-        coordinates = self.coordinates
-        natural = coordinates.natural(x)
-        is_log = coordinates.log_entries()
-        # Fixed entries point past the end of the search vector, where their derivatives are dropped.
-        place = jnp.full(natural.size, x.size).at[coordinates.free].set(jnp.arange(x.size))
-
-        def expand(term: Term, jacobian: list[Array] | None) -> tuple[Quadratic, Array, list[Array]]:
-            if jacobian is None and not (roughly and term.suits_float32):
-                prediction, jacobian = term.linearise(natural, tolerance, roughly=roughly)
-            else:
-                prediction = term.prediction(term.parameters(natural), tolerance).ravel()
-                jacobian = jacobian or term.rough_jacobian(natural, tolerance)
-            own, _ = term.expand(natural, is_log, prediction, jacobian, for_search=True)
-            return own, place[term.varied_slots()], jacobian
-
-        total, used = self.regularisation_quadratic(x), []
-        for stack, given in zip(self.stacks, jacobians or [None for _ in self.stacks], strict=True):
-            own, index, jacobian = _map(expand, stack, given)
-            used.append(jacobian)
-            total = Quadratic(
-                total.value + own.value.sum(),
-                total.gradient.at[index].add(own.gradient, mode="drop"),
-                total.curvature.at[index[:, :, None], index[:, None, :]].add(own.curvature, mode="drop"),
-            )
-        return total, used
+    def terms(self) -> list[Term]:
+        """The members of the stacks, which share their memory."""
+        return [
+            _member(stack, place) for stack in self.stacks for place in range(len(stack.observations.count))
+        ]
 
     def in_forward_mode(self) -> "Objective":
         """The same objective, with its gradient taken in forward mode wherever a model has that.
@@ -112,14 +75,12 @@ class Objective(eqx.Module):
 
     @property
     def has_costly_jacobian(self) -> bool:
-        """Whether a Jacobian takes so many solves that a few more are well spent on making the most of it."""
-        return any(sum(len(free) for _, free in stack.passes.solver) >= _MANY_SOLVES for stack in self.stacks)
+        return any(stack.passes.is_costly for stack in self.stacks)
 
     @property
     def footprint(self) -> int:
         """The size of the largest field that an evaluation makes, in numbers."""
-        sizes = [stack.observations.chunks.low[0].size for stack in self.stacks]
-        return max(sizes + [math.prod(grid.shape) for stack in self.stacks if (grid := stack.setting.grid)])
+        return max(stack.footprint for stack in self.stacks)
 
     @property
     def is_likelihood(self) -> bool:
@@ -146,22 +107,23 @@ class Objective(eqx.Module):
         module, tiny = jnp if isinstance(value, jax.Array) else np, np.finfo(float).tiny
         return self.count * (module.log(value + tiny) - module.log(best + tiny))
 
-    def _regularisation(self, natural: Array) -> Array:
+    def regularisation(self, natural: Array) -> Array:
         values = self.coordinates.named(natural)
         z = (self.coordinates.search(natural)[self.priors.place] - self.priors.mean) / self.priors.sd
         prior = jnp.sum(0.5 * z**2 + jnp.log(np.sqrt(2 * np.pi) * self.priors.sd))
         return sum((penalty(values) for penalty in self.penalties), prior)
 
     def regularisation_quadratic(self, x: Array) -> Quadratic:
-        """The share of penalties and priors in `quadratic`."""
-        if not self.penalties and not self.priors.place.size:
-            return jax.tree.map(jnp.asarray, Quadratic.zero(x.size))
-        return expansion(lambda x: self._regularisation(self.coordinates.natural(x)), x)
+        """The sum of penalties and priors to second order."""
+        return exact_expansion(lambda x: self.regularisation(self.coordinates.natural(x)), x)
 
 
-def _map(function: Callable[..., PyTree], stack: Term, *more: PyTree) -> PyTree:
-    arrays, static = eqx.partition((stack, *more), eqx.is_array)
+def _member(stack: Term, place: int) -> Term:
+    return jax.tree.map(lambda leaf: leaf[place, ...] if eqx.is_array(leaf) else leaf, stack)
+
+
+def _map(function: Callable[[Term], Array], stack: Term) -> Array:
     if len(stack.observations.count) == 1:
-        member = eqx.combine(jax.tree.map(lambda leaf: leaf[0], arrays), static)
-        return jax.tree.map(lambda leaf: leaf[None], function(*member))
-    return lax.map(lambda member: function(*eqx.combine(member, static)), arrays)
+        return function(_member(stack, 0))
+    arrays, static = eqx.partition(stack, eqx.is_array)
+    return lax.map(lambda member: function(eqx.combine(member, static)), arrays)

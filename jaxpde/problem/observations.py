@@ -17,7 +17,8 @@ from jaxpde.problem.fields import Censored
 from jaxpde.problem.image import Image
 from jaxpde.problem.noise import Noise, Residuals
 
-_CHUNK = 4096
+_CHUNK, _SMALLEST_CHUNK = 4096, 64
+_PADDING_IS_FREE = 512  # values: a call of a program costs more than so many
 _OPEN = 1e30  # the end of an open interval: finite, so that its derivatives are zero and not NaN
 
 
@@ -103,10 +104,18 @@ class Chunk(NamedTuple):
         return Residuals(low - location, high, weight, low + self.lift, location - self.typical, location)
 
 
+def _rounded_up(size: int) -> int:
+    """To a power of two. Where the padding would cost time, to one of four sizes in each doubling."""
+    power = max(_SMALLEST_CHUNK, 2 ** (size - 1).bit_length())
+    step = power if size <= _PADDING_IS_FREE else power // 8
+    return math.ceil(size / step) * step
+
+
 class Observations(eqx.Module):
     """Values on a noise model's scale, sorted into chunks of exact points, of intervals, and of padding.
 
-    The number of chunks depends on the data's shape alone, so another mask compiles nothing.
+    The chunks' shape depends only on the data's size, rounded up. So another mask compiles nothing, and
+    data of about the same size share programs.
     `constant` is the part of the objective that no parameter changes, and `lift` takes the lowest value to 0.
     `typical` is the values' mean on the noise's scale.
     """
@@ -123,8 +132,9 @@ class Observations(eqx.Module):
         low, high = bounds.low.ravel(), bounds.high.ravel()
         members = {False: np.flatnonzero(low == high), True: np.flatnonzero(low < high)}
         self.interval_kinds = tuple(kind for kind, index in members.items() if index.size)
-        n_chunks = math.ceil(low.size / _CHUNK)
-        shape = n_chunks + len(self.interval_kinds) - 1, math.ceil(low.size / n_chunks)
+        size = _rounded_up(low.size)
+        n_chunks = math.ceil(size / _CHUNK)
+        shape = n_chunks + len(self.interval_kinds) - 1, math.ceil(size / n_chunks)
         index = np.full(shape, members[self.interval_kinds[0]][0])
         counted = np.zeros(shape, bool)
         self.branch = np.zeros(shape[0], np.int32)
@@ -148,6 +158,15 @@ class Observations(eqx.Module):
         self.lift = np.asarray(-low[exact].min(initial=0.0))
         stretch = np.log(low[exact]).sum() if noise.log else 0.0
         self.constant = np.asarray(stretch - (0 if weights is None else np.log(weights.ravel()[exact]).sum()))
+
+    @property
+    def padded_size(self) -> int:
+        """The rounded size of the data."""
+        n_chunks, length = self.chunks.low.shape[-2:]
+        return (n_chunks - len(self.interval_kinds) + 1) * length
+
+    def constant_for(self, noise: Noise) -> np.ndarray | float:
+        return self.constant if noise.is_likelihood else 0.0
 
     def each_chunk(self, function: Callable[[Chunk, PyTree], PyTree], rows: PyTree = None) -> PyTree:
         """`function(chunk, row)` for each chunk, stacked, and zeros for chunks of padding."""

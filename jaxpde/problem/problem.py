@@ -164,9 +164,13 @@ class Problem:
         return [self.predict_term(term, point, tolerance) for term in self.terms]
 
     def predict_term(self, term: Term, point: Point, tolerance: ArrayLike) -> Array:
+        return _prediction(term, self.natural_for_prediction(point), _as_float(tolerance))
+
+    def natural_for_prediction(self, point: Point) -> Any:
+        """The natural values of all entries. Named values may leave out the noise's."""
         if isinstance(point, Mapping):
             point = {name: np.nan for each in self.terms for name in each.noise_names} | dict(point)
-        return _prediction(term, self._natural(point), _as_float(tolerance))
+        return self._natural(point)
 
     def outlier_probability(self, index: int, point: Point, prediction: ArrayLike) -> np.ndarray:
         """That of each of an experiment's values: 0 without a mixture, and NaN where it is not used."""

@@ -18,6 +18,7 @@ Function = Callable[[dict[str, Array]], Array]
 # What JAX and the libraries on it raise when they are traced in a mode that they lack.
 NO_SUCH_MODE = (TypeError, ValueError, RuntimeError)
 
+_MANY_SOLVES = 10
 _MOST_SWEEPS, _SWEEPS_AT_ONCE = 512, 64
 _RELATIVE_STEP = np.finfo(float).eps ** (1 / 3)  # it balances rounding against the neglected third derivative
 _COSTLY = {"while", "scan", "fft", "custom_linear_solve", "conv_general_dilated", "tridiagonal_solve"}
@@ -41,6 +42,21 @@ class Passes(NamedTuple):
     @property
     def varied(self) -> Varied:
         return self.solver + self.readout
+
+    @property
+    def rows(self) -> list[int]:
+        """How many derivatives each array of a Jacobian holds."""
+        passes = (self.varied,) if self.mode == "reverse" else (self.solver, self.readout)
+        return [sum(len(free) for _, free in varied) for varied in passes if varied]
+
+    @property
+    def size(self) -> int:
+        return sum(len(free) for _, free in self.varied)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether a Jacobian takes so many solves that a few more are well spent on making the most of it."""
+        return sum(len(free) for _, free in self.solver) >= _MANY_SOLVES
 
 
 def plan_passes(jaxpr: Any, free: Mapping[str, np.ndarray]) -> Passes:

@@ -1,60 +1,23 @@
-"""One experiment's share of the objective, with its gradient and curvature."""
+"""One experiment's share of the objective."""
 
-import dataclasses
-from collections.abc import Callable
+import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from jaxpde.numerics.arrays import AnyArray, join_static, split_static
-from jaxpde.numerics.setting import FINEST_IN_FLOAT32, Setting
+from jaxpde.numerics.arrays import join_static, split_static
+from jaxpde.numerics.setting import Setting
 from jaxpde.problem.experiment import Predict
 from jaxpde.problem.failures import errors_as_nan
 from jaxpde.problem.noise import Noise
 from jaxpde.problem.observations import Chunk, Observations
 from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.sensitivity import NO_SUCH_MODE, Passes, differentiate, varied_entries
-
-
-class Quadratic(NamedTuple):
-    """A second-order model of a function around a point."""
-
-    value: Float[Array, ""]
-    gradient: Float[Array, " n"]
-    curvature: Float[Array, "n n"]
-
-    @staticmethod
-    def zero(size: int) -> "Quadratic":
-        parts: Any = (np.zeros((size,) * axes) for axes in range(3))
-        return Quadratic(*parts)
-
-
-class Scores(NamedTuple):
-    """What each value adds to the gradient.
-
-    `slopes` are its loss differentiated by its location, and then by each of the noise's parameters. `bends`
-    is the second derivative by the location. `rows` are the location's derivatives by the model's parameters.
-    """
-
-    slopes: AnyArray  # chunks × (1 + the noise's parameters) × values
-    bends: AnyArray  # chunks × values
-    rows: AnyArray  # chunks × the model's parameters × values
-
-
-def expansion(function: Callable[[Array], Array], x: Array) -> Quadratic:
-    """The exact second-order model."""
-
-    def gradient(x: Array) -> tuple[Array, tuple[Array, Array]]:
-        value, slope = jax.value_and_grad(function)(x)
-        return slope, (value, slope)
-
-    curvature, (value, slope) = jax.jacfwd(gradient, has_aux=True)(x)
-    return Quadratic(value, slope, curvature)
 
 
 class Term(eqx.Module):
@@ -75,15 +38,26 @@ class Term(eqx.Module):
     def parameters(self, natural: Array) -> dict[str, Array]:
         return {name: natural[slots] for name, slots in self.slots.items()}
 
-    def prediction(self, p: dict[str, Array], tolerance: Array) -> Array:
-        setting = eqx.tree_at(lambda setting: setting.tolerance, self.setting, tolerance)
-        return _predict(p, *split_static((self.predict, setting)))
+    @property
+    def footprint(self) -> int:
+        """The size of the largest field that an evaluation makes, in numbers."""
+        grid = self.setting.grid
+        return max(self.observations.padded_size, math.prod(grid.shape) if grid else 0)
 
-    def trace(self) -> tuple[Any, jax.ShapeDtypeStruct]:
+    def prediction(self, p: dict[str, Array], tolerance: Array) -> Array:
+        return prediction_of(self.predict, p, self.setting, tolerance)
+
+    def trace(self, *, light: bool = True) -> tuple[Any, jax.ShapeDtypeStruct]:
         """The jaxpr of the prediction, whose first inputs are the parameters, and the shape of its result."""
         p = {name: np.zeros(slots.shape) for name, slots in self.slots.items()}
-        traced = _predict.trace(p, *split_static((self.predict, self.setting)))
+        traced = _predict.trace(
+            p, *split_static((self.predict, self.setting.lightened() if light else self.setting))
+        )
         return traced.jaxpr.jaxpr, traced.out_info
+
+    def has_heavier_methods(self) -> bool:
+        """Whether its solvers leave anything out under a light setting."""
+        return str(self.trace(light=False)[0]) != str(self.trace()[0])
 
     def has_forward_mode(self) -> bool:
         """Whether JAX can trace the Jacobian that `passes` ask for."""
@@ -102,8 +76,8 @@ class Term(eqx.Module):
         return self.loss(p, tolerance)
 
     def loss(self, p: dict[str, Array], tolerance: Array) -> Array:
-        moving = self._location(self.prediction(p, tolerance)), {name: p[name] for name in self.noise_names}
-        return _total_loss(moving, noise=self.noise, observations=self.observations) + self._constant()
+        noise_values = {name: p[name] for name in self.noise_names}
+        return loss_of(self.prediction(p, tolerance), noise_values, self.noise, self.observations)
 
     def outlier_probability(self, p: dict[str, Array], prediction: Array) -> Array:
         """Each value's probability of being an outlier, and NaN where it is not used."""
@@ -111,89 +85,33 @@ class Term(eqx.Module):
         assert isinstance(noise, OutlierMixture)
         probability = observations.each_chunk(
             lambda chunk, location: noise.outlier_probability(chunk.residuals(location), p),
-            self._location(prediction),
+            _location(prediction, noise, observations),
         )
         index = jnp.where(observations.chunks.counted, observations.chunks.position, prediction.size)
         return (
             jnp.full(prediction.size, jnp.nan).at[index].set(probability, mode="drop").reshape(prediction.shape)
         )
 
-    def varied_slots(self) -> Array:
-        """The slot of each entry of `expand`'s gradient: the model's parameters, then the noise's."""
-        return varied_entries(self.slots, self.passes.varied + tuple((name, (0,)) for name in self.noise_names))
+    def varied_slots(self) -> np.ndarray:
+        """The slots that its gradient has entries for: the model's parameters, then the noise's."""
+        varied = self.passes.varied + tuple((name, (0,)) for name in self.noise_names)
+        return np.array([slot for name, own in varied for slot in self.slots[name].ravel()[list(own)]], int)
 
-    def linearise(
-        self, natural: Array, tolerance: Array, *, roughly: bool = False
-    ) -> tuple[Array, list[Array]]:
-        """The flat prediction, and for each pass its derivatives by the natural values, one to a row."""
-        return differentiate(
-            lambda p: self.prediction(p, tolerance).ravel(),
-            self.parameters(natural),
-            self.passes,
-            roughly=roughly,
-        )
 
-    def rough_jacobian(self, natural: Array, tolerance: Array) -> list[Array]:
-        """That of `linearise` in single precision and on longer steps, which is enough to steer a search."""
-        rough = dataclasses.replace(self, setting=self.setting.astype(np.float32))
-        return rough.linearise(natural, jnp.maximum(10 * tolerance, FINEST_IN_FLOAT32))[1]
+def prediction_of(predict: Predict, p: dict[str, Array], setting: Setting, tolerance: Array) -> Array:
+    setting = eqx.tree_at(lambda setting: setting.tolerance, setting, tolerance)
+    return _predict(p, *split_static((predict, setting)))
 
-    def expand(
-        self,
-        natural: Array,
-        is_log: Array,
-        prediction: Array,
-        jacobian: list[Array],
-        *,
-        for_search: bool = False,
-    ) -> tuple[Quadratic, Scores]:
-        """The generalised Gauss–Newton model on the search scale, and each value's share of its gradient.
 
-        The prediction is linearised, and each value's loss is expanded to second order, in the prediction
-        and in the noise's own parameters. For least squares this is plain Gauss–Newton.
-        """
-        n_model, p = sum(map(len, jacobian)), self.parameters(natural)
-        slots = self.varied_slots()
-        rate = jnp.where(is_log, natural, 1)[slots]
+def loss_of(prediction: Array, p: dict[str, Array], noise: Noise, observations: Observations) -> Array:
+    """The loss of a `prediction`, at the noise's parameters `p`."""
+    moving = _location(prediction, noise, observations), p
+    return _total_loss(moving, noise=noise, observations=observations) + observations.constant_for(noise)
 
-        noise_values = jnp.array([p[name] for name in self.noise_names])
-        noise_bends = jnp.where(is_log, natural, 0)[slots[n_model:]]
 
-        def shifted(shift: Array) -> dict[str, Array]:
-            moved = noise_values + shift * (rate[n_model:] + shift * noise_bends / 2)
-            return dict(zip(self.noise_names, moved, strict=True))
-
-        leverage = jnp.minimum(n_model / self.observations.count, 1)
-
-        def expand(chunk: Chunk, _: None) -> tuple[Quadratic, Scores]:
-            points = chunk.points
-            seen = points.select(prediction)
-            location, steepness = jax.jvp(self.noise.link, (seen,), (jnp.ones_like(seen),))
-            rows = jnp.concatenate([jnp.zeros((0, seen.size)), *map(points.select, jacobian)])
-            rows *= rate[:n_model, None] * steepness[None]
-            residuals = chunk.residuals(location)
-            value, slopes, mixed, bend = self.noise.expansion(
-                residuals, points.counted, shifted, len(self.noise_names)
-            )
-            if (kink := self.noise.kink(residuals, p, leverage, for_search=for_search)) is not None:
-                mixed = mixed.at[0].add(jnp.where(points.counted, kink, 0))
-            # Joining the large arrays first would save products, but XLA does not vectorise that.
-            own, across = (rows * mixed[:1]) @ rows.T, (mixed @ rows.T)[1:]
-            curvature = jnp.block([[own, across.T], [across, bend]])
-            gradient = jnp.concatenate([rows @ slopes[0], slopes.sum(axis=1)[1:]])
-            scores = Scores(*(each.astype(jnp.float32) for each in (slopes, mixed[0], rows)))
-            return Quadratic(value, gradient, curvature), scores
-
-        parts, scores = self.observations.each_chunk(expand)
-        value, gradient, curvature = (part.sum(0) for part in parts)
-        return Quadratic(value + self._constant(), gradient, curvature), scores
-
-    def _location(self, prediction: Array) -> Array:
-        """The prediction on the noise's scale, at each chunk's values."""
-        return self.noise.link(self.observations.chunks.select(prediction.ravel()))
-
-    def _constant(self) -> np.ndarray | float:
-        return self.observations.constant if self.noise.is_likelihood else 0.0
+def _location(prediction: Array, noise: Noise, observations: Observations) -> Array:
+    """The prediction on the noise's scale, at each chunk's values."""
+    return noise.link(observations.chunks.select(prediction.ravel()))
 
 
 @eqx.filter_custom_jvp

@@ -2,15 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
-from weakref import WeakValueDictionary
 
 import jax
 from jaxtyping import PyTree
 
-from jaxpde.runtime.programs import Job, Leaves, Program, cores, digest
+from jaxpde.runtime.programs import Batching, Job, Leaves, Program, cores, digest
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -49,24 +48,41 @@ class Lanes:
         self.compile_seconds = 0.0
         self._executor, self._checkpoints = executor, checkpoints
         self._cancelled = threading.Event()
-        self._copies: WeakValueDictionary[Any, Any] = WeakValueDictionary()
 
     def compile(self, *jobs: Job) -> list[Program]:
-        """A program for each job. One compiles while the next is traced."""
-        began, programs, pending = time.perf_counter(), [], []
+        """A program for each job."""
+        return self.prepare(map(self._program, jobs))
+
+    def prepare(self, programs: Iterable[Program]) -> list[Program]:
+        """Compile programs that are traced as they are asked for. One compiles while the next is traced."""
+        began, prepared, pending = time.perf_counter(), [], []
         with ThreadPoolExecutor(cores() if self._executor is None else 1) as pool:
-            for job in jobs:
-                programs.append(program := self._program(job))
+            for program in programs:
+                prepared.append(program)
                 pending.append(pool.submit(program.prepare))
         for future in pending:
             future.result()
         self.compile_seconds += time.perf_counter() - began
-        return programs
+        return prepared
 
-    def map(self, work: Callable[[Sequence[Item]], list[Outcome]], items: Sequence[Item]) -> list[Outcome]:
-        """`work` on each batch of items, with the outcomes in order."""
-        batches = [items[first : first + self.width] for first in range(0, len(items), self.width)]
+    def caller(self, target: Any) -> Callable[..., Any]:
+        """What runs `function(target, *arguments)`, on a worker if there is an executor."""
+        if self._executor is None:
+            return lambda function, *arguments: function(target, *arguments)
+        from jaxpde.runtime.remote import Remote
+
+        return Remote(target, self._executor, self._cancelled)
+
+    def map(
+        self, work: Callable[[Sequence[Item]], list[Outcome]], items: Sequence[Item], capacity: int = 1
+    ) -> list[Outcome]:
+        """`work` on each batch of items, with the outcomes in order.
+
+        A batch has `width` items, or up to `capacity` if that leaves work for every core.
+        """
         local = max(cores() if self.on_cpu else 1, jax.local_device_count())
+        size = max(self.width, min(capacity, -(-len(items) // local)) if self._executor is None else 1)
+        batches = [items[first : first + size] for first in range(0, len(items), size)]
         failures: list[BaseException] = []
 
         def guarded(batch: Sequence[Item]) -> list[Outcome]:
@@ -96,27 +112,41 @@ class Lanes:
 
         `task` holds the programs and the numbers that decide, with the first state, what becomes of it.
         """
-        store, saved = self._checkpoints, time.monotonic()
-        if store is not None:
-            key = digest([getattr(leaf, "identity", leaf) for leaf in jax.tree.leaves((task, state))])
-            if (leaves := store.read(key)) is not None:
-                state = jax.tree.unflatten(jax.tree.structure(state), leaves)
-        is_going = goes_on(state)
+        (ended,) = self.run_each_checkpointed(
+            [task], [state], lambda states: [advance(states[0])], lambda states: goes_on(states[0])
+        )
+        return ended
+
+    def run_each_checkpointed(
+        self,
+        tasks: list[PyTree],
+        states: list[Outcome],
+        advance: Callable[[list[Outcome]], list[Outcome]],
+        goes_on: Callable[[list[Outcome]], bool],
+    ) -> list[Outcome]:
+        """`run_checkpointed` for independent states. Each is saved alone, so it can resume in other company."""
+        store, saved, states, keys = self._checkpoints, time.monotonic(), list(states), []
+        for place, pair in enumerate(zip(tasks, states, strict=True) if store else ()):
+            keys.append(digest([getattr(leaf, "identity", leaf) for leaf in jax.tree.leaves(pair)]))
+            if store and (leaves := store.read(keys[-1])) is not None:
+                states[place] = jax.tree.unflatten(jax.tree.structure(pair[1]), leaves)
+        is_going = goes_on(states)
         while is_going and not self._cancelled.is_set():
-            state = advance(state)
-            is_going = goes_on(state)
+            states = advance(states)
+            is_going = goes_on(states)
             is_due = time.monotonic() - saved > _SECONDS_BETWEEN_SAVES or self._cancelled.is_set()
             if store is not None and (is_due or not is_going):
-                store.write(key, jax.tree.leaves(state))
+                for key, state in zip(keys, states, strict=True):
+                    store.write(key, jax.tree.leaves(state))
                 saved = time.monotonic()
-        return state
+        return states
 
     def _program(self, job: Job) -> Program:
         if self._executor is None:
-            return Program(job, self.width, self._copies)
+            return Program(job, Batching(self.width))
         from jaxpde.runtime.remote import RemoteProgram
 
-        return RemoteProgram(job, self.width, self._executor, self._cancelled)
+        return RemoteProgram(job, Batching(self.width), self._executor, self._cancelled)
 
 
 def fitting_accelerator(footprint: int) -> int:

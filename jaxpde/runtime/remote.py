@@ -4,6 +4,7 @@ A worker keeps nothing that matters: each call takes a state there and brings th
 can take any call, and one that is lost costs only the call that it was on.
 """
 
+import hashlib
 import io
 import logging
 import os
@@ -22,14 +23,14 @@ from typing import Any, Protocol, TypeAlias, cast
 
 from jaxpde.errors import InputError, WorkerError, optional
 from jaxpde.problem.modules import is_users
-from jaxpde.runtime.programs import Job, Leaves, Program
+from jaxpde.runtime.programs import Batching, Job, Leaves, Program
 
 _TRIES = 3
 _BYTES_IN_TRANSIT = 2**29
-_KEPT_PROGRAMS = 8
+_KEPT_TARGETS = 8
 _SECONDS_TO_CONNECT = 10
 
-_programs: dict[str, Program] = {}
+_targets: dict[str, Any] = {}
 _unpacking = threading.Lock()
 _imported_in = os.getpid()
 _CachedFunction = type(cache(abs))
@@ -110,25 +111,37 @@ def _check_connection(executor: Executor) -> None:
 
 
 class RemoteProgram(Program):
-    """A program that is traced here and compiled by each worker, which gets it only when it asks."""
+    """A program that is traced here and compiled by each worker."""
 
-    def __init__(self, job: Job, width: int, executor: Executor, cancelled: threading.Event):
-        super().__init__(job, width)
-        self._executor: Executor | None = executor
-        self._cancelled = cancelled
+    def __init__(self, job: Job, batching: Batching, executor: Executor, cancelled: threading.Event):
+        super().__init__(job, batching)
+        self._workers = executor, cancelled
 
     def prepare(self) -> None:
-        self._parcel, self._name = _packed((self.job, self.width)), self.identity
-        self._transit = threading.Semaphore(max(2, _BYTES_IN_TRANSIT // len(self._parcel)))
+        self._remote = Remote(self, *self._workers)
 
     def run(self, lanes: Leaves) -> tuple[Leaves, float]:
+        return self._remote(Program.run, lanes)
+
+
+class Remote:
+    """Runs `function(target, *arguments)` on a worker, which gets the target only when it asks."""
+
+    def __init__(self, target: Any, executor: Executor, cancelled: threading.Event):
+        self._target, self._cancelled = target, cancelled
+        self._executor: Executor | None = executor
+        self._parcel = _packed(target)
+        self._name = hashlib.sha256(self._parcel).hexdigest()
+        self._transit = threading.Semaphore(max(2, _BYTES_IN_TRANSIT // len(self._parcel)))
+
+    def __call__(self, *call: Any) -> Any:
         for tries_left in reversed(range(_TRIES)):
             if (executor := self._executor) is None:
                 break
             try:
-                if (answer := self._ask(executor, None, lanes)) is None:
+                if (answer := self._ask(executor, None, call)) is None:
                     with self._transit:
-                        answer = self._ask(executor, self._parcel, lanes)
+                        answer = self._ask(executor, self._parcel, call)
                 return answer
             except BrokenExecutor:
                 if self._executor is not None:
@@ -141,11 +154,11 @@ class RemoteProgram(Program):
                         f"the workers failed {_TRIES} times ({type(error).__name__}: {error}). They need "
                         "jaxpde, the model's libraries and enough memory. A run with a folder resumes."
                     ) from error
-        return super().run(lanes)
+        return call[0](self._target, *call[1:])
 
-    def _ask(self, executor: Executor, parcel: bytes | None, lanes: Leaves) -> Any:
+    def _ask(self, executor: Executor, parcel: bytes | None, call: tuple) -> Any:
         # The last argument keeps an executor from answering out of its cache.
-        future = executor.submit(_work, self._name, parcel, lanes, uuid.uuid4().hex)
+        future = executor.submit(_work, self._name, parcel, call, uuid.uuid4().hex)
         is_done = threading.Event()
         future.add_done_callback(lambda _: is_done.set())
         while not is_done.wait(0.2):
@@ -194,21 +207,21 @@ def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     return lru_cache(**options)(function)
 
 
-def _work(name: str, parcel: bytes | None, lanes: Leaves, _: str = "") -> tuple[Leaves, float] | None:
+def _work(name: str, parcel: bytes | None, call: tuple, _: str = "") -> Any:
     """One call on a worker, or `None` if it needs the parcel. Importing this module has turned on float64."""
     if os.getpid() != _imported_in:
-        (helper := _helper()).send((name, parcel, lanes))
+        (helper := _helper()).send((name, parcel, call))
         if isinstance(answer := helper.recv(), Exception):
             raise answer
         return answer
     with _unpacking:
-        program = _programs.pop(name, None) or (parcel and Program(*pickle.loads(parcel)))
-        if not isinstance(program, Program):
+        target = _targets.pop(name, None) or (parcel and pickle.loads(parcel))
+        if not target:
             return None
-        _programs[name] = program
-        if len(_programs) > _KEPT_PROGRAMS:
-            del _programs[next(iter(_programs))]
-    return program.run(lanes)
+        _targets[name] = target
+        if len(_targets) > _KEPT_TARGETS:
+            del _targets[next(iter(_targets))]
+    return call[0](target, *call[1:])
 
 
 @cache

@@ -9,8 +9,10 @@ from jaxpde.findings import Finding, doubt, note
 from jaxpde.numerics.grid import Grid
 from jaxpde.problem.assembly import label_of, regridded_term, solves
 from jaxpde.problem.experiment import Experiment
-from jaxpde.problem.problem import Point, Problem
+from jaxpde.problem.problem import Problem
 from jaxpde.problem.term import Term
+from jaxpde.runtime.compiled_term import prediction_alone
+from jaxpde.runtime.evaluator import compiled_terms
 
 # Of the prediction's standard deviation. A grid that has to be refined anyway is refined well.
 _ALLOWED, _WANTED = 0.01, 0.003
@@ -19,13 +21,18 @@ _MOST_CELLS = 2**24  # over all frames
 _TOLERANCE = 1e-5
 
 
-def resolved(problem: Problem, point: Point) -> Problem:
-    """The problem on grids that are fine enough at `point`, with a finding on each that was not."""
-    experiments, findings = [], []
+def resolved(problem: Problem, natural: np.ndarray, *, is_fitted: bool = False) -> Problem:
+    """The problem on grids that are fine enough at the `natural` values, with a finding on each that was not.
+
+    If it `is_fitted`, the search's programs serve on its own grids.
+    """
+    experiments, findings, compiled = [], [], compiled_terms(problem) if is_fitted else []
     for index, (experiment, term) in enumerate(zip(problem.experiments, problem.terms, strict=True)):
 
-        def predict(term: Term) -> np.ndarray:
-            return np.asarray(problem.predict_term(term, point, _TOLERANCE))
+        def predict(moved: Term, index: int = index) -> np.ndarray:
+            if is_fitted and moved is problem.terms[index]:
+                return compiled[index].prediction(natural, _TOLERANCE)[0]
+            return prediction_alone(moved, natural, _TOLERANCE)
 
         grid, finding = (
             _search(experiment, term, predict) if depends_on_grid(experiment, term) else (None, None)

@@ -1,0 +1,145 @@
+"""An objective, evaluated from the host at batches of points through each experiment's programs."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from jaxtyping import Array
+
+from jaxpde.numerics.arrays import AnyArray
+from jaxpde.problem.assembly import alike
+from jaxpde.problem.expansion import Quadratic
+from jaxpde.problem.objective import Objective
+from jaxpde.problem.problem import Problem
+from jaxpde.runtime.compiled_term import CompiledTerm
+from jaxpde.runtime.programs import Batching, Job, Program, digest
+
+# For each term, and each of its passes.
+Jacobians = list[list[AnyArray]]
+
+
+class Evaluator:
+    """Methods take search vectors as rows, at most `capacity` of them.
+
+    `width` points are vmapped. At a width of 1 they are solved in turn, as suits a CPU, and a point's result
+    is the same in any batch.
+    """
+
+    def __init__(self, objective: Objective, width: int = 1, only_searched: bool = False):
+        self.objective, self._arguments = objective, (objective, width, only_searched)
+        coordinates = objective.coordinates
+        self._size = len(coordinates.free)
+        is_log = np.zeros(coordinates.fixed.size, bool)
+        is_log[coordinates.free] = coordinates.is_log
+        self.terms = [
+            CompiledTerm(term, is_log, width, only_searched=only_searched) for term in objective.terms()
+        ]
+        self.capacity = min(term.batching.width for term in self.terms)
+        # Fixed entries point past the end of the search vector, where their derivatives are dropped.
+        place = np.full(coordinates.fixed.size, self._size)
+        place[coordinates.free] = np.arange(self._size)
+        self._places = [place[term.varied_slots] for term in self.terms]
+        self._batching = Batching(self.capacity, width == 1 and self.capacity > 1)
+        self._keeps_jacobians = objective.has_costly_jacobian
+        self._is_regularised = bool(objective.penalties or objective.priors.place.size)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Evaluator, self._arguments
+
+    def search_programs(self) -> Iterator[Program]:
+        """Those of `quadratic`. Each is traced as it is asked for."""
+        yield from (make() for term in self.terms for make in term.search_programs())
+        if self._is_regularised:
+            yield self._expanding_penalties
+
+    def scoring_programs(self) -> Iterator[Program]:
+        """Those of `parts`."""
+        yield from (make() for term in self.terms for make in term.scoring_programs())
+        if self._is_regularised:
+            yield self._scoring_penalties
+
+    @cached_property
+    def identity(self) -> str:
+        """A hash of what a search computes, which is the same in any process."""
+        coordinates, slots = self.objective.coordinates, [each.term.slots for each in self.terms]
+        return digest(([program.identity for program in self.search_programs()], coordinates, slots))
+
+    def natural(self, points: np.ndarray) -> np.ndarray:
+        coordinates = self.objective.coordinates
+        natural = np.repeat(coordinates.fixed[None], len(points), axis=0)
+        with np.errstate(over="ignore"):
+            natural[:, coordinates.free] = np.where(coordinates.is_log, np.exp(points), points)
+        return natural
+
+    def parts(self, points: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+        """The data's loss, and the sum of penalties and priors."""
+        natural, losses = self.natural(points), np.zeros(len(points))
+        with np.errstate(invalid="ignore"):
+            for term in self.terms:
+                losses += term.measure(natural, tolerance)[0]
+        if not self._is_regularised:
+            return losses, np.zeros(len(points))
+        return losses, self._scoring_penalties.run([points])[0][0][: len(points)]
+
+    def quadratic(
+        self, points: np.ndarray, tolerance: float, jacobians: Jacobians | None = None
+    ) -> tuple[Quadratic, Jacobians]:
+        """The value, the gradient and the curvature: Gauss–Newton for the data, and exact for the rest.
+
+        If the objective `has_costly_jacobian`, the Jacobians come too. Given those of points nearby, it takes
+        one solve: the value stays exact, the gradient is approximate, and the curvature is not to be used.
+        """
+        natural, kept = self.natural(points), []
+        value, gradient, curvature = Quadratic.zero(self._size + 1, len(points))
+        for index, (term, place) in enumerate(zip(self.terms, self._places, strict=True)):
+            own, _, jacobian, _ = term.expansion(natural, tolerance, jacobians[index] if jacobians else None)
+            value += own.value
+            gradient[:, place] += own.gradient
+            if own.curvature is not None:
+                curvature[:, place[:, None], place] += own.curvature
+            if self._keeps_jacobians:
+                kept.append(jacobian)
+        data = value, gradient[:, :-1], curvature[:, :-1, :-1]
+        return Quadratic(*map(np.add, data, self.regularisation(points))), kept
+
+    def regularisation(self, points: np.ndarray) -> Quadratic:
+        """The share of penalties and priors in `quadratic`."""
+        if not self._is_regularised:
+            return Quadratic.zero(self._size, len(points))
+        return Quadratic(*(part[: len(points)] for part in self._expanding_penalties.run([points])[0]))
+
+    @cached_property
+    def _expanding_penalties(self) -> Program:
+        return self._of_penalties(Objective.regularisation_quadratic)
+
+    @cached_property
+    def _scoring_penalties(self) -> Program:
+        return self._of_penalties(_regularisation)
+
+    def _of_penalties(self, function: Callable[[Objective, Array], Any]) -> Program:
+        without_data = dataclasses.replace(self.objective, stacks=())
+        return Program(Job(function, without_data, np.zeros(self._size)), self._batching)
+
+
+_evaluators: WeakKeyDictionary[Problem, dict[tuple[int, int], Evaluator]] = WeakKeyDictionary()
+
+
+def evaluator_of(problem: Problem, level: Objective, width: int = 1) -> Evaluator:
+    """That of a problem's `full` objective or one of its surrogates. It is kept for as long as the problem."""
+    own, key = _evaluators.setdefault(problem, {}), (id(level), width)
+    if key not in own:
+        own[key] = Evaluator(level, width, level is not problem.full)
+    return own[key]
+
+
+def compiled_terms(problem: Problem) -> list[CompiledTerm]:
+    """Those of the full objective, in the order of the experiments."""
+    terms = evaluator_of(problem, problem.full).terms
+    return [terms[place] for place in np.argsort(np.concatenate(alike(problem.terms)))]
+
+
+def _regularisation(objective: Objective, x: Array) -> Array:
+    return objective.regularisation(objective.coordinates.natural(x))
