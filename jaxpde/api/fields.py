@@ -12,7 +12,8 @@ from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.problem import Problem
 from jaxpde.results.result_file import is_large_image
 
-_DRAWS, _FEWEST_DRAWS, _MOST_BINNED = 500_000, 50_000, 1_000_000
+_DRAWS, _FEWEST_DRAWS, _MOST_BINNED = 500_000, 10_000, 1_000_000
+_DRAWS_PER_VALUE = 25  # their own scatter is then a fifth of the data's
 # In a large image's maps, further digits would fill most of the run folder.
 _PROBABILITY_STEP, _PREDICTION_BITS = 2**-7, 17
 
@@ -62,7 +63,9 @@ def _histogram(
     low, high = np.quantile(seen, [0.0002, 0.9998])
     margin = 0.05 * (high - low) + 1e-9 * (1 + abs(high))
     edges = np.linspace(low - margin, high + margin, bins + 1)
-    picked = random.choice(places, max(_DRAWS // len(problem.terms), _FEWEST_DRAWS))
+    picked = random.choice(
+        places, max(min(_DRAWS // len(problem.terms), _DRAWS_PER_VALUE * places.size), _FEWEST_DRAWS)
+    )
     location = prediction.ravel()[picked]
     location = np.log(location) if noise.log else location
     weight = np.ones(picked.size) if experiment.weights is None else experiment.weights.ravel()[picked]

@@ -1,6 +1,5 @@
 """The local method, set up for one problem and run from many points."""
 
-import time
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol
@@ -138,7 +137,7 @@ class Descent:
 
             def goes_on(batch: list[State]) -> bool:
                 values[places] = [state.value for state in batch]
-                running[places] = [_is_running(state, limit) for state in batch]
+                running[places] = [state.is_running(limit) for state in batch]
                 report(int(np.sum(~running)), len(states), np.fmin.reduce(values))
                 return bool(running[places].any())
 
@@ -155,10 +154,6 @@ class Descent:
         return ended
 
 
-def _is_running(state: State, limit: int) -> AnyArray:
-    return (state.status == Status.RUNNING) & (state.iterations < limit)
-
-
 class _OnHost:
     """Newton's method, which calls an evaluator's programs from NumPy."""
 
@@ -169,32 +164,13 @@ class _OnHost:
 
     def advance(self, states: list[State], boxes: list[Box], tolerance: float, limit: int) -> list[State]:
         state, box = (jax.tree.map(lambda *leaves: np.stack(leaves), *each) for each in (states, boxes))
-        state = self._call(_iterate, self._method, state, box, tolerance, limit, self._lanes.seconds_per_call)
-        return [_rows(state, place) for place in range(len(states))]
+        state = self._call(_advance, self._method, state, box, tolerance, limit, self._lanes.seconds_per_call)
+        leaves, tree = jax.tree.flatten(state)
+        return [jax.tree.unflatten(tree, own) for own in zip(*leaves, strict=True)]
 
 
-def _iterate(
-    evaluator: Evaluator,
-    method: BoundedNewton,
-    state: State,
-    box: Box,
-    tolerance: float,
-    limit: int,
-    seconds: float,
-) -> State:
-    """Iterate the starts that are running, at least once, until about `seconds` have passed."""
-    end, state = time.perf_counter() + seconds, jax.tree.map(np.array, state)
-    while (running := np.flatnonzero(_is_running(state, limit))).size:
-        moved = method.iterate(evaluator, _rows(box, running), _rows(state, running), tolerance)
-        for whole, rows in zip(jax.tree.leaves(state), jax.tree.leaves(moved), strict=True):
-            whole[running] = rows
-        if time.perf_counter() > end:
-            break
-    return state
-
-
-def _rows(tree: PyTree, index: int | np.ndarray) -> PyTree:
-    return jax.tree.map(lambda leaf: leaf[index], tree)
+def _advance(evaluator: Evaluator, method: BoundedNewton, *arguments: Any) -> State:
+    return method.advance(evaluator, *arguments)
 
 
 class _Segment(NamedTuple):
@@ -228,7 +204,7 @@ class _Compiled:
 def _step_repeatedly(shared: tuple[LocalMethod, Objective], segment: _Segment) -> State:
     method, objective = shared
     return lax.while_loop(
-        lambda state: _is_running(state, segment.state.iterations + segment.steps),
+        lambda state: state.is_running(segment.state.iterations + segment.steps),
         lambda state: method.step(objective, segment.box, state, segment.tolerance),
         segment.state,
     )

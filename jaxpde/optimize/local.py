@@ -49,6 +49,10 @@ class State(NamedTuple):
         unknown, zero = np.asarray(np.inf), np.asarray(0)
         return State(x, unknown, curvature, memory, unknown, zero, zero, np.asarray(Status.RUNNING, int))
 
+    def is_running(self, limit: AnyArray) -> AnyArray:
+        """Whether it has neither stopped nor made `limit` iterations."""
+        return (self.status == Status.RUNNING) & (self.iterations < limit)
+
 
 class Method(eqx.Module):
     """A local optimiser: `BoundedNewton`, or a `LocalMethod`."""

@@ -19,7 +19,7 @@ from jaxpde.problem.objective import Objective
 Progress = Callable[[str, int, int, float], None]
 
 # All in units of log-likelihood.
-_SAME_OPTIMUM = 0.1
+_SAME_OPTIMUM, _TWINS = 0.1, 1e-3
 _SOLVER_ERROR = 1.0
 _HOPELESS = 100.0
 # The coarsest level may rank optima wrongly, so this many go on from it however far behind they are.
@@ -60,6 +60,8 @@ class Multistart:
             self._explore(level)
             if objective is not descent.levels[-1]:
                 self._thin_out(objective, _RUNNERS_UP if level == 0 else 0)
+            else:
+                self._join_twins(objective)
             self.explored_count = int(objective.count)
 
     @property
@@ -106,16 +108,29 @@ class Multistart:
             state = self._states[start]
             if state.status == Status.OUTRUN:
                 continue
-            same = (other for other in kept if _coincide(objective, self.box, self._states[other], state))
-            if (leader := next(same, start)) != start:
-                self._leaders[self._leaders == start] = leader
-                del self._states[start]
+            if self._joins(start, kept, objective, _SAME_OPTIMUM):
                 continue
             kept.append(start)
             best = self._states[kept[0]].value
             is_behind = state.value - best > _HOPELESS * objective.likelihood_unit(best)
             if is_behind and len(kept) > 1 + runners_up and state.status != Status.FAILED:
                 self._states[start] = state._replace(status=Status.OUTRUN)
+
+    def _join_twins(self, objective: Objective) -> None:
+        """Ends that no data could tell apart are scored once, as the earliest. Later starts then change none."""
+        kept: list[int] = []
+        for start in list(self._states):
+            if not self._joins(start, kept, objective, _TWINS):
+                kept.append(start)
+
+    def _joins(self, start: int, leaders: list[int], objective: Objective, margin: float) -> bool:
+        """Let a start go on as the first of the `leaders` that it coincides with, if there is one."""
+        for leader in leaders:
+            if _coincide(objective, self.box, self._states[leader], self._states[start], margin):
+                self._leaders[self._leaders == start] = leader
+                del self._states[start]
+                return True
+        return False
 
     def _polish(self, states: list[State], tolerance: float | None = None) -> list[Run]:
         """Continue on the full data, score, and repeat at a tighter tolerance where the scores differ."""
@@ -162,12 +177,11 @@ def _rank(state: State) -> float:
     return np.inf if state.status in (Status.FAILED, Status.OUTRUN) else float(state.value)
 
 
-def _coincide(objective: Objective, box: Box, first: State, second: State) -> bool:
-    if Status.FAILED in (first.status, second.status):
+def _coincide(objective: Objective, box: Box, first: State, second: State, margin: float) -> bool:
+    margin = margin * objective.likelihood_unit(first.value)
+    if Status.FAILED in (first.status, second.status) or not abs(first.value - second.value) <= margin:
         return False
-    apart, margin = np.subtract(first.x, second.x), _SAME_OPTIMUM * objective.likelihood_unit(first.value)
+    apart = np.subtract(first.x, second.x)
     if first.curvature is None:
-        is_near = np.abs(apart / box.unit).max() < _SAME_POINT
-    else:
-        is_near = all(abs(apart @ state.curvature @ apart) / 2 <= margin for state in (first, second))
-    return bool(is_near and abs(first.value - second.value) <= margin)
+        return bool(np.abs(apart / box.unit).max() < _SAME_POINT)
+    return all(abs(apart @ state.curvature @ apart) / 2 <= margin for state in (first, second))

@@ -3,12 +3,17 @@
 It runs in NumPy, so that none of it is compiled with a model. All arrays have a leading axis of starts.
 """
 
+import time
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, PyTree
 
+from jaxpde.optimize.damped_step import LocalModel, dot, times
 from jaxpde.optimize.local import Method, State, Status
+from jaxpde.optimize.noise_levels import NoiseLevel, at_best_levels, noise_levels
 from jaxpde.problem.expansion import Quadratic
 from jaxpde.problem.layout import Box
 from jaxpde.runtime.evaluator import Evaluator, Jacobians
@@ -16,18 +21,30 @@ from jaxpde.runtime.evaluator import Evaluator, Jacobians
 _TRIALS = 24
 _CORRECTIONS = 4
 _PATIENCE = 10
+_FIRST_DAMPING, _DAMPING_NEAR_OPTIMUM = 0.1, 1e-9  # of the largest curvature
 # A step must gain this share of what the quadratic promised. Lucky long steps land in rugged country.
 _LEAST_GAIN = 0.4
+_GOOD_ENOUGH = 0.9  # a step that gains this share is not corrected
 
 
 class _Memory(NamedTuple):
     """A negative `damping` is a share of the largest curvature, which the first step finds.
 
     `gradient` is that at the state's point, or NaN if it and the curvature have yet to be evaluated there.
+    `rejections` counts the steps that have failed in this iteration.
     """
 
     damping: np.ndarray
     gradient: np.ndarray
+    rejections: np.ndarray
+
+
+class _Trial(NamedTuple):
+    """Where a step led, the objective's model there, and the evaluations that it took."""
+
+    x: np.ndarray
+    reached: Quadratic
+    spent: np.ndarray | int
 
 
 class BoundedNewton(Method):
@@ -58,126 +75,110 @@ class BoundedNewton(Method):
 
     def init(self, x: Float[ArrayLike, " n"], *, near_optimum: bool = False) -> State:
         size = np.shape(x)[-1]
-        memory = _Memory(np.asarray(-1e-9 if near_optimum else -0.1), np.full(size, np.nan))
-        return State.at(x, np.zeros((size, size)), memory)
+        damping = np.asarray(-_DAMPING_NEAR_OPTIMUM if near_optimum else -_FIRST_DAMPING)
+        return State.at(x, np.zeros((size, size)), _Memory(damping, np.full(size, np.nan), np.asarray(0)))
+
+    def advance(
+        self, evaluator: Evaluator, state: State, box: Box, tolerance: float, limit: int, seconds: float
+    ) -> State:
+        """Move the running starts on for about `seconds`, and to no more than `limit` iterations."""
+        end, state, levels = (
+            time.perf_counter() + seconds,
+            jax.tree.map(np.array, state),
+            noise_levels(evaluator),
+        )
+        while (running := np.flatnonzero(state.is_running(limit))).size:
+            own_box, own = jax.tree.map(lambda leaf: leaf[running], (box, state))
+            moved = self._round(evaluator, levels, own_box, own, tolerance)
+            for whole, rows in zip(jax.tree.leaves(state), jax.tree.leaves(moved), strict=True):
+                whole[running] = rows
+            if time.perf_counter() > end:
+                break
+        return state
 
     @np.errstate(all="ignore")  # a search visits points where nothing is finite
-    def iterate(self, evaluator: Evaluator, box: Box, state: State, tolerance: float) -> State:
-        """One linearisation of each running start, and as many trial steps as it takes to go downhill."""
-        here, jacobians = Quadratic(state.value, state.memory.gradient, state.curvature), []
-        is_unknown = np.isnan(here.gradient).any(axis=1)
-        if is_unknown.any():
-            found, jacobians = evaluator.quadratic(state.x[is_unknown], tolerance)
-            here = _with_rows(here, is_unknown, found)
-        model = _LocalModel(box, state.x, here)
-        likelihood_unit = evaluator.objective.likelihood_unit(here.value)
-        converged = model.promise <= self.converged_below * likelihood_unit
-        damping = state.memory.damping
+    def _round(
+        self, evaluator: Evaluator, levels: list[NoiseLevel], box: Box, state: State, tolerance: float
+    ) -> State:
+        """One Jacobian for each start. A cheap one comes with each trial step; a costly one serves several."""
+        jacobians: Jacobians = []
+        if (is_unknown := np.isnan(state.memory.gradient).any(axis=1)).any():
+            x, (value, gradient, curvature), jacobians = _expanded(evaluator, levels, box, state.x, tolerance)
+            known = state._replace(x=x, value=value, curvature=curvature, evaluations=state.evaluations + 1)
+            state = _chosen(is_unknown, known._replace(memory=state.memory._replace(gradient=gradient)), state)
+        model = LocalModel(box, state.x, Quadratic(state.value, state.memory.gradient, state.curvature))
+        likelihood_unit = evaluator.objective.likelihood_unit(state.value)
+
+        def try_straight(move: np.ndarray, *_: np.ndarray) -> _Trial:
+            return _Trial(*_expanded(evaluator, levels, box, model.after(move), tolerance)[:2], spent=1)
+
+        def try_curved(move: np.ndarray, damping: np.ndarray, enough: np.ndarray) -> _Trial:
+            move, value, spent = _follow_valley(evaluator, jacobians, tolerance, model, damping, move, enough)
+            return _Trial(model.after(move), Quadratic(value, move * np.nan, state.curvature), spent)
+
+        if not jacobians:
+            return self._attempt(model, try_straight, state, likelihood_unit)
+        trying = np.ones(len(state.x), bool)
+        while trying.any():
+            state = _chosen(trying, self._attempt(model, try_curved, state, likelihood_unit), state)
+            trying = state.memory.rejections > 0
+        return state
+
+    def _attempt(
+        self, model: LocalModel, tried: Callable[..., _Trial], state: State, likelihood_unit: np.ndarray
+    ) -> State:
+        """One trial step. An iteration ends when one succeeds, or when there is no point in another."""
+        damping, gradient, rejections = state.memory
         damping = np.maximum(np.where(damping < 0, -damping * model.largest, damping), 1e-15 * model.largest)
-        x, reached, evaluations = state.x, here, state.evaluations + is_unknown
-        trying, accepted = model.is_finite, np.zeros(len(x), bool)
-        for tries in range(_TRIALS):
-            if not trying.any():
-                break
-            move = model.solve(damping, model.slope)
-            along = _dot(move, _times(model.bend, move))
-            expected = -_dot(move, model.slope) - along / 2
-            if jacobians:
-                enough = here.value - 0.9 * expected
-                move, value, spent = _follow_valley(
-                    evaluator, jacobians, tolerance, model, damping, move, enough
-                )
-                trial = Quadratic(value, np.full_like(move, np.nan), here.curvature)
-            else:
-                found, spent = (
-                    evaluator.quadratic(model.after(move)[trying], tolerance)[0],
-                    np.ones(len(x), int),
-                )
-                trial = _with_rows(here, trying, found)
-            gain = (here.value - trial.value) / expected
-            succeeds = trying & (expected > 0) & (gain > _LEAST_GAIN) & np.isfinite(trial.value)
-            # A damping far below the curvature along the step would be raised many times to no effect.
-            raised = np.fmax(3 * damping, 0.1 * along / _dot(move, move) if tries >= 2 else 0)
-            lowered = damping * np.maximum(1 / 3, 1 - (2 * gain - 1) ** 3)
-            damping = np.where(succeeds, lowered, np.where(trying, raised, damping))
-            x = np.where(succeeds[:, None], model.after(move), x)
-            reached = _with_rows(reached, succeeds, Quadratic(*(part[succeeds] for part in trial)))
-            evaluations, accepted = evaluations + trying * spent, accepted | succeeds
-            trying = trying & ~succeeds & ~converged
-        iterations = state.iterations + 1
-        due = iterations % _PATIENCE == 0
-        stalled = ~accepted | (due & (state.earlier - reached.value <= self.stalled_below * likelihood_unit))
-        status = np.full(len(x), Status.RUNNING, int)
-        status[iterations >= self.max_iterations] = Status.ITERATION_LIMIT
-        status[stalled] = Status.STALLED
+        move = model.solve(damping, model.slope)
+        along = dot(move, times(model.bend, move))
+        expected = -dot(move, model.slope) - along / 2
+        x, reached, spent = tried(move, damping, state.value - _GOOD_ENOUGH * expected)
+        gain = (state.value - reached.value) / expected
+        accepted = (expected > 0) & (gain > _LEAST_GAIN) & np.isfinite(reached.value)
+        # A damping far below the curvature along the step would be raised many times to no effect.
+        raised = np.fmax(3 * damping, np.where(rejections < 2, 0, 0.1 * along / dot(move, move)))
+        lowered = damping * np.maximum(1 / 3, 1 - (2 * gain - 1) ** 3)
+        value = np.where(accepted, reached.value, state.value)
+        converged = model.promise <= self.converged_below * likelihood_unit
+        has_ended = accepted | converged | ~model.is_finite | (rejections + 1 >= _TRIALS)
+        iterations = state.iterations + has_ended
+        due = has_ended & (iterations % _PATIENCE == 0)
+        is_slow = due & (state.earlier - value <= self.stalled_below * likelihood_unit)
+        status = np.where(iterations >= self.max_iterations, Status.ITERATION_LIMIT, Status.RUNNING)
+        status[is_slow | (has_ended & ~accepted)] = Status.STALLED
         status[converged] = Status.CONVERGED
         status[~model.is_finite] = Status.FAILED
         return State(
-            x=x,
-            value=reached.value,
-            curvature=reached.curvature,
-            memory=_Memory(damping, reached.gradient),
-            earlier=np.where(due, reached.value, state.earlier),
+            x=np.where(accepted[:, None], x, state.x),
+            value=value,
+            curvature=np.where(accepted[:, None, None], reached.curvature, state.curvature),
+            memory=_Memory(
+                damping=np.where(accepted, lowered, raised),
+                gradient=np.where(accepted[:, None], reached.gradient, gradient),
+                rejections=np.where(has_ended, 0, rejections + 1),
+            ),
+            earlier=np.where(due, value, state.earlier),
             iterations=iterations,
-            evaluations=evaluations,
+            evaluations=state.evaluations + spent,
             status=status,
         )
 
 
-class _LocalModel:
-    """A convex quadratic around `x`, in natural units, without the entries that a bound holds.
-
-    `promise` is the gain of an undamped step, and `largest` the scale of the damping.
-    """
-
-    def __init__(self, box: Box, x: np.ndarray, quadratic: Quadratic):
-        value, gradient, curvature = quadratic
-        self._box, self._x = box, x
-        self.is_finite = np.isfinite(value + gradient.sum(axis=1) + curvature.sum(axis=(1, 2)))
-        is_pressed = ((x <= box.lower) & (gradient >= 0)) | ((x >= box.upper) & (gradient <= 0))
-        self._held = is_pressed | ~self.is_finite[:, None]
-        self.slope = self.scaled(gradient)
-        self._lowest, self._highest = (
-            np.where(self._held, 0, (bound - x) / box.unit) for bound in (box.lower, box.upper)
-        )
-        # Negative eigenvalues are mirrored.
-        eigenvalues, vectors = np.linalg.eigh(_without(self._held, curvature * _outer(box.unit)))
-        sizes, rows = np.abs(eigenvalues), np.ascontiguousarray(vectors.swapaxes(1, 2))
-        self.bend = (vectors * sizes[:, None]) @ rows
-        floor = 1e-14 * sizes.max(axis=1, keepdims=True) + np.finfo(float).tiny
-        self.promise = 0.5 * np.sum(_times(rows, self.slope) ** 2 / (sizes + floor), axis=1)
-        self.largest = np.maximum(self.bend.diagonal(0, 1, 2), np.abs(self.slope)).max(axis=1)
-
-    def scaled(self, gradient: np.ndarray) -> np.ndarray:
-        return np.where(self._held, 0, gradient * self._box.unit)
-
-    def after(self, move: np.ndarray) -> np.ndarray:
-        """The points that a `move` leads to. One that ends on a bound does so exactly."""
-        lower, upper, unit = self._box
-        inside = np.minimum(np.maximum(self._x + move * unit, lower), upper)
-        bounded = np.where(move <= self._lowest, lower, np.where(move >= self._highest, upper, inside))
-        return np.where(self._held, self._x, bounded)
-
-    def solve(self, damping: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        """The damped step within the box: entries that leave it are pinned, and the rest is solved again."""
-        identity = np.eye(slope.shape[1])
-        matrix = self.bend + np.maximum(damping, np.finfo(float).tiny)[:, None, None] * identity
-        move, pinned = np.zeros_like(slope), self._lowest == self._highest
-        while True:
-            kept = np.where(pinned, move, 0)
-            system = _without(pinned, matrix) + pinned[:, None] * identity
-            move = _solved(system, np.where(pinned, kept, -slope - _times(matrix, kept)))
-            outside = ~pinned & ((move < self._lowest) | (move > self._highest))
-            move, pinned = np.minimum(np.maximum(move, self._lowest), self._highest), pinned | outside
-            if not outside.any():
-                return move
+def _expanded(
+    evaluator: Evaluator, levels: list[NoiseLevel], box: Box, points: np.ndarray, tolerance: float
+) -> tuple[np.ndarray, Quadratic, Jacobians]:
+    """The `points` with the noise at its best `levels`, the objective's model there, and any Jacobians."""
+    shares, jacobians = evaluator.shares(points, tolerance)
+    points, shares = at_best_levels(levels, points, shares, box)
+    return points, evaluator.total(points, shares), jacobians
 
 
 def _follow_valley(
     evaluator: Evaluator,
     jacobians: Jacobians,
     tolerance: float,
-    model: _LocalModel,
+    model: LocalModel,
     damping: np.ndarray,
     move: np.ndarray,
     good_enough: np.ndarray,
@@ -190,47 +191,18 @@ def _follow_valley(
     best, least, spent = move, np.full(len(move), np.inf), np.zeros(len(move), int)
     goes_on = model.is_finite
     while goes_on.any():
-        (reached, gradient, _), _ = evaluator.quadratic(model.after(move), tolerance, jacobians)
-        corrected = model.solve(damping, model.scaled(gradient) - _times(model.bend, move))
+        points = model.after(move)
+        reached, gradient, _ = evaluator.total(points, evaluator.shares(points, tolerance, jacobians)[0])
+        corrected = model.solve(damping, model.scaled(gradient) - times(model.bend, move))
         is_better = goes_on & (reached < least)
         best, least = np.where(is_better[:, None], move, best), np.where(is_better, reached, least)
-        contracts = _dot(corrected - move, corrected - move) < _dot(move, move)
+        contracts = dot(corrected - move, corrected - move) < dot(move, move)
         spent = spent + goes_on
         goes_on = is_better & contracts & (spent <= _CORRECTIONS) & (reached > good_enough)
         move = np.where(goes_on[:, None], corrected, move)
     return best, least, spent
 
 
-def _with_rows(quadratic: Quadratic, where: np.ndarray, rows: Quadratic) -> Quadratic:
-    changed = Quadratic(*(part.copy() for part in quadratic))
-    for part, own in zip(changed, rows, strict=True):
-        part[where] = own
-    return changed
-
-
-def _solved(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """A matrix that is singular to rounding gives NaN, and so a step that is rejected."""
-    try:
-        return np.linalg.solve(matrices, vectors[..., None])[..., 0]
-    except np.linalg.LinAlgError:
-        if len(matrices) == 1:
-            return np.full_like(vectors, np.nan)
-        return np.concatenate(
-            [_solved(*pair) for pair in zip(matrices[:, None], vectors[:, None], strict=True)]
-        )
-
-
-def _without(held: np.ndarray, matrices: np.ndarray) -> np.ndarray:
-    return np.where(held[:, :, None] | held[:, None], 0, matrices)
-
-
-def _outer(vectors: np.ndarray) -> np.ndarray:
-    return vectors[:, :, None] * vectors[:, None]
-
-
-def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    return (matrices * vectors[:, None]).sum(axis=2)
-
-
-def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return (first * second).sum(axis=1)
+def _chosen(where: np.ndarray, first: PyTree, second: PyTree) -> PyTree:
+    """For each start, the first pytree's entries or the second's."""
+    return jax.tree.map(lambda one, other: np.where(where, one.T, other.T).T.copy(), first, second)

@@ -128,6 +128,11 @@ class Noise(eqx.Module):
         """Whether it is given by `log_density`. It then takes a camera's whole numbers as exact."""
         return type(self).loss is Noise.loss
 
+    @property
+    def has_only_a_fitted_sigma(self) -> bool:
+        """Whether it is normal on its own scale, and its one parameter is the standard deviation."""
+        return False
+
     def parameters(self, spread: float) -> dict[str, Parameter]:
         """Its parameters, with ranges for data whose standard deviation is `spread`.
 

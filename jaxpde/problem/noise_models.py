@@ -62,6 +62,10 @@ class _Gaussian(Noise):
             given = ""
         return f"{type(self).__name__}({given})"
 
+    @property
+    def has_only_a_fitted_sigma(self) -> bool:
+        return self.known is None and self.function is None and type(self).loss is _Gaussian.loss
+
     def parameters(self, spread: float) -> dict[str, Parameter]:
         if self.known is None and self.function is None:
             return {"sigma": _sigma(self.log, spread)}

@@ -2,6 +2,7 @@
 
 import hashlib
 import platform
+from functools import cache
 from importlib import metadata
 
 import equinox as eqx
@@ -82,4 +83,9 @@ def _rounded(tree: object) -> bytes:
 def versions() -> dict[str, str]:
     own = {"jaxpde": jaxpde.__version__, "python": platform.python_version()}
     machine = {"system": f"{platform.system()} {platform.machine()}", "device": jax.devices()[0].device_kind}
-    return own | {name: metadata.version(name) for name in _LIBRARIES} | machine
+    return own | _library_versions() | machine
+
+
+@cache
+def _library_versions() -> dict[str, str]:
+    return {name: metadata.version(name) for name in _LIBRARIES}

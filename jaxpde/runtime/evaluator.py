@@ -41,7 +41,7 @@ class Evaluator:
         # Fixed entries point past the end of the search vector, where their derivatives are dropped.
         place = np.full(coordinates.fixed.size, self._size)
         place[coordinates.free] = np.arange(self._size)
-        self._places = [place[term.varied_slots] for term in self.terms]
+        self.places = [place[term.varied_slots] for term in self.terms]
         self._batching = Batching(self.capacity, width == 1 and self.capacity > 1)
         self._keeps_jacobians = objective.has_costly_jacobian
         self._is_regularised = bool(objective.penalties or objective.priors.place.size)
@@ -50,7 +50,7 @@ class Evaluator:
         return Evaluator, self._arguments
 
     def search_programs(self) -> Iterator[Program]:
-        """Those of `quadratic`. Each is traced as it is asked for."""
+        """Those of `shares` and `total`. Each is traced as it is asked for."""
         yield from (make() for term in self.terms for make in term.search_programs())
         if self._is_regularised:
             yield self._expanding_penalties
@@ -84,29 +84,36 @@ class Evaluator:
             return losses, np.zeros(len(points))
         return losses, self._scoring_penalties.run([points])[0][0][: len(points)]
 
-    def quadratic(
+    def shares(
         self, points: np.ndarray, tolerance: float, jacobians: Jacobians | None = None
-    ) -> tuple[Quadratic, Jacobians]:
-        """The value, the gradient and the curvature: Gauss–Newton for the data, and exact for the rest.
+    ) -> tuple[list[Quadratic], Jacobians]:
+        """Each term's Gauss–Newton model, in the entries `places` of the search vector.
 
         If the objective `has_costly_jacobian`, the Jacobians come too. Given those of points nearby, it takes
-        one solve: the value stays exact, the gradient is approximate, and the curvature is not to be used.
+        one solve: the value stays exact, the gradient is approximate, and there is no curvature.
         """
-        natural, kept = self.natural(points), []
-        value, gradient, curvature = Quadratic.zero(self._size + 1, len(points))
-        for index, (term, place) in enumerate(zip(self.terms, self._places, strict=True)):
-            own, _, jacobian, _ = term.expansion(natural, tolerance, jacobians[index] if jacobians else None)
-            value += own.value
-            gradient[:, place] += own.gradient
-            if own.curvature is not None:
-                curvature[:, place[:, None], place] += own.curvature
+        natural, shares, kept = self.natural(points), [], []
+        for index, term in enumerate(self.terms):
+            share, _, jacobian, _ = term.expansion(natural, tolerance, jacobians[index] if jacobians else None)
+            shares.append(share)
             if self._keeps_jacobians:
                 kept.append(jacobian)
+        return shares, kept
+
+    def total(self, points: np.ndarray, shares: list[Quadratic]) -> Quadratic:
+        """The sum of the terms' `shares` at `points`, and of the exact model of penalties and priors."""
+        value, gradient, curvature = Quadratic.zero(self._size + 1, len(points))
+        # Of an entry that is named twice the last counts: a model may be handed the noise's, but not read them.
+        for share, place in zip(shares, self.places, strict=True):
+            value += share.value
+            gradient[:, place] += share.gradient
+            if share.curvature is not None:
+                curvature[:, place[:, None], place] += share.curvature
         data = value, gradient[:, :-1], curvature[:, :-1, :-1]
-        return Quadratic(*map(np.add, data, self.regularisation(points))), kept
+        return Quadratic(*map(np.add, data, self.regularisation(points)))
 
     def regularisation(self, points: np.ndarray) -> Quadratic:
-        """The share of penalties and priors in `quadratic`."""
+        """The share of penalties and priors in `total`."""
         if not self._is_regularised:
             return Quadratic.zero(self._size, len(points))
         return Quadratic(*(part[: len(points)] for part in self._expanding_penalties.run([points])[0]))

@@ -7,7 +7,10 @@ import pytest
 from scipy import optimize, stats
 
 import jaxpde as jp
+from jaxpde.optimize.descent import Descent
+from jaxpde.optimize.starts import latin_hypercube
 from jaxpde.runtime import lanes
+from jaxpde.runtime.lanes import Lanes
 
 COMPILE_BOUND = True
 
@@ -75,14 +78,38 @@ def test_noise_free_data_are_fitted_exactly():
     assert result.starts_at_best == 5
 
 
-def test_init_and_step_are_pure_and_vmap():
-    problem, method = decay_problem(), jp.BoundedNewton()
-    step = jax.jit(jax.vmap(lambda state: method.step(problem.full, problem.layout.box, state, 1e-6)))
-    states = jax.vmap(method.init)(np.log([[1.0, 0.1], [20.0, 2.0]]))
-    values = [(states := step(states)).value for _ in range(40)]
-    assert np.all(np.diff(values, axis=0) <= 0)
-    np.testing.assert_allclose(np.exp(states.x), [[3, 0.7]] * 2, rtol=0.03)
-    jax.tree.map(np.testing.assert_array_equal, step(states), states)
+def test_a_start_ends_the_same_in_any_company():
+    def ends(starts):
+        descent = Descent(problem, method, Lanes())
+        states = [method.init(x) for x in points[starts]]
+        ended = descent.run(states, [problem.layout.box] * len(states), 1e-5, lambda *_: None, 0)
+        return [(state.value, state.evaluations, *state.x) for state in ended]
+
+    def waves(p, setting):
+        return jnp.cos(jnp.outer(T, jnp.arange(9.0))) @ p["weights"] ** 2 + p["rate"] * T
+
+    data = np.sin(T) + np.random.default_rng(0).normal(0, 0.1, T.shape)
+    parameters = {"weights": jp.Parameter(-2, 2, shape=9), "rate": jp.Parameter(0.01, 10)}
+    problem, method = jp.Problem(parameters, [jp.Experiment(waves, data)]), jp.BoundedNewton()
+    points = latin_hypercube(problem.layout, 12, seed=0)
+    assert ends(slice(None)) == [ends([start])[0] for start in range(12)]
+
+
+@pytest.mark.parametrize("noise", [jp.Normal(), jp.LogNormal()])
+def test_each_sigma_is_the_root_mean_square_of_its_residuals_or_its_bound(noise):
+    scatter = np.random.default_rng(0).normal(size=(3, *T.shape)) * np.array([[0.01], [0.03], [0.05]])
+    sigmas = [jp.Parameter(1e-4, 10), jp.Parameter(1e-4, 10), jp.Parameter(0.2, 10)]
+    experiments = [
+        jp.Experiment(decay, 3 * np.exp(-0.7 * T + own), noise=noise, parameters={"sigma": sigma})
+        for own, sigma in zip(scatter, sigmas, strict=True)
+    ]
+    problem = jp.Problem(decay_problem().declared, experiments)
+    result = jp.fit(problem, starts=3, progress=False)
+    residuals = [each.residuals(own) for each, own in zip(experiments, result.predictions, strict=True)]
+    expected = np.sqrt(np.mean(np.square(residuals), axis=1))
+    np.testing.assert_allclose(result.parameters["sigma"], [*expected[:2], 0.2], rtol=1e-9)
+    assert result.objective == pytest.approx(float(problem.objective(result.x)), rel=1e-12)
+    assert np.abs(jax.grad(problem.objective)(result.x)[:-1]).max() < 0.1
 
 
 def breaks_at_high_rates(p, setting):

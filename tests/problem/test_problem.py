@@ -7,6 +7,7 @@ from scipy import stats
 import jaxpde as jp
 from jaxpde.optimize.starts import latin_hypercube
 from tests.support.differences import central_differences
+from tests.support.expansions import quadratic_at
 
 COMPILE_BOUND = True
 
@@ -102,7 +103,7 @@ def test_curvature_is_the_hessian_where_the_model_is_linear_on_the_noises_scale(
     ]
     problem = jp.Problem({"slope": jp.Parameter(-1, 1)}, experiments, penalties=[lambda p: p["slope"] ** 4])
     x = latin_hypercube(problem.layout, 1, seed=0)[0]
-    value, gradient, curvature = jax.jit(lambda x: problem.full.quadratic(x, 1e-10)[0])(x)
+    value, gradient, curvature = quadratic_at(problem, x)
     assert value == pytest.approx(problem.objective(x))
     np.testing.assert_allclose(gradient, central_differences(problem.objective, x, 1e-6), rtol=1e-5, atol=1e-6)
     np.testing.assert_allclose(curvature, jax.jit(jax.hessian(problem.objective))(x), rtol=1e-7, atol=1e-8)

@@ -16,7 +16,7 @@ import pytest
 
 import jaxpde as jp
 from jaxpde.results.run_folder import locked
-from jaxpde.runtime.programs import Program
+from jaxpde.runtime.programs import Batching, Program
 from tests.support.linear_model import DATA, DESIGN, fitted, linear_problem
 from tests.support.waves import answer, write_waves
 
@@ -28,14 +28,15 @@ def waves(tmp_path_factory):
 
 @pytest.fixture
 def legs(monkeypatch):
-    """Counts the calls of all programs but those that only score."""
-    calls, run = [], Program.run
+    """Counts the calls that advance a search or a chain."""
+    calls, run, advance = [], Program.run, jp.BoundedNewton.advance
+    monkeypatch.setattr(Program, "run", lambda self, lanes: (calls.append(self), run(self, lanes))[1])
 
-    def counted(self, lanes):
-        calls.extend([self] * (self.job.function.__name__ != "_parts"))
-        return run(self, lanes)
+    def counted(self, evaluator, state, *more):
+        calls.extend([self] * np.count_nonzero(state.status == 0))
+        return advance(self, evaluator, state, *more)
 
-    monkeypatch.setattr(Program, "run", counted)
+    monkeypatch.setattr(jp.BoundedNewton, "advance", counted)
     return calls
 
 
@@ -165,7 +166,7 @@ def test_checkpoints_tell_apart_programs_that_differ_in_a_hidden_array():
 
     def identity(hidden):
         inner = jax.jit(lambda x: jax.lax.fori_loop(0, 3, lambda _, x: x * hidden, x))
-        return Program(Job(lambda _, x: inner(x), None, np.ones(5000)), 1).identity
+        return Program(Job(lambda _, x: inner(x), None, np.ones(5000)), Batching()).identity
 
     assert identity(np.arange(5000.0)) == identity(np.arange(5000.0)) != identity(np.arange(5000.0) % 4999)
 

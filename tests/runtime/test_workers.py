@@ -90,8 +90,8 @@ def test_several_devices_share_the_starts_and_give_the_same_fit(waves, alone):
     code = f"""
 import sys, jaxpde
 from jaxpde.runtime import programs
-used, run = set(), programs.Program.run
-programs.Program.run = lambda self, lanes: (used.add(programs._own_device()), run(self, lanes))[1]
+used, run = set(), programs.Program.launch
+programs.Program.launch = lambda *call: (used.add(programs._own_device()), run(*call))[1]
 starts = jaxpde.fit(sys.argv[1], starts={STARTS}).starts
 print(len(starts), len(used), starts[-1].objective)
 """

@@ -10,6 +10,7 @@ from scipy.sparse.linalg import spsolve
 import jaxpde as jp
 from jaxpde.models.ccl21.fitting import inputs_of
 from tests.support.differences import central_differences
+from tests.support.expansions import quadratic_at
 from tests.support.sparse_laplacian import no_flux_laplacian
 
 OUTLIERS = {"outlier_weight": 0.1, "outlier_shift": 1.1, "outlier_sigma": 0.4}
@@ -41,9 +42,7 @@ def test_objective_and_gradient_match_an_independent_computation():
     x = np.asarray(problem.pack(values))
     expected = central_differences(problem.objective, x, 1e-5)
     np.testing.assert_allclose(jax.grad(problem.objective)(x), expected, rtol=1e-6)
-    np.testing.assert_allclose(
-        jax.jit(lambda x: problem.full.quadratic(x, 1e-10)[0].gradient)(x), expected, rtol=1e-6
-    )
+    np.testing.assert_allclose(quadratic_at(problem, x).gradient, expected, rtol=1e-6)
 
 
 def test_only_the_diffusion_length_is_differentiated_through_the_solver():

@@ -5,6 +5,7 @@ from scipy import ndimage
 
 import jaxpde as jp
 from tests.support.differences import central_differences
+from tests.support.expansions import quadratic_at
 
 COMPILE_BOUND = True
 
@@ -49,7 +50,7 @@ def test_the_spot_mixture_holds_the_papers():
         float(paper.objective(values)), rel=1e-12
     )
     x = np.asarray(spots.pack(values | {"outlier_additivity": 0.6, "outlier_halo": 0.3}))
-    gradient = jax.jit(lambda x: spots.full.quadratic(x, 1e-10)[0].gradient)(x)
+    gradient = quadratic_at(spots, x).gradient
     np.testing.assert_allclose(gradient, central_differences(spots.objective, x, 1e-5), rtol=1e-5)
 
 
@@ -64,7 +65,7 @@ def test_the_spot_mixtures_curvature_is_the_hessian_on_its_own_data():
     counts = np.exp(noise.draw(expected, truth, np.random.default_rng(0))).round().astype(int)
     experiment = jp.Experiment(lambda p, _: p["level"] * shape, counts, noise=noise)
     problem = jp.Problem({"level": jp.Parameter(1, 1e3)}, [experiment])
-    quadratic, x = jax.jit(lambda x: problem.full.quadratic(x, 1e-10)[0]), np.asarray(problem.pack(truth))
+    quadratic, x = lambda x: quadratic_at(problem, x), np.asarray(problem.pack(truth))
     hessian = central_differences(lambda x: quadratic(x).gradient, x, 1e-5)
     np.testing.assert_allclose(np.linalg.eigvals(np.linalg.solve(hessian, quadratic(x).curvature)), 1, atol=0.1)
 
