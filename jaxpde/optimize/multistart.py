@@ -117,7 +117,7 @@ class Multistart:
                 self._states[start] = state._replace(status=Status.OUTRUN)
 
     def _join_twins(self, objective: Objective) -> None:
-        """Ends that no data could tell apart are scored once, as the earliest. Later starts then change none."""
+        """Ends that no data could tell apart are scored once, as the earliest, so later starts change none."""
         kept: list[int] = []
         for start in list(self._states):
             if not self._joins(start, kept, objective, _TWINS):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxpde as jp
+from jaxpde.runtime.evaluator import compiled_terms
 from tests.support import toy_circuit
 from tests.support.differences import central_differences
 from tests.support.toy_circuit import ToyCircuit
@@ -124,8 +125,10 @@ def test_single_precision_gives_the_levels_and_the_jacobian_that_steers():
     np.testing.assert_allclose(
         problem.predict_term(rough, file.parameters(), 1e-5), toy.solve()[:, 2:], atol=0.02
     )
-    (exact,), (steering,) = jax.jit(lambda p: (term.linearise(p, 1e-9)[1], term.rough_jacobian(p, 1e-5)))(
-        natural
+    (compiled,) = compiled_terms(problem)
+    exact, steering = (
+        np.asarray(compiled.expansion(natural[None], tolerance, for_search=is_rough).jacobian[0][0])
+        for tolerance, is_rough in ((1e-9, False), (1e-5, True))
     )
     assert np.all(np.linalg.norm(steering - exact, axis=1) < 0.01 * np.linalg.norm(exact, axis=1))
 
