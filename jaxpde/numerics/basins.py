@@ -1,17 +1,17 @@
 """Which of several stable states an initial state leads to."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from jaxpde.numerics.error_control import Controls, error_floor, reachable, stiffness
 from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.relaxation import sizes_of
-from jaxpde.numerics.stencil import States, blocks_of, largest
+from jaxpde.numerics.stencil import States, largest
 from jaxpde.numerics.stepping import advance
-from jaxpde.numerics.stiff import STIFF, Controls, error_floor, reachable, stiffness
+from jaxpde.numerics.stiff import STIFF
 
 _TOLERANCE = 1e-7  # about how near the border of a basin a state may lie
 _SETTLED = 1e-5  # a relative change in one window of time
@@ -35,7 +35,7 @@ class _Progress(NamedTuple):
 def follow(system: System, start: States, is_wanted: Array) -> States:
     """The time course from `start`, in ever longer windows until it has settled. It is NaN if it never does."""
     tolerance = reachable(_TOLERANCE, start.dtype)
-    _, fastest = stiffness(system, blocks_of(partial(system.local, 0), start))
+    fastest = stiffness(system, 0, start)
     first_window = 1 / jnp.where(fastest > 0, fastest, 1).astype(float)
     floor = error_floor(largest(start), largest(start).max())
 

@@ -16,7 +16,7 @@ from jax import lax
 from jaxtyping import Array, PyTree
 
 from jaxpde.numerics.direct import cosine_coefficients
-from jaxpde.numerics.linear_map import loop_tangent
+from jaxpde.numerics.linear_map import Loop, run_loop
 from jaxpde.numerics.stencil import States
 
 MAX_TERMS = 512
@@ -47,20 +47,16 @@ def coefficients(values: Array) -> Array:
     return cosine_coefficients(values) * np.append(1, np.full(MAX_TERMS - 1, 2)) / MAX_TERMS
 
 
-@jax.custom_jvp
 def sum_series(operator: Operator, vector: States, series: Series) -> tuple[Array, Array]:
     """Each row's function of the operator times the vector, and their error relative to the vector."""
-    (*_, sums), _, error = _converge(operator, vector, series)
-    return sums, error
+    loop = Loop(lambda *given: _record(*given)[:2], _record, _replay, _pull_back)
+    like = _weighted(series, 0, vector), jnp.zeros((), vector.dtype)
+    return run_loop(loop, lax.stop_gradient(series), vector, operator, like)
 
 
-@partial(sum_series.defjvp, symbolic_zeros=True)
-def _sum_series_jvp(primals: Any, tangents: Any) -> Any:
-    operator, vector, series = primals
+def _record(series: Series, vector: States, operator: Operator) -> tuple[Array, Array, Any]:
     (term, move, sums), count, error = _converge(operator, vector, series)
-    tape = series, count, term, move
-    tangent = loop_tangent(_replay, _pull_back, tape, (vector, operator), (tangents[1], tangents[0]), sums)
-    return (sums, error), (tangent, jnp.zeros_like(error))
+    return sums, error, (series, count, term, move)
 
 
 def _weighted(series: Series, index: Any, term: States) -> Array:
@@ -89,7 +85,7 @@ def _converge(operator: Operator, vector: States, series: Series) -> tuple[Any, 
     rounding = jnp.finfo(vector.dtype).eps
     sizes = jnp.abs(series.coefficients).max(axis=0)
     tails = jnp.append(jnp.cumsum(jnp.where(sizes > rounding, sizes, 0)[::-1])[-2::-1], 0) + rounding
-    size = jnp.abs(vector * series.weights).max()
+    size = jnp.abs(lax.stop_gradient(vector) * series.weights).max()
 
     def unfinished(carry: Any) -> Array:
         _, count, error = carry
@@ -101,7 +97,8 @@ def _converge(operator: Operator, vector: States, series: Series) -> tuple[Any, 
         terms, count, _ = carry
         terms = _add_terms(series, operator, count, count + _TERMS_BETWEEN_CHECKS, terms)
         # Terms grow where the spectrum leaves the interval, as it does for oscillations and instabilities.
-        growth = jnp.maximum(jnp.abs(terms[0] * series.weights).max() / jnp.where(size > 0, size, 1), 1)
+        last = lax.stop_gradient(terms[0])
+        growth = jnp.maximum(jnp.abs(last * series.weights).max() / jnp.where(size > 0, size, 1), 1)
         return terms, count + _TERMS_BETWEEN_CHECKS, tails[count + _TERMS_BETWEEN_CHECKS] * growth
 
     return lax.while_loop(unfinished, go_on, (_first_term(series, vector), 0, tails[0]))

@@ -1,8 +1,7 @@
 """Time stepping under error control, differentiable in both modes.
 
-The adaptive loop records the times of its accepted steps. Derivatives replay those steps, so they skip
-the rejected ones and never pass through the controller. The reverse pass stores a fixed number of
-checkpoints, whatever the number of steps.
+Tangents ride along in the adaptive loop, and never pass through the controller. For a reverse pass the loop records
+the times of its accepted steps. That pass stores a fixed number of checkpoints, whatever the number of steps.
 """
 
 from collections.abc import Callable
@@ -12,12 +11,17 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, PyTree
 
-from jaxpde.numerics.linear_map import loop_tangent
+from jaxpde.numerics.linear_map import Loop, run_loop
 
 _CHECKPOINTS = 32
+
+Step = Callable[[Array, Array, PyTree, PyTree], tuple[PyTree, Array]]
+# From an index, a state and the arguments to the next state.
+Body = Callable[[Array, PyTree, PyTree], PyTree]
 
 
 class Stepper(NamedTuple):
@@ -25,11 +29,21 @@ class Stepper(NamedTuple):
 
     `step(t, dt, state, args)` gives the next state and the size of its local error, relative to the
     state. That error shrinks as dt to the power `order`. `step` must not close over traced values.
+    If it has no reverse pass, `reversible_step` is a version that has.
     """
 
-    step: Callable[[Array, Array, PyTree, PyTree], tuple[PyTree, Array]]
+    step: Step
     order: int
     max_steps: int
+    reversible_step: Step | None = None
+
+
+class Progress(NamedTuple):
+    """How far the steps came, the step to try next, and the number of attempts."""
+
+    time: Array
+    next_step: Array
+    attempts: Array
 
 
 class _Span(NamedTuple):
@@ -55,85 +69,98 @@ def advance(
     first_step: ArrayLike,
     tolerance: ArrayLike,
     longest_step: ArrayLike = jnp.inf,
+    on_failure: Callable[[Array, PyTree, Progress], None] | None = None,
 ) -> tuple[PyTree, Array]:
     """The state at `end`, and the step to try next.
 
     The state is NaN if `stepper.max_steps` attempts do not get there. `start` and `end` are not differentiated.
+    `on_failure(has_failed, state, progress)` is given the last good state, to explain a failure with.
     """
     span = lax.stop_gradient(
         _Span(*(jnp.asarray(value, float) for value in (start, end, first_step, longest_step, tolerance)))
     )
-    return _advance(stepper, state, args, span)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _advance(stepper: Stepper, state: PyTree, args: PyTree, span: _Span) -> tuple[PyTree, Array]:
-    return _adapt(stepper, state, args, span, record=False)[:2]
-
-
-@partial(_advance.defjvp, symbolic_zeros=True)
-def _advance_jvp(stepper: Stepper, primals: Any, tangents: Any) -> Any:
-    state, args, span = primals
-    final, next_step, tape = _adapt(stepper, state, args, span, record=True)
-    tangent = loop_tangent(
-        partial(_replay, stepper), partial(_pull_back, stepper), tape, (state, args), tangents[:2], final
+    loop = Loop(
+        lambda *given: _adapt(stepper, *given, record=False)[:2],
+        partial(_adapt, stepper, record=True),
+        lambda tape, state, args: _replay(partial(_taped_step, stepper.step, tape), tape.steps, state, args),
+        lambda tape, *given: _pull_back(
+            partial(_taped_step, stepper.reversible_step or stepper.step, tape), tape.steps, *given
+        ),
     )
-    return (final, next_step), (tangent, jnp.zeros_like(next_step))
+    state, progress = run_loop(loop, span, state, args, (state, Progress(span.end, span.end, np.int32(0))))
+    has_failed = ~(progress.time >= span.end)
+    if on_failure is not None:
+        on_failure(has_failed, lax.stop_gradient(state), progress)
+    # The factor spoils the derivatives too, and a step of zero ends later spans at once.
+    spoiler = jnp.where(has_failed, jnp.nan, 1)
+    state = jax.tree.map(lambda leaf: leaf * spoiler.astype(leaf.dtype), state)
+    return state, jnp.where(has_failed, 0.0, progress.next_step)
+
+
+def repeat(body: Body, count: Array, state: PyTree, args: PyTree, *, reversible: bool) -> PyTree:
+    """`body` applied `count` times. It takes longer to trace if it is `reversible`, for a reverse pass."""
+    if not reversible:
+        return _replay(body, count, state, args)
+    loop = Loop(
+        lambda *given: (_replay(body, *given), ()),
+        lambda count, *given: (_replay(body, count, *given), (), count),
+        partial(_replay, body),
+        partial(_pull_back, body),
+    )
+    return run_loop(loop, count, state, args, (state, ()))[0]
 
 
 def _adapt(
-    stepper: Stepper, state: PyTree, args: PyTree, span: _Span, *, record: bool
-) -> tuple[PyTree, Array, _Tape]:
+    stepper: Stepper, span: _Span, state: PyTree, args: PyTree, *, record: bool
+) -> tuple[PyTree, Progress, _Tape | None]:
 
-    def shortest(t: Array) -> Array:
-        return 1e-15 * jnp.abs(t) + 1e-25 * (span.end - span.start)
+    def unfinished(carry: tuple[PyTree, Progress, Any]) -> Array:
+        t, wanted, attempts = carry[1]
+        shortest = 1e-15 * jnp.abs(t) + 1e-25 * (span.end - span.start)
+        return (t < span.end) & (attempts < stepper.max_steps) & (wanted > shortest)
 
-    def unfinished(carry: Any) -> Array:
-        _, t, wanted, attempts, _ = carry
-        return (t < span.end) & (attempts < stepper.max_steps) & (wanted > shortest(t))
-
-    def attempt(carry: Any) -> Any:
-        state, t, wanted, attempts, tape = carry
+    def attempt(carry: tuple[PyTree, Progress, Any]) -> tuple[PyTree, Progress, Any]:
+        state, (t, wanted, attempts), tape = carry
         # Equal steps up to the end leave no sliver there.
         remaining = jnp.ceil((span.end - t) / jnp.minimum(wanted, span.longest_step) - 0.01)
         arrival = jnp.where(remaining > 1, t + (span.end - t) / remaining, span.end)
         candidate, error = stepper.step(t, arrival - t, state, args)
-        ratio = lax.stop_gradient(jnp.nan_to_num(error / span.tolerance, nan=jnp.inf))
+        ratio = lax.stop_gradient(error) / span.tolerance
         accepted = ratio <= 1
-        proposed = (arrival - t) * jnp.clip(0.85 * ratio ** (-1 / stepper.order), 0.1, 5.0)
+        factor = jnp.where(ratio < jnp.inf, jnp.clip(0.85 * ratio ** (-1 / stepper.order), 0.1, 5.0), 0.1)
+        proposed = (arrival - t) * factor
         # A step that the end cut short says nothing against a longer one.
         wanted = jnp.where((ratio < 0.1) & (remaining <= 1), jnp.maximum(proposed, wanted), proposed)
         if record:
             tape = _Tape(tape.times.at[tape.steps + 1].set(arrival), tape.steps + accepted)
         state = jax.tree.map(partial(jnp.where, accepted), candidate, state)
-        return state, jnp.where(accepted, arrival, t), wanted, attempts + 1, tape
+        return state, Progress(jnp.where(accepted, arrival, t), wanted, attempts + 1), tape
 
-    blank = _Tape(jnp.full(stepper.max_steps + 1 if record else 1, span.start), jnp.zeros((), int))
-    state, t, wanted, _, tape = lax.while_loop(
-        unfinished, attempt, (state, span.start, span.first_step, 0, blank)
-    )
-    arrived = t >= span.end
-    # After a failure, one NaN step spoils the derivatives too, and a step of zero ends later spans at once.
-    tape = _Tape(jnp.where(arrived, tape.times, jnp.nan), jnp.where(arrived, tape.steps, 1))
-    state = jax.tree.map(lambda leaf: jnp.where(arrived, leaf, jnp.nan), state)
-    return state, jnp.where(arrived, wanted, 0.0), tape
-
-
-def _taped_step(stepper: Stepper, tape: _Tape, index: Array, state: PyTree, args: PyTree) -> PyTree:
-    return stepper.step(tape.times[index], tape.times[index + 1] - tape.times[index], state, args)[0]
+    blank = _Tape(jnp.full(stepper.max_steps + 1, span.start), jnp.zeros((), int)) if record else None
+    first = Progress(span.start, span.first_step, jnp.zeros((), np.int32))
+    state, progress, tape = lax.while_loop(unfinished, attempt, (state, first, blank))
+    if record:
+        # After a failure, one NaN step spoils all the cotangents.
+        arrived = progress.time >= span.end
+        tape = _Tape(jnp.where(arrived, tape.times, jnp.nan), jnp.where(arrived, tape.steps, 1))
+    return state, progress, tape
 
 
-def _replay(stepper: Stepper, tape: _Tape, state: PyTree, args: PyTree) -> PyTree:
-    return lax.fori_loop(0, tape.steps, lambda index, now: _taped_step(stepper, tape, index, now, args), state)
+def _taped_step(step: Step, tape: _Tape, index: Array, state: PyTree, args: PyTree) -> PyTree:
+    return step(tape.times[index], tape.times[index + 1] - tape.times[index], state, args)[0]
+
+
+def _replay(body: Body, count: Array, state: PyTree, args: PyTree) -> PyTree:
+    return lax.fori_loop(0, count, lambda index, now: body(index, now, args), state)
 
 
 def _pull_back(
-    stepper: Stepper, tape: _Tape, state: PyTree, moving: PyTree, fixed: PyTree, cotangent: PyTree
+    body: Body, count: Array, state: PyTree, moving: PyTree, fixed: PyTree, cotangent: PyTree
 ) -> tuple[PyTree, PyTree]:
     def step(index: Array, state: PyTree, moving: PyTree) -> PyTree:
-        return _taped_step(stepper, tape, index, state, eqx.combine(moving, fixed))
+        return body(index, state, eqx.combine(moving, fixed))
 
-    stride = jnp.maximum(1, -(-tape.steps // _CHECKPOINTS))
+    stride = jnp.maximum(1, -(-count // _CHECKPOINTS))
     blank = jax.tree.map(lambda leaf: jnp.zeros((_CHECKPOINTS, *leaf.shape), leaf.dtype), state)
 
     def stored(buffer: PyTree, slot: Array) -> PyTree:
@@ -151,7 +178,7 @@ def _pull_back(
 
         return lax.fori_loop(first, last, take_step, (state, put(buffer, first, state)))[1]
 
-    last = jnp.maximum(tape.steps - 1, 0) // stride * stride
+    last = jnp.maximum(count - 1, 0) // stride * stride
     checkpoints = replay(blank, state, 0, last, lambda index: -(-index // stride))
 
     def undo_stretch(carry: Any) -> Any:
@@ -176,4 +203,4 @@ def _pull_back(
         return begin, lax.fori_loop(0, end - begin, undo_step, cotangents), states
 
     cotangents = cotangent, jax.tree.map(jnp.zeros_like, moving)
-    return lax.while_loop(lambda carry: carry[0] > 0, undo_stretch, (tape.steps, cotangents, blank))[1]
+    return lax.while_loop(lambda carry: carry[0] > 0, undo_stretch, (count, cotangents, blank))[1]

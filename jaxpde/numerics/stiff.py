@@ -16,11 +16,11 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics import chebyshev
-from jaxpde.numerics.finite_volumes import System
+from jaxpde.numerics.error_control import Controls, error_norm, reaction_rates, time_margin, transport_rates
 from jaxpde.numerics.krylov import attainable
 from jaxpde.numerics.linearised import Linearised
 from jaxpde.numerics.runge_kutta import combine, square_table
-from jaxpde.numerics.stencil import CellMatrices, States, blocks_of, largest
+from jaxpde.numerics.stencil import States, blocks_of, largest
 from jaxpde.numerics.stepping import Stepper
 
 _FAINT = 1e-3  # of a species's size: a cell with less may lie ahead of a front
@@ -48,19 +48,6 @@ _STAGE_RATES = (
 )
 
 
-class Controls(NamedTuple):
-    """Errors are relative to each species's size plus `floor`. `span` is the time between two outputs.
-
-    `may_grow` says whether the reactions could amplify an error in an empty cell.
-    """
-
-    system: System
-    floor: Array
-    span: Array
-    tolerance: Array
-    may_grow: Array
-
-
 class _StepStart(NamedTuple):
     """The system at the beginning of a step of length `dt`.
 
@@ -77,32 +64,6 @@ class _StepStart(NamedTuple):
     dt: Array
     weights: Array
     tolerance: Array
-
-
-def stiffness(system: System, blocks: CellMatrices) -> tuple[Array, Array]:
-    """Bounds on the fastest rate of the transport, and of everything."""
-    transport = (2 * system.stencil.conductance() + system.stencil.leak()) * system.inverse_volume
-    # Unlike a row's sum, this does not depend on the species' units.
-    reactions = jnp.sqrt(jnp.abs(blocks * blocks.swapaxes(0, 1))).sum(axis=1)
-    return transport.max(), (transport + reactions).max()
-
-
-def time_margin(t: Array, length: Array, dtype: np.dtype) -> Array:
-    """How far from `t` a time is surely on one side of it, whatever the rounding.
-
-    It is tiny beside `length`.
-    """
-    return 32 * jnp.finfo(dtype).eps * jnp.abs(t) + 1e-10 * length
-
-
-def error_floor(sizes: Array, largest_size: Array) -> Array:
-    """Below these values, errors in each species count as absolute."""
-    return 1e-3 * sizes + 1e-8 * largest_size
-
-
-def reachable(tolerance: ArrayLike, dtype: np.dtype) -> Array:
-    """The tolerance, as far as rounding lets steps meet it."""
-    return jnp.maximum(tolerance, 1e3 * jnp.finfo(dtype).eps).astype(dtype)
 
 
 def _step(t: Array, dt: Array, u: States, controls: Controls) -> tuple[States, Array]:
@@ -122,7 +83,7 @@ def _step(t: Array, dt: Array, u: States, controls: Controls) -> tuple[States, A
         jax.jvp(lambda share: rate_at(share, nothing), (0.0,), (1.0,))[1] if system.depends_on_time else None
     )
     blocks = blocks_of(partial(frozen.local, t + margin), state)
-    transport, radius = stiffness(frozen, blocks)
+    transport, radius = transport_rates(frozen).max(), (transport_rates(frozen) + reaction_rates(blocks)).max()
     sizes = largest(state) + floor + largest(lax.stop_gradient(rate)) / (radius + 1 / dt)
     sizes = jnp.where(sizes > 0, sizes, jnp.where(sizes.max() > 0, sizes.max(), 1))
     start = _StepStart(rate_at, rate, drift, jacobian, dt, 1 / sizes, tolerance)
@@ -136,12 +97,7 @@ def _step(t: Array, dt: Array, u: States, controls: Controls) -> tuple[States, A
         lambda: _exponential(start, jnp.where(is_short, 1.02 * radius + 0.1 / dt, 1 / dt)),
         lambda: _rosenbrock(start, Linearised(frozen, blocks, sizes), state, has_front, ~is_short),
     )
-    # A species that starts from nothing has no size of its own yet, but it has a pace.
-    pace = (largest(state) == 0) * 1e-3 * controls.span / dt * largest(change)
-    allowed = jnp.abs(u + change) + 0.1 * largest(u + change) + floor + pace
-    relative = error / jnp.maximum(allowed, jnp.finfo(u.dtype).tiny)
-    cells = jnp.count_nonzero(jnp.broadcast_to(frozen.volume, u.shape))
-    return u + change, jnp.sqrt(jnp.sum(relative**2) / cells)
+    return u + change, error_norm(error, state, u + change, dt, controls)
 
 
 STIFF = Stepper(_step, order=4, max_steps=20_000)

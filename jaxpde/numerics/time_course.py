@@ -2,21 +2,25 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, ArrayLike
 
 from jaxpde.errors import InputError
 from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, Solution
+from jaxpde.numerics.error_control import Controls, error_floor, reachable, stiffness, time_margin
 from jaxpde.numerics.feedback import may_grow
 from jaxpde.numerics.finite_volumes import Discretisation, System
+from jaxpde.numerics.rock4 import ROCK4
 from jaxpde.numerics.setting import Setting
-from jaxpde.numerics.stencil import States, blocks_of, largest
+from jaxpde.numerics.stencil import States, largest
 from jaxpde.numerics.stepping import advance
-from jaxpde.numerics.stiff import STIFF, Controls, error_floor, reachable, stiffness, time_margin
+from jaxpde.numerics.stiff import STIFF
 
 # Where the equation depends on time, at least this many steps cover the whole span, and the time between two
 # breakpoints. A step reads its inputs at both ends and in between, so none that lasts as long is missed.
@@ -56,30 +60,31 @@ def time_course(
     span = marks[-1] - marks[0]
     # Steps end on every stop. An output comes before a breakpoint at the same time.
     stops = jnp.append(marks[1:], jnp.clip(breaks, marks[0], marks[-1]))
-    order = jnp.argsort(stops, stable=True) if named.size else np.arange(len(stops))
+    order = jnp.argsort(stops, stable=True) if named.size else slice(None)
     ends = stops[order]
     beginnings = jnp.append(marks[0], ends[:-1])
-    delays = jnp.append(jnp.zeros(len(marks) - 1), _delays(named, edges))[order]
+    delays = jnp.append(jnp.zeros(len(marks) - 1), _delays(named, edges))[order] if named.size else None
 
-    _, fastest = stiffness(frozen, blocks_of(partial(frozen.local, marks[0]), first))
-    probes = marks[:1]
+    stepper = ROCK4 if setting.light else STIFF
+    sizes = largest(first)
+    probes, largest_size, first_step = marks[:1], sizes.max(), 0.01 * span
     if system.depends_on_time:
         probes = jnp.concatenate(
             [jnp.linspace(marks[0], marks[-1], _STEPS_IN_SPAN + 1), ends, (beginnings + ends) / 2]
         )
-    sizes, moved = largest(first), _size_of_inputs(frozen, first, probes, fastest + _STEPS_IN_SPAN / span)
-    floor = error_floor(sizes, jnp.maximum(sizes.max(), moved))
-    grows = jnp.array(False)
-    if pde.reaction is not None:
-        grows = may_grow(frozen, jnp.where(sizes > 0, sizes, 1), probes)
-    tolerance = reachable(setting.tolerance, cells.dtype)
+        largest_size = jnp.maximum(largest_size, _size_of_inputs(frozen, first, probes, span))
+    floor, tolerance = error_floor(sizes, largest_size), reachable(setting.tolerance, cells.dtype)
+    grows: ArrayLike = False
+    if stepper is STIFF:
+        first_step = jnp.minimum(100 / stiffness(frozen, marks[0], first).astype(float), 0.1 * span)
+        grows = pde.reaction is not None and may_grow(frozen, jnp.where(sizes > 0, sizes, 1), probes)
 
     def reach(carry: tuple[States, Array], row: tuple[Array, ...]) -> tuple[tuple[States, Array], States]:
         (state, next_step), (beginning, end, delay) = carry, row
         state, next_step = advance(
-            STIFF,
+            stepper,
             state,
-            Controls(system, floor, (end - beginning).astype(cells.dtype), tolerance, grows),
+            Controls(system, floor, (end - beginning).astype(cells.dtype), tolerance, jnp.asarray(grows), span),
             start=beginning,
             end=end,
             first_step=next_step,
@@ -92,18 +97,37 @@ def time_course(
             state += delay.astype(cells.dtype) * (before - after)
         return (state, next_step), state
 
-    def moved_in_time(sign: int, t: Array, u: States) -> States:
-        """`u`, with the first derivative by its time, which the stepper leaves out."""
-        delay = (t - lax.stop_gradient(t)).astype(u.dtype)
-        return u + sign * delay * _rate_beside(frozen, -sign, t, u, span)
-
-    first_step = jnp.minimum(100 / fastest.astype(float), 0.1 * span)
-    _, states = lax.scan(reach, (moved_in_time(-1, edges[0], state), first_step), (beginnings, ends, delays))
+    has_known_times = _is_known((times, start))
+    if not has_known_times:
+        state = _at_times(-1, state[None], edges[:1], frozen, span)[0]
+    _, states = lax.scan(reach, (state, first_step), (beginnings, ends, delays))
     if named.size:
-        states = states[jnp.argsort(order)[: len(marks) - 1]]
-    states = jax.vmap(partial(moved_in_time, 1))(edges[1:], states)
-    is_valid = (jnp.cumsum(~(jnp.diff(marks) >= 0)) == 0) & ~jnp.isnan(breaks).any()
-    return pde.named(jnp.moveaxis(jax.vmap(jnp.where, (0, 0, None))(is_valid, states, jnp.nan), 1, 0))
+        states = jnp.where(jnp.isnan(breaks).any(), jnp.nan, states[jnp.argsort(order)[: len(marks) - 1]])
+    if not has_known_times:
+        is_valid = jnp.cumsum(~(jnp.diff(marks) >= 0)) == 0
+        states = jax.vmap(jnp.where, (0, 0, None))(
+            is_valid, _at_times(1, states, edges[1:], frozen, span), jnp.nan
+        )
+    return pde.named(jnp.moveaxis(states, 1, 0))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _at_times(sign: int, states: Array, times: Array, system: System, span: Array) -> Array:
+    """`states`, with the first derivatives by their `times`, which the stepper leaves out."""
+    return states
+
+
+@partial(_at_times.defjvp, symbolic_zeros=True)
+def _at_times_jvp(sign: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    (states, times, system, span), (tangent, delays, *_) = primals, tangents
+    if isinstance(delays, SymbolicZero):
+        return states, tangent
+
+    def change(t: Array, delay: Array, u: States) -> States:
+        return sign * delay.astype(u.dtype) * _rate_beside(system, -sign, t, u, span)
+
+    changes = jax.vmap(change)(times, delays, states)
+    return states, changes if isinstance(tangent, SymbolicZero) else tangent + changes
 
 
 def _longest_step(t: Array, breakpoints: Array, span: Array) -> Array:
@@ -114,17 +138,15 @@ def _longest_step(t: Array, breakpoints: Array, span: Array) -> Array:
     return jnp.minimum(span / _STEPS_IN_SPAN, between)
 
 
-def _size_of_inputs(system: System, u: States, times: Array, fastest: Array) -> Array:
+def _size_of_inputs(system: System, u: States, times: Array, span: Array) -> Array:
     """A low estimate of how far the inputs in time move the state.
 
     Without it, an empty system would follow the far tail of a bell through hundreds of decades.
     """
-    if not system.depends_on_time:
-        return jnp.zeros((), u.dtype)
     at_first = system.rate(times[0], u)
     changes = lax.map(lambda t: jnp.abs(system.rate(t, u) - at_first).max(), times)
     change = jnp.max(changes, where=jnp.isfinite(changes), initial=0)
-    return (change / fastest).astype(u.dtype)
+    return (change / (stiffness(system, times[0], u) + _STEPS_IN_SPAN / span)).astype(u.dtype)
 
 
 def _delays(breakpoints: Array, edges: Array) -> Array:

@@ -1,0 +1,92 @@
+"""Explicit steps of fourth order whose stages grow as the root of the stiffness: Abdulle's ROCK4.
+
+All stages have one form, so the program holds a single evaluation of the rate, and compiles quickly.
+"""
+
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array
+
+from jaxpde.numerics.error_control import Controls, error_norm, stiffness, time_margin
+from jaxpde.numerics.finite_volumes import System
+from jaxpde.numerics.stencil import States
+from jaxpde.numerics.stepping import Stepper, repeat
+
+STAGES = (5, 6, 7, 8, 9, 10, 12, 14, 16, 19, 22, 26, 31, 37, 44, 52, 62, 74)
+TABLE = Path(__file__).with_suffix(".csv")
+
+_MOST_EVALUATIONS = 1e5  # if stability alone needs more, implicit steps repay their compiling
+_ROUNDING_GROWTH = 0.02  # the last stages multiply rounding errors by less than this times (step · stiffness)⁴
+
+
+class Stage(NamedTuple):
+    """A row of the table. `slope` is the step times the rate at the `share` of it that the stage has reached.
+
+    The state and the last move each gain multiples of the move and the slope. The slopes also add up to an estimate
+    of the error. That for inputs in time includes both ends of the step, for which each method has one more row.
+    """
+
+    share: Any
+    state_by_move: Any
+    state_by_slope: Any
+    move_by_move: Any
+    move_by_slope: Any
+    error: Any
+    error_with_inputs: Any
+
+
+def reach(stages: Any) -> Any:
+    """The largest step times stiffness at which so many stages are stable. They damp by a quarter or more."""
+    return 0.335 * (stages**2 - 8)
+
+
+@cache
+def table() -> np.ndarray:
+    """The methods' rows, one method after the other."""
+    return np.loadtxt(TABLE, delimiter=",")
+
+
+def _step(
+    t: Array, dt: Array, u: States, controls: Controls, *, reversible: bool = False
+) -> tuple[States, Array]:
+    system, dt = controls.system, dt.astype(u.dtype)
+    frozen, state = lax.stop_gradient((controls, u))
+    margin = jnp.minimum(time_margin(t, dt, u.dtype), dt / 2)
+    radius = 1.02 * stiffness(frozen.system, t + margin, state)
+    clean = lax.sqrt(lax.sqrt(frozen.tolerance / (_ROUNDING_GROWTH * jnp.finfo(u.dtype).eps)))
+    limit = jnp.minimum(clean, reach(STAGES[-1]))
+    is_too_stiff = radius * frozen.whole_span > _MOST_EVALUATIONS * lax.sqrt(reach(3.0) * limit)
+
+    too_short = reach(np.array(STAGES[:-1], u.dtype)) < dt * radius
+    first_row = jnp.sum(too_short * (np.array(STAGES[:-1]) + 1))
+    count = STAGES[0] + system.depends_on_time + jnp.sum(too_short * np.diff(STAGES))
+    count = jnp.where(is_too_stiff | (dt * radius > limit), 0, count)
+    nothing = jnp.zeros_like(u)
+    timing = first_row, t + margin, dt - 2 * margin, dt
+    final, _, error = repeat(_stage, count, (u, nothing, nothing), (system, timing), reversible=reversible)
+    # To the controller, a step near the limit is one whose error is near the tolerance.
+    least = jnp.where(is_too_stiff, jnp.inf, frozen.tolerance * (dt * radius / limit) ** 4)
+    return final, jnp.maximum(error_norm(error, state, lax.stop_gradient(final), dt, frozen), least)
+
+
+def _stage(
+    index: Array, registers: tuple[States, States, States], args: tuple[System, tuple[Array, ...]]
+) -> tuple[States, States, States]:
+    (u, move, error), (system, (first_row, beginning, length, dt)) = registers, args
+    row = lax.dynamic_index_in_dim(table().astype(u.dtype), first_row + index, allow_negative_indices=False)[0]
+    stage = Stage(*lax.split(row, [1] * len(row)))
+    stage = Stage(*(lax.squeeze(entry, [0]) for entry in stage))
+    slope = dt * system.rate(beginning + stage.share * length, u)
+    return (
+        u + (stage.state_by_move * move + stage.state_by_slope * slope),
+        stage.move_by_move * move + stage.move_by_slope * slope,
+        error + (stage.error_with_inputs if system.depends_on_time else stage.error) * lax.stop_gradient(slope),
+    )
+
+
+ROCK4 = Stepper(_step, order=4, max_steps=20_000, reversible_step=lambda *args: _step(*args, reversible=True))
