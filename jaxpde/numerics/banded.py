@@ -17,7 +17,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from jaxpde.numerics.kernels import one_kernel
-from jaxpde.numerics.stencil import CellMatrices, States
+from jaxpde.numerics.stencil import CellMatrices, States, times
 
 
 class Factors(NamedTuple):
@@ -57,12 +57,12 @@ def solve(factors: Factors, b: States) -> States:
 
     def forwards(before: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         inverse, lower, b = row
-        partial = (inverse * (b - lower * before)[None]).sum(axis=1)
+        partial = times(inverse, b - lower * before)
         return partial, partial
 
     def backwards(after: Array, row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         inverse, upper, partial = row
-        u = partial - (inverse * (upper * after)[None]).sum(axis=1)
+        u = partial - times(inverse, upper * after)
         return u, u
 
     nothing = jnp.zeros(len(b), b.dtype)
