@@ -43,7 +43,8 @@ def one_kernel(function: Function) -> Function:
             return results, lax.optimization_barrier((constants, inputs))
 
         # A constant would be folded into the kernel, and leave its input unused.
-        results, returned = kernel(*lax.optimization_barrier((traced.consts, jax.tree.leaves(arguments))))
+        hidden = jax.tree.map(lax.optimization_barrier, (traced.consts, jax.tree.leaves(arguments)))
+        results, returned = kernel(*hidden)
         results = set_xla_metadata(results, xla_cpu_small_call="true", inlineable="false")
         return jax.tree.unflatten(jax.tree.structure(shapes), lax.optimization_barrier((results, returned))[0])
 
@@ -53,8 +54,13 @@ def one_kernel(function: Function) -> Function:
 def reduced(
     axes: Sequence[int], *, sums: Sequence[Array] = (), maxima: Sequence[Array] = ()
 ) -> tuple[Array, ...]:
-    """The `sums` and then the `maxima` of float arrays along `axes`, in one pass that `one_kernel` can hold."""
+    """The `sums` and then the `maxima` of float arrays along `axes`, which are kept with length 1.
+
+    They take one pass, which `one_kernel` can hold.
+    """
     arrays = jnp.broadcast_arrays(*sums, *maxima)
+    if all(arrays[0].shape[axis] == 1 for axis in axes):
+        return tuple(arrays)
     operations = [lax.add] * len(sums) + [lax.max] * len(maxima)
     starts = [0] * len(sums) + [-np.inf] * len(maxima)
     # XLA leaves a reduction of several arrays alone, so a single one is taken twice.
@@ -64,4 +70,5 @@ def reduced(
         return [join(*pair) for join, *pair in zip(copies * operations, firsts, seconds, strict=True)]
 
     initial = [np.asarray(start, array.dtype) for start, array in zip(starts, arrays, strict=True)]
-    return tuple(lax.reduce(copies * list(arrays), copies * initial, combine, tuple(axes))[: len(arrays)])
+    totals = lax.reduce(copies * list(arrays), copies * initial, combine, tuple(axes))
+    return tuple(lax.expand_dims(total, tuple(axes)) for total in totals[: len(arrays)])
