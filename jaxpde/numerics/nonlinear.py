@@ -1,7 +1,8 @@
 """Steady states of equations with reactions, differentiated implicitly."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -14,9 +15,11 @@ from jaxpde.numerics.conservation import Conservation, find_conservation
 from jaxpde.numerics.equation import PerSpecies, is_zero
 from jaxpde.numerics.feedback import may_have_rivals
 from jaxpde.numerics.finite_volumes import Discretisation, System
-from jaxpde.numerics.linearised import Linearised
-from jaxpde.numerics.relaxation import DISTURBANCE, relax, sizes_of
-from jaxpde.numerics.stencil import CellMatrices, States, acts_within_cells, blocks_of, times, worst_case
+from jaxpde.numerics.kernels import one_kernel
+from jaxpde.numerics.linearised import Linearised, is_open_line
+from jaxpde.numerics.locality import Structure, structure_of
+from jaxpde.numerics.relaxation import DISTURBANCE, relax, relax_undisturbed, sizes_of
+from jaxpde.numerics.stencil import States, acts_within_cells, blocks_of, times, worst_case
 
 _TRACE = 1e-3
 _GENTLE_DISTURBANCE = 1e-4  # enough to leave an unstable state, but not a small basin
@@ -27,6 +30,12 @@ class _SteadyEquation(eqx.Module):
 
     system: System
     conservation: Conservation | None
+    structure: Structure = eqx.field(static=True)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether the blocks and the diffusion are the whole Jacobian."""
+        return self.structure.is_local and self.conservation is None
 
     def rate(self, u: States) -> States:
         return self.system.rate(0, u) + (self.conservation.pull(u) if self.conservation else 0)
@@ -37,40 +46,60 @@ class _SteadyEquation(eqx.Module):
         blocks = blocks_of(local, u)
         worst = worst_case(blocks)
         is_dominant = (worst.sum(axis=0) <= 0).all() | (times(worst, scale) <= 0).all()
-        return acts_within_cells(local, blocks, u, scale) & is_dominant
+        return is_dominant & (self.structure.is_local or acts_within_cells(local, blocks, u, scale))
 
-    def blocks(self, u: States) -> CellMatrices:
-        return blocks_of(partial(self.system.local, 0), u) + (
-            self.conservation.blocks() if self.conservation else 0
-        )
+    def linearised(self, u: States, scale: Array) -> Linearised:
+        blocks = blocks_of(partial(self.system.local, 0), u)
+        if self.conservation:
+            blocks += self.conservation.blocks()
+        return Linearised(self.system, blocks, scale, self.is_exact)
+
+
+class _Options(NamedTuple):
+    non_negative: bool
+    is_start_given: bool
+    light: bool
 
 
 def stable_state(cells: Discretisation, initial: PerSpecies | None, non_negative: bool) -> States:
     system = cells.system(steady=True)
     start = cells.states("the initial state", _TRACE if initial is None else initial)
     pde, conservation = cells.pde, None
+    structure = structure_of(partial(system.local, 0), start)
+    # The light test of stability needs the whole Jacobian. It also refuses a state with a conserved total.
+    light = cells.setting.light and structure.is_local
     # No total is kept if every species decays.
-    if any(is_zero(decay) or jnp.ndim(decay) for decay in pde.each("decay", pde.decay)):
+    if not light and any(is_zero(decay) or jnp.ndim(decay) for decay in pde.each("decay", pde.decay)):
         immobile = [is_zero(diffusion) for diffusion in pde.each("diffusion", pde.diffusion)]
         is_whole = pde.domain is None and cells.diffusion.size == len(start)
         conservation = find_conservation(system, 0 * start if initial is None else start, immobile, is_whole)
     frozen = lax.stop_gradient((start, jnp.asarray(cells.setting.tolerance, cells.dtype)))
-    return _root(non_negative, initial is not None, _SteadyEquation(system, conservation), *frozen)
+    options = _Options(non_negative, initial is not None, light)
+    return _root(options, _SteadyEquation(system, conservation, structure), *frozen)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _root(
-    non_negative: bool, is_start_given: bool, equation: _SteadyEquation, start: States, tolerance: Array
-) -> States:
-    if not is_start_given:
-        return relax(equation, start, tolerance, non_negative)
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _root(options: _Options, equation: _SteadyEquation, start: States, tolerance: Array) -> States:
+    def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+        is_small = equation.is_exact and equation.structure.is_plain and is_open_line(equation.system)
+        return one_kernel(function) if is_small else function
+
+    non_negative = options.non_negative
+    if options.light:
+        found = compiled(lambda: relax_undisturbed(equation, start, tolerance, non_negative))().u
+        if not options.is_start_given:
+            return found
+        return jnp.where(may_have_rivals(equation.system, start, found), jnp.nan, found)
+    relaxed = compiled(lambda begin, disturbance: relax(equation, begin, tolerance, non_negative, disturbance))
+    if not options.is_start_given:
+        return relaxed(start, DISTURBANCE).u
 
     # Relaxation is quick, but its long steps can cross into another basin. Where there may be one, a second
     # round relaxes from the end of an accurate time course. As a loop, the relaxation is compiled once.
     def take_round(carry: tuple[States, Array, Array]) -> tuple[States, Array, Array]:
         begin, is_first, _ = carry
         disturbance = jnp.where(is_first, DISTURBANCE, _GENTLE_DISTURBANCE).astype(start.dtype)
-        found = relax(equation, begin, tolerance, non_negative, disturbance)
+        found = relaxed(begin, disturbance).u
         is_in_doubt = is_first & may_have_rivals(equation.system, start, found)
         followed = follow(equation.system, start, is_in_doubt)
         if non_negative:
@@ -81,10 +110,10 @@ def _root(
 
 
 @_root.defjvp
-def _root_jvp(non_negative: bool, is_start_given: bool, primals: Any, tangents: Any) -> tuple[States, States]:
+def _root_jvp(options: _Options, primals: Any, tangents: Any) -> tuple[States, States]:
     equation, _, tolerance = primals
-    u = _root(non_negative, is_start_given, *primals)
+    u = _root(options, *primals)
     _, push = jax.jvp(lambda equation: equation.rate(u), (equation,), (tangents[0],))
     frozen, root = lax.stop_gradient((equation, u))
-    linearised = Linearised(frozen.system, frozen.blocks(root), sizes_of(root, 0))
+    linearised = frozen.linearised(root, sizes_of(root, 0))
     return u, linearised.solver(jax.linearize(equation.rate, u)[1], 0, 0.1 * tolerance)(push)

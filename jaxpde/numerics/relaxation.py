@@ -16,10 +16,12 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.finite_volumes import System
-from jaxpde.numerics.linearised import Linearised
-from jaxpde.numerics.stencil import CellMatrices, States, jitter, largest, times, worst_case
+from jaxpde.numerics.kernels import reduced
+from jaxpde.numerics.linearised import Linearised, own_rates
+from jaxpde.numerics.stability import StabilityTest
+from jaxpde.numerics.stencil import States, jitter, times, worst_case
 
-_MAX_STEPS = 800
+_MAX_STEPS, _MAX_UNDISTURBED_STEPS = 800, 400
 DISTURBANCE = 0.01
 _SEEDING = 0.1  # of the disturbance, added also where a species is absent
 
@@ -50,13 +52,21 @@ _NEWTON_REACH, _DISTURBED_NEWTON_REACH = 0.3, 1e-3  # the longest first step of 
 
 
 class SteadyEquation(Protocol):
-    """The equation rate(u) = 0. `blocks` are its reactions' Jacobian, and `is_contracting` proves stability."""
+    """The equation rate(u) = 0. `is_contracting` proves stability."""
 
     @property
     def system(self) -> System: ...
     def rate(self, u: States) -> States: ...
-    def blocks(self, u: States) -> CellMatrices: ...
+    def linearised(self, u: States, scale: Array) -> Linearised: ...
     def is_contracting(self, u: States, scale: Array) -> Array: ...
+
+
+class Relaxed(NamedTuple):
+    """The state, or NaN. `was_found` tells if there was a steady one, and `peak` how large the species got."""
+
+    u: States
+    was_found: Array
+    peak: Array
 
 
 class _Iterate(NamedTuple):
@@ -65,7 +75,7 @@ class _Iterate(NamedTuple):
     - `velocity`, `last_dt`: those of the last accepted step in time. `last_dt` is 0 if there is none to go by.
     - `dt`: the next step in time, or 0 before the first.
     - `newton_reach`: while it is positive, steps are Newton's, and a longer one is rejected.
-    - `peak`: each species's largest size so far.
+    - `largest`, `peak`: each species's largest value now, and its largest size so far.
     - `disturbed`: whether this is the second pass, which tests the stability.
     """
 
@@ -74,18 +84,29 @@ class _Iterate(NamedTuple):
     dt: Array
     last_dt: Array
     newton_reach: Array
+    largest: Array
     peak: Array
     disturbed: Array
     steps: Array
     converged: Array
 
+    @property
+    def sizes(self) -> Array:
+        return _off_zero(jnp.maximum(self.largest, _SMALLEST_SHARE * self.peak))
+
 
 def sizes_of(u: States, least: ArrayLike) -> Array:
     """Each species's largest value, kept off zero, shaped to broadcast."""
-    sizes = jnp.maximum(largest(u), least)
-    return jnp.where(
-        sizes > 0, sizes, jnp.where(sizes.max() > 0, _SMALLEST_SHARE * sizes.max(), _SIZE_OF_NOTHING)
-    )
+    return _off_zero(jnp.maximum(_largest(u), least))
+
+
+def _largest(u: States) -> Array:
+    return reduced(range(1, u.ndim), maxima=[jnp.abs(u)])[0]
+
+
+def _off_zero(sizes: Array) -> Array:
+    (most,) = reduced([0], maxima=[sizes])
+    return jnp.where(sizes > 0, sizes, jnp.where(most > 0, _SMALLEST_SHARE * most, _SIZE_OF_NOTHING))
 
 
 def relax(
@@ -94,48 +115,105 @@ def relax(
     tolerance: Array,
     non_negative: bool,
     disturbance: ArrayLike = DISTURBANCE,
-) -> States:
-    """A stable state, or NaN. Where there are several, it need not be the one that `start` leads to."""
-    goal = jnp.clip(
-        _GOAL_OVER_TOLERANCE * tolerance, _GOAL_OVER_ROUNDING * jnp.finfo(start.dtype).eps, _LOOSEST_GOAL
-    )
+) -> Relaxed:
+    """A stable state. Where there are several, it need not be the one that `start` leads to."""
+    goal = _goal(tolerance)
 
     def advance(now: _Iterate) -> _Iterate:
-        now = _step(equation, now, goal, non_negative)
+        linearised, rate = equation.linearised(now.u, now.sizes), equation.rate(now.u)
+        jacobian = linearised.apply if linearised.is_exact else jax.linearize(equation.rate, now.u)[1]
+        dt, shift, push = _implicit_step(now, linearised, rate)
+        move = linearised.solve(jacobian, shift, _FORCING, push)
+        now = _judged(now, linearised.sizes, rate, dt, move, goal, non_negative)
         return lax.cond(now.converged & ~now.disturbed, disturb, lambda now: now, now)
 
     def disturb(now: _Iterate) -> _Iterate:
-        scale, noise = sizes_of(now.u, _SMALLEST_SHARE * now.peak), disturbance * jitter(now.u)
+        scale, noise = now.sizes, disturbance * jitter(now.u)
         moved = (equation.system.volume > 0) * (now.u * (1 + noise) + _SEEDING * scale * jnp.abs(noise))
         stable = equation.is_contracting(now.u, scale)
         return _begin(jnp.where(stable, now.u, moved), now.peak, True, stable)._replace(steps=now.steps)
 
     first = _begin(start, sizes_of(start, 0), False, False)
     end = lax.while_loop(lambda now: ~now.converged & (now.steps < _MAX_STEPS), advance, first)
-    return jnp.where(end.converged, end.u, jnp.nan)
+    return Relaxed(jnp.where(end.converged, end.u, jnp.nan), end.disturbed, end.peak)
+
+
+def relax_undisturbed(equation: SteadyEquation, start: States, tolerance: Array, non_negative: bool) -> Relaxed:
+    """The state that `relax` finds first, if a linear test shows it to be stable. The reactions must be local.
+
+    The test takes its turns in the same loop as the steps, so that the linear solver is compiled once.
+    """
+    goal = _goal(tolerance)
+
+    def advance(carry: tuple[_Iterate, StabilityTest]) -> tuple[_Iterate, StabilityTest]:
+        now, test = carry
+        now = now._replace(disturbed=False)
+        linearised, rate = equation.linearised(now.u, now.sizes), equation.rate(now.u)
+        dt, shift, push = _implicit_step(now, linearised, rate)
+        tested, *problem = test.problem(linearised)
+        blocks, shift, forcing, push = (
+            jnp.where(now.converged, *pair)
+            for pair in zip((tested.blocks, *problem), (linearised.blocks, shift, _FORCING, push), strict=True)
+        )
+        matrix = linearised._replace(blocks=blocks)
+        move = matrix.solve(matrix.apply, shift, forcing, push)
+        return lax.cond(
+            now.converged,
+            lambda: (carry[0], test.after(matrix, move)),
+            lambda: (_judged(now, matrix.sizes, rate, dt, move, goal, non_negative), test),
+        )
+
+    def unfinished(carry: tuple[_Iterate, StabilityTest]) -> Array:
+        now, test = carry
+        return jnp.where(now.converged, ~test.has_ended, now.steps < _MAX_UNDISTURBED_STEPS)
+
+    first = _begin(start, sizes_of(start, 0), False, False), StabilityTest.begin(start)
+    end, test = lax.while_loop(unfinished, advance, first)
+    return Relaxed(jnp.where(test.is_stable, end.u, jnp.nan), end.converged, end.peak)
+
+
+def _goal(tolerance: Array) -> Array:
+    rounding = _GOAL_OVER_ROUNDING * jnp.finfo(tolerance.dtype).eps
+    return jnp.clip(_GOAL_OVER_TOLERANCE * tolerance, rounding, _LOOSEST_GOAL)
 
 
 def _begin(u: States, peak: Array, disturbed: ArrayLike, converged: ArrayLike) -> _Iterate:
-    zero = jnp.zeros((), u.dtype)
+    zero, steps = jnp.zeros((), u.dtype), jnp.zeros((), int)
     return _Iterate(
-        u, 0 * u, zero, zero, zero, peak, jnp.asarray(disturbed), jnp.zeros((), int), jnp.asarray(converged)
+        u, jnp.zeros_like(u), zero, zero, zero, _largest(u), peak, jnp.asarray(disturbed), steps, jnp.asarray(converged)
     )
 
 
-def _step(equation: SteadyEquation, now: _Iterate, goal: Array, non_negative: bool) -> _Iterate:
-    u, is_newton = now.u, now.newton_reach > 0
-    blocks, scale = equation.blocks(u), sizes_of(u, _SMALLEST_SHARE * now.peak)
-    rate, jacobian = jax.linearize(equation.rate, u)
-    dt = jnp.where(now.dt > 0, now.dt, _FIRST_STEP / _fastest_growth(equation, blocks, scale))
+def _implicit_step(now: _Iterate, linearised: Linearised, rate: States) -> tuple[Array, Array, States]:
+    """The step in time, and the shift and the right-hand side of its linear system."""
+    is_newton = now.newton_reach > 0
+    dt = lax.cond(now.dt > 0, lambda: now.dt, lambda: _FIRST_STEP / _fastest_growth(linearised))
     # Implicit Euler damps oscillations that should grow. So after the disturbance this is BDF2.
     ratio = jnp.where(now.disturbed & (now.last_dt > 0) & ~is_newton, dt / now.last_dt, 0)
     shift = jnp.where(is_newton, 0, (1 + 2 * ratio) / (1 + ratio) / dt)
-    push = rate + ratio / (1 + ratio) * now.velocity
-    move = Linearised(equation.system, blocks, scale).solver(jacobian, shift, _FORCING)(push)
+    return dt, shift, rate + ratio / (1 + ratio) * now.velocity
+
+
+def _judged(
+    now: _Iterate, scale: Array, rate: States, dt: Array, move: States, goal: Array, non_negative: bool
+) -> _Iterate:
+    """The iteration after the `move`, or ready to try a shorter one."""
+    u, is_newton = now.u, now.newton_reach > 0
     moved = jnp.maximum(u + move, _LEAST_LEFT * u) if non_negative else u + move
-    scale = sizes_of(moved, scale)
-    length = jnp.abs(move / scale).max()
-    kept, error = _change_of_velocity(move / dt / scale, now.velocity / scale)
+    step, before = move * (1 / scale), now.velocity * (dt / scale)
+    *products, invalid, largest, longest = reduced(
+        range(1, u.ndim),
+        sums=[step * step, step * before, before * before, jnp.where(jnp.isfinite(rate), 0, rate)],
+        maxima=[jnp.abs(moved), jnp.abs(move)],
+    )
+    grown = jnp.maximum(largest, scale)
+    *products, invalid, length = (
+        total.reshape(())
+        for total in reduced(
+            [0], sums=[*(each * (scale / grown) ** 2 for each in products), invalid], maxima=[longest / grown]
+        )
+    )
+    kept, error = _change_of_velocity(*products)
     is_compared = (now.last_dt > 0) & (length > _ROUNDING)
     error = jnp.where(is_compared, error / jnp.where(now.disturbed, _DISTURBED_TURN, _TURN), 0)
     accepted = jnp.where(is_newton, length < now.newton_reach, error < _REJECTED_ABOVE) & jnp.isfinite(length)
@@ -151,7 +229,7 @@ def _step(equation: SteadyEquation, now: _Iterate, goal: Array, non_negative: bo
         has_settled * jnp.where(now.disturbed, _DISTURBED_NEWTON_REACH, _NEWTON_REACH),
     )
     is_step_in_time = accepted & ~is_newton
-    is_hopeless = ~jnp.isfinite(rate).all()
+    is_hopeless = invalid != 0
     return _Iterate(
         u=jnp.where(accepted, moved, u),
         velocity=jnp.where(is_step_in_time, (moved - u) / dt, now.velocity),
@@ -160,23 +238,32 @@ def _step(equation: SteadyEquation, now: _Iterate, goal: Array, non_negative: bo
             is_step_in_time, dt, jnp.where(accepted | (dt < _FORGET_BELOW * now.last_dt), 0, now.last_dt)
         ),
         newton_reach=jnp.where(accepted, reach, 0),
-        peak=jnp.where(accepted, jnp.maximum(now.peak, scale), now.peak),
-        disturbed=now.disturbed,
+        largest=jnp.where(accepted, largest, now.largest),
+        peak=jnp.where(accepted, jnp.maximum(now.peak, grown), now.peak),
+        disturbed=jnp.asarray(now.disturbed),
         steps=jnp.where(is_hopeless, _MAX_STEPS, now.steps + 1),
         converged=is_newton & (length <= goal),
     )
 
 
-def _change_of_velocity(velocity: States, before: States) -> tuple[Array, Array]:
+def _change_of_velocity(square: Array, overlap: Array, earlier_square: Array) -> tuple[Array, Array]:
     """The share of the earlier velocity that is left, and how much the velocity turned, grew or reversed."""
-    norm = jnp.maximum(jnp.vdot(before, before), jnp.finfo(before.dtype).tiny)
-    kept = jnp.vdot(velocity, before) / norm
-    turned = jnp.sqrt(jnp.maximum(jnp.vdot(velocity, velocity) / norm - kept**2, 0))
-    return kept, jnp.max(jnp.array([turned, kept - 1, -_REVERSAL_WEIGHT * kept, 0]))
+    norm = jnp.maximum(earlier_square, jnp.finfo(square.dtype).tiny)
+    kept = overlap / norm
+    turned = jnp.sqrt(jnp.maximum(square / norm - kept**2, 0))
+    return kept, jnp.maximum(turned, jnp.maximum(kept - 1, -_REVERSAL_WEIGHT * kept))
 
 
-def _fastest_growth(equation: SteadyEquation, blocks: CellMatrices, scale: Array) -> Array:
+def _fastest_growth(linearised: Linearised) -> Array:
     """A bound on how fast any disturbance grows, or else the slowest rate in the system."""
-    bound = (times(worst_case(blocks), scale) / scale).max()
-    slow = equation.system.stencil.slowest_rate() + _SLOW_REACTION * jnp.abs(jnp.diagonal(blocks)).max()
-    return jnp.where(jnp.maximum(bound, slow) > 0, jnp.maximum(bound, slow), 1)
+    blocks, scale = linearised.blocks, linearised.sizes
+    stencil = linearised.system.stencil
+    bound, reaction, diffusion = (
+        most.reshape(())
+        for most in reduced(
+            range(scale.ndim),
+            maxima=[times(worst_case(blocks), scale) / scale, jnp.abs(own_rates(blocks)), stencil.conductance()],
+        )
+    )
+    fastest = jnp.maximum(bound, diffusion / max(stencil.shape) ** 2 + _SLOW_REACTION * reaction)
+    return jnp.where(fastest > 0, fastest, 1)

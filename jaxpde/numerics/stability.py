@@ -1,0 +1,75 @@
+"""A test that a steady state is stable, by linear solves alone. It never accepts a neutral one.
+
+First comes the comparison matrix: the Jacobian J with every coupling between species made positive. If some
+positive state shrinks everywhere under it, it is stable, and so is J (Berman and Plemmons 1994, chapter 6). For
+one species, and any that only help each other, the converse holds too.
+
+Otherwise noise is multiplied by (σ − J)⁻¹(σ + J), for shifts σ that sweep the spectrum. For any positive shift
+this Cayley transform shrinks every stable mode and no other. So if the noise dies, there is no other.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxpde.numerics.kernels import reduced
+from jaxpde.numerics.linearised import Linearised, own_rates
+from jaxpde.numerics.stencil import States, jitter, worst_case
+
+_MARGIN_OVER_ROUNDING = 16  # so that a conserved total, whose rate is zero, does not pass
+_COMPARISON_TOLERANCE, _SWEEP_TOLERANCE = 1e-6, 1e-3
+_SHIFT_RATIO = 2
+_UNCHANGED = 0.1  # the shift is below all that is left of the noise if it changes by less than this
+# Of noise that was about 1 in each cell. It is also about the chance that an unstable mode had less than this.
+_DEAD = 1e-5
+_MAX_SOLVES = 200
+
+
+class StabilityTest(NamedTuple):
+    """The test between two solves. The `shift` is 0 for the comparison. The noise is relative to the sizes."""
+
+    noise: States
+    shift: Array
+    solves: Array
+    is_stable: Array
+
+    @classmethod
+    def begin(cls, like: States) -> "StabilityTest":
+        noise = jitter(like) if len(like) > 1 else jnp.zeros((), like.dtype)
+        return cls(noise, jnp.zeros((), like.dtype), jnp.zeros((), int), jnp.array(False))
+
+    @property
+    def has_ended(self) -> Array:
+        return self.is_stable | (self.solves >= (_MAX_SOLVES if self.noise.ndim else 1))
+
+    def problem(self, jacobian: Linearised) -> tuple[Linearised, Array, Array, States]:
+        """The matrix, the shift, the tolerance and the right-hand side of the next solve."""
+        is_first = self.solves == 0
+        blocks = jnp.where(is_first, worst_case(jacobian.blocks), jacobian.blocks)
+        tolerance = jnp.where(is_first, _COMPARISON_TOLERANCE, _SWEEP_TOLERANCE)
+        b = jacobian.sizes * jnp.where(is_first, 1, self.noise)
+        return jacobian._replace(blocks=blocks), self.shift, tolerance, b
+
+    def after(self, matrix: Linearised, solution: States) -> "StabilityTest":
+        """The test once that solve is done."""
+        system, is_first = matrix.system, self.solves == 0
+        transport = (system.stencil.conductance() + system.stencil.leak()) * system.inverse_volume
+        rates = transport + jnp.abs(own_rates(matrix.blocks))
+        margin = _MARGIN_OVER_ROUNDING * jnp.finfo(solution.dtype).eps * rates * solution
+        shrinks = (solution > 0) & (matrix.apply(solution) < -margin)
+        is_proved = is_first & (shrinks | (system.volume == 0)).all()
+        if len(solution) == 1:
+            return self._replace(solves=self.solves + 1, is_stable=is_proved)
+        change = 2 * self.shift * solution / matrix.sizes
+        noise = (system.volume > 0) * jnp.where(is_first, self.noise, change - self.noise)
+        left, changed, fastest = (
+            total.reshape(()) for total in reduced(range(noise.ndim), sums=[noise**2, change**2], maxima=[rates])
+        )
+        starts_again = is_first | (changed < _UNCHANGED**2 * left)
+        return StabilityTest(
+            noise,
+            jnp.where(starts_again, fastest, self.shift / _SHIFT_RATIO),
+            jnp.where(jnp.isfinite(left), self.solves + 1, _MAX_SOLVES),
+            is_proved | (left < _DEAD**2),
+        )
