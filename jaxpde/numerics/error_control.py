@@ -1,14 +1,17 @@
 """How the steppers for reaction–diffusion systems measure errors and stiffness."""
 
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.finite_volumes import System
-from jaxpde.numerics.stencil import CellMatrices, States, blocks_of, largest
+from jaxpde.numerics.kernels import reduced
+from jaxpde.numerics.stencil import CellMatrices, States, blocks_of
 
 
 class Controls(NamedTuple):
@@ -27,13 +30,15 @@ class Controls(NamedTuple):
     whole_span: ArrayLike = 0.0
 
 
-def error_norm(error: States, before: States, after: States, dt: Array, controls: Controls) -> Array:
-    """The root mean square of a step's relative error."""
+def error_norm(error: States, after: States, sizes: Array, dt: Array, controls: Controls) -> Array:
+    """The root mean square of the relative error of a step, before which the species had these `sizes`."""
+    (size,) = _largest(after)
     # A species that starts from nothing has no size of its own yet, but it has a pace.
-    pace = jnp.where(largest(before) == 0, 1e-3 * controls.span / dt, 0)
-    allowed = jnp.abs(after) + ((0.1 + pace) * largest(after) + controls.floor + jnp.finfo(after.dtype).tiny)
-    cells = jnp.count_nonzero(controls.system.volume) * (after.size // controls.system.volume.size)
-    return jnp.sqrt(jnp.sum((error / allowed) ** 2) / cells)
+    pace = jnp.where(sizes == 0, 1e-3 * controls.span / dt * size, 0)
+    allowed = jnp.abs(after) + (0.1 * size + pace + controls.floor + jnp.finfo(after.dtype).tiny)
+    is_inside = (controls.system.volume > 0).astype(after.dtype)
+    total, cells = reduced(range(after.ndim), sums=[(error / allowed) ** 2, is_inside])
+    return jnp.sqrt(total / cells).reshape(())
 
 
 def transport_rates(system: System) -> Array:
@@ -45,12 +50,29 @@ def reaction_rates(blocks: CellMatrices) -> States:
     """The same for the reactions. Unlike a row's sum, this does not depend on the species' units."""
     if len(blocks) == 1:
         return jnp.abs(blocks[0])
-    return jnp.sqrt(jnp.abs(blocks * blocks.swapaxes(0, 1))).sum(axis=1)
+    return reduce(jnp.add, jnp.sqrt(jnp.abs(blocks * blocks.swapaxes(0, 1))))
 
 
 def stiffness(system: System, t: ArrayLike, u: States) -> Array:
     """A bound on the fastest rate of all."""
-    return (transport_rates(system) + reaction_rates(blocks_of(partial(system.local, t), u))).max()
+    return stiffness_and_sizes(system, t, u)[0]
+
+
+def stiffness_and_sizes(system: System, t: ArrayLike, u: States) -> tuple[Array, Array]:
+    """That, and each species's largest magnitude."""
+    fastest, sizes = _largest(
+        transport_rates(system) + reaction_rates(blocks_of(partial(system.local, t), u)), u
+    )
+    return reduce(jnp.maximum, fastest).reshape(()), sizes
+
+
+def _largest(*fields: States) -> list[Array]:
+    """Each species's largest magnitude in each field. Compared as integers, several cells go at a time."""
+    dtype = fields[0].dtype
+    bits = [lax.bitcast_convert_type(jnp.abs(field).astype(float), np.int64) for field in fields]
+    grid = tuple(range(1, fields[0].ndim))
+    maxima = lax.reduce(bits, [np.int64(0)] * len(bits), partial(jax.tree.map, lax.max), grid)
+    return [lax.expand_dims(lax.bitcast_convert_type(each, float).astype(dtype), grid) for each in maxima]
 
 
 def time_margin(t: Array, length: Array, dtype: np.dtype) -> Array:

@@ -5,7 +5,7 @@ smaller of their two parts of the face. So mass is conserved, and small cells ad
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,14 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array
 
 from jaxpde.errors import InputError
 from jaxpde.numerics.boundary import EDGE, SIDES, NoFlux, Periodic, in_series
-from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, as_field
+from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, as_field, is_zero
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.singularities import finite_at_zero
-from jaxpde.numerics.stencil import States, Stencil, shifted
+from jaxpde.numerics.stencil import States, Stencil, neighbours, shifted
 
 
 class _Opening(NamedTuple):
@@ -45,14 +46,19 @@ class Discretisation:
         self.volume = self._field("the domain", 1.0 if pde.domain is None else pde.domain)[None]
         if pde.domain is not None:
             self.volume = jnp.broadcast_to(jnp.clip(self.volume, 0, 1), (1, *self.grid.shape))
-        self.decay, self.source, diffusion = (
-            self._inside(pde.stacked(f"the {name}", getattr(pde, name), self.grid, self.dtype))
+        self._given = {
+            name: pde.stacked(f"the {name}", getattr(pde, name), self.grid, self.dtype)
             for name in ("decay", "source", "diffusion")
-        )
-        self.diffusion = jnp.where(diffusion >= 0, diffusion, jnp.nan)
+        }
+        self.decay, self.source, diffusion = map(self._inside, self._given.values())
+        self.diffusion = _unless_negative(diffusion)
         self.conditions = pde.conditions(self.grid.ndim)
         self._openings = list(self._find_openings())
         axes = range(self.grid.ndim)
+        # A uniform diffusion stays a factor of its own, so that its derivatives need no arrays of faces.
+        self._areas = tuple(map(self._open_areas, axes))
+        self._is_uniform = self._given["diffusion"].size == self.shape[0]
+        self._diffusivity = _unless_negative(self._given["diffusion"]) if self._is_uniform else self.diffusion
         self.stencil = Stencil(
             tuple(map(self._faces, axes)),
             tuple(self._by_species((o, o.loss) for o in self._openings if o.axis == axis) for axis in axes),
@@ -64,14 +70,14 @@ class Discretisation:
 
     def local(self, t: Array, u: States) -> States:
         """The rates of change that do not come from transport."""
-        rates = self.source - self.decay * u
-        if self.pde.reaction is None:
-            return rates
-        reaction, u = finite_at_zero(self._reaction, t, u), self._inside(u)
-        # Powers and roots fail at the tiny negative values that a solver's error leaves.
-        seen = lax.stop_gradient(u)
-        fails = ~jnp.isfinite(lax.stop_gradient(reaction(t, seen))).all(axis=0, keepdims=True)
-        return rates + self._inside(reaction(t, u - jnp.where(fails & (seen < 0), seen, 0)))
+        rates = jnp.zeros_like(u)
+        if self.pde.reaction is not None:
+            rates = finite_at_zero(self._reaction, t, u)(t, self._inside(u))
+        if not is_zero(self.pde.source):
+            rates += self._given["source"] if self._given["source"].size == len(u) else self.source
+        if not is_zero(self.pde.decay):
+            rates -= u * (self._given["decay"] if self._given["decay"].size == len(u) else self.decay)
+        return self._inside(rates)
 
     def inflow(self, t: Array) -> Array:
         """What enters through the boundaries, apart from the leak."""
@@ -84,16 +90,25 @@ class Discretisation:
         If `steady`, functions of time are held at t = 0.
         """
         leak, inverse_volume = self.stencil.leak(), _inverse(self.volume)
+        stencil = Stencil(self._areas, (), self.stencil.periodic) if self._is_uniform else self.stencil
+        sides = [side * inverse_volume for axis in range(self.grid.ndim) for side in stencil.sides(axis)]
 
         def terms(t: Array, u: States) -> tuple[States, States, States]:
             t = jnp.zeros((), self.dtype) if steady else t
             local = self.local(t, u)
-            unmixed = local + (self.inflow(t) - leak * u) * inverse_volume
-            return unmixed - self.stencil.outflow(u) * inverse_volume, unmixed, local
+            unmixed = local + (self.inflow(t) - leak * u) * inverse_volume if self._openings else local
+            beside = neighbours(u, stencil.periodic)
+            mixing = reduce(jnp.add, (side * (other - u) for side, other in zip(sides, beside, strict=True)))
+            return unmixed + (self._diffusivity * mixing if self._is_uniform else mixing), unmixed, local
 
         traced = jax.make_jaxpr(terms)(np.zeros((), self.dtype), jax.ShapeDtypeStruct(self.shape, self.dtype))
         frozen = lax.stop_gradient((self.stencil, self.volume))
-        return System([jnp.asarray(array) for array in traced.consts], *frozen, traced.jaxpr, self.grid.aspect)
+        jaxpr = traced.jaxpr.replace(
+            constvars=[],
+            invars=[*traced.jaxpr.constvars, *traced.jaxpr.invars],
+            debug_info=traced.jaxpr.debug_info.with_unknown_names(),
+        )
+        return System([jnp.asarray(array) for array in traced.consts], *frozen, jaxpr, self.grid.aspect)
 
     def _reaction(self, t: Array, u: States) -> Array:
         pde = self.pde
@@ -117,17 +132,28 @@ class Discretisation:
         """A vector shaped to lie along an axis of the states."""
         return entries.reshape([-1 if each == axis else 1 for each in range(len(self.shape))])
 
-    def _faces(self, axis: int) -> Array:
+    def _and_next(self, field: Array, axis: int) -> tuple[Array, Array]:
+        """A field in the cells before each face along an axis, and in those after."""
+        if field.shape[axis + 1] == 1:
+            return field, field
+        return field, shifted(field, -1, axis + 1, bool(self._wraps(axis).any()))
+
+    def _open_areas(self, axis: int) -> Array:
+        """The conductances of the faces along an axis for a diffusion of 1."""
         cells, wraps = self.grid.shape[axis], self._wraps(axis)
+        if len(set(wraps)) == 1:
+            wraps = wraps[:1]
+        is_open = self._along(axis + 1, np.arange(cells) < cells - 1) | self._along(0, wraps)
+        return (
+            is_open.astype(self.dtype)
+            * jnp.minimum(*self._and_next(self.volume, axis))
+            / self.spacing[axis] ** 2
+        )
 
-        def and_next(field: Array) -> tuple[Array, Array]:
-            return field, field if field.shape[axis + 1] == 1 else shifted(
-                field, -1, axis + 1, bool(wraps.any())
-            )
-
-        is_open = self._along(axis + 1, jnp.arange(cells) < cells - 1) | self._along(0, wraps)
-        harmonic_mean = 2 * in_series(*and_next(self.diffusion))
-        return is_open * jnp.minimum(*and_next(self.volume)) * harmonic_mean / self.spacing[axis] ** 2
+    def _faces(self, axis: int) -> Array:
+        if self._is_uniform:
+            return self._areas[axis] * self._diffusivity
+        return self._areas[axis] * 2 * in_series(*self._and_next(self.diffusion, axis))
 
     def _find_openings(self) -> Iterator[_Opening]:
         for species, conditions in enumerate(self.conditions):
@@ -214,22 +240,27 @@ class System(eqx.Module):
 
     @property
     def depends_on_time(self) -> bool:
-        time = self.jaxpr.invars[0]
+        time = self.jaxpr.invars[-2]
         return any(atom is time for equation in self.jaxpr.eqns for atom in equation.invars)
 
     def rate(self, t: Any, u: States) -> States:
-        return self._terms(t, u)[0]
+        return self._term(0, t, u)
 
     def unmixed(self, t: Any, u: States) -> States:
         """The rate without the diffusion between cells."""
-        return self._terms(t, u)[1]
+        return self._term(1, t, u)
 
     def local(self, t: Any, u: States) -> States:
         """The rate without any transport."""
-        return self._terms(t, u)[2]
+        return self._term(2, t, u)
 
-    def _terms(self, t: Any, u: States) -> list[States]:
-        return jaxpr_as_fun(ClosedJaxpr(self.jaxpr, self.constants))(jnp.asarray(t, u.dtype), u)
+    def _term(self, place: int, t: Any, u: States) -> States:
+        jaxpr, _ = dce_jaxpr(self.jaxpr, [each == place for each in range(3)], instantiate=True)
+        return jaxpr_as_fun(ClosedJaxpr(jaxpr, []))(*self.constants, jnp.asarray(t, u.dtype), u)[0]
+
+
+def _unless_negative(diffusion: Array) -> Array:
+    return jnp.where(diffusion >= 0, diffusion, jnp.nan)
 
 
 def _inverse(volume: Array) -> Array:

@@ -17,6 +17,8 @@ from jax.extend.core import JaxprEqn, Primitive, set_current_trace
 from jax.interpreters import ad, batching, mlir, partial_eval
 from jaxtyping import Array, PyTree
 
+from jaxpde.numerics.kernels import one_kernel
+
 Map = Callable[[PyTree, PyTree], PyTree]
 
 _primitive = Primitive("linear_map")
@@ -35,6 +37,7 @@ class Loop(NamedTuple):
     - `replay(tape, state, args)`: the result again.
     - `pull_back(tape, state, moving, fixed, cotangent)`: the cotangents of the state and of the `args` that move.
       The others, such as masks and input fields, carry no derivatives.
+    - `is_plain`: whether `one_kernel` can hold `run`.
 
     None may close over traced values.
     """
@@ -43,12 +46,13 @@ class Loop(NamedTuple):
     record: Callable[..., tuple[PyTree, PyTree, PyTree]]
     replay: Callable[..., PyTree]
     pull_back: Callable[..., tuple[PyTree, PyTree]]
+    is_plain: bool = False
 
 
 def run_loop(loop: Loop, limits: PyTree, state: PyTree, args: PyTree, like: PyTree) -> tuple[PyTree, PyTree]:
     """`loop.run`, differentiable in both modes. Its result and its notes have the shapes of `like`."""
     shapes = jax.tree.map(jax.typeof, like)
-    differentiable = jax.custom_jvp(loop.run)
+    differentiable = jax.custom_jvp(one_kernel(loop.run) if loop.is_plain else loop.run)
     differentiable.defjvp(partial(_loop_jvp, loop, shapes), symbolic_zeros=True)
     return differentiable(limits, state, args)
 
@@ -122,6 +126,7 @@ def _loop_jvp(loop: Loop, shapes: PyTree, primals: Any, tangents: Any) -> Any:
         *leaves,
         together=lambda *leaves: jax.tree.leaves(together(*tree.unflatten(leaves))),
         apart=lambda *leaves: jax.tree.leaves(apart(*tree.unflatten(leaves))),
+        is_plain=loop.is_plain,
         primals=(len(jax.tree.leaves(constants)), len(jax.tree.leaves(shapes))),
         results=tuple(result.update(weak_type=False) for result in results),
     )
@@ -220,8 +225,8 @@ def _batch(
     return batched, [0] * len(batched)
 
 
-def _together(*operands: Array, together: Callable[..., list[Array]], **_: Any) -> list[Array]:
-    return together(*operands)
+def _together(*operands: Array, together: Callable[..., list[Array]], is_plain: bool, **_: Any) -> list[Array]:
+    return (one_kernel(together) if is_plain else together)(*operands)
 
 
 def _apart(trace: Any, *operands: Any, apart: Callable[..., list[Array]], **_: Any) -> list[Array]:
@@ -243,6 +248,7 @@ def _batch_jvp(
     *,
     primals: tuple[int, int],
     results: Any,
+    is_plain: bool,
     **forms: Any,
 ) -> tuple[list[Array], list[int | None]]:
     """`primals` count the operands and results that are not tangents. For a Jacobian they have no batch."""
@@ -253,6 +259,7 @@ def _batch_jvp(
         *operands,
         **{name: jax.vmap(form, tuple(axes), out_axes) for name, form in forms.items()},
         primals=primals,
+        is_plain=is_plain,
         results=(
             *results[:shared],
             *(result.update(shape=(size, *result.shape)) for result in results[shared:]),

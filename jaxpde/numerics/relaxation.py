@@ -180,7 +180,16 @@ def _goal(tolerance: Array) -> Array:
 def _begin(u: States, peak: Array, disturbed: ArrayLike, converged: ArrayLike) -> _Iterate:
     zero, steps = jnp.zeros((), u.dtype), jnp.zeros((), int)
     return _Iterate(
-        u, jnp.zeros_like(u), zero, zero, zero, _largest(u), peak, jnp.asarray(disturbed), steps, jnp.asarray(converged)
+        u,
+        jnp.zeros_like(u),
+        zero,
+        zero,
+        zero,
+        _largest(u),
+        peak,
+        jnp.asarray(disturbed),
+        steps,
+        jnp.asarray(converged),
     )
 
 
@@ -262,7 +271,11 @@ def _fastest_growth(linearised: Linearised) -> Array:
         most.reshape(())
         for most in reduced(
             range(scale.ndim),
-            maxima=[times(worst_case(blocks), scale) / scale, jnp.abs(own_rates(blocks)), stencil.conductance()],
+            maxima=[
+                times(worst_case(blocks), scale) / scale,
+                jnp.abs(own_rates(blocks)),
+                stencil.conductance(),
+            ],
         )
     )
     fastest = jnp.maximum(bound, diffusion / max(stencil.shape) ** 2 + _SLOW_REACTION * reaction)

@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxpde.numerics.error_control import Controls, error_norm, stiffness, time_margin
+from jaxpde.numerics.error_control import Controls, error_norm, stiffness_and_sizes, time_margin
 from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.stencil import States
 from jaxpde.numerics.stepping import Stepper, repeat
@@ -40,6 +40,13 @@ class Stage(NamedTuple):
     error_with_inputs: Any
 
 
+class _Registers(NamedTuple):
+    state: States
+    move: States
+    error: States
+    slope: States
+
+
 def reach(stages: Any) -> Any:
     """The largest step times stiffness at which so many stages are stable. They damp by a quarter or more."""
     return 0.335 * (stages**2 - 8)
@@ -57,7 +64,8 @@ def _step(
     system, dt = controls.system, dt.astype(u.dtype)
     frozen, state = lax.stop_gradient((controls, u))
     margin = jnp.minimum(time_margin(t, dt, u.dtype), dt / 2)
-    radius = 1.02 * stiffness(frozen.system, t + margin, state)
+    radius, sizes = stiffness_and_sizes(frozen.system, t + margin, state)
+    radius *= 1.02
     clean = lax.sqrt(lax.sqrt(frozen.tolerance / (_ROUNDING_GROWTH * jnp.finfo(u.dtype).eps)))
     limit = jnp.minimum(clean, reach(STAGES[-1]))
     is_too_stiff = radius * frozen.whole_span > _MOST_EVALUATIONS * lax.sqrt(reach(3.0) * limit)
@@ -67,26 +75,41 @@ def _step(
     count = STAGES[0] + system.depends_on_time + jnp.sum(too_short * np.diff(STAGES))
     count = jnp.where(is_too_stiff | (dt * radius > limit), 0, count)
     nothing = jnp.zeros_like(u)
-    timing = first_row, t + margin, dt - 2 * margin, dt
-    final, _, error = repeat(_stage, count, (u, nothing, nothing), (system, timing), reversible=reversible)
+    registers, args = (
+        _Registers(u, nothing, nothing, nothing),
+        (system, first_row, t + margin, dt - 2 * margin, dt),
+    )
+    registers = repeat(_evaluate, count, registers, args, reversible=reversible)
+    final, _, error, _ = _updated(registers, _row(first_row + count - 1, u.dtype), system)
     # To the controller, a step near the limit is one whose error is near the tolerance.
     least = jnp.where(is_too_stiff, jnp.inf, frozen.tolerance * (dt * radius / limit) ** 4)
-    return final, jnp.maximum(error_norm(error, state, lax.stop_gradient(final), dt, frozen), least)
+    after = lax.stop_gradient(final)
+    return final, jnp.maximum(error_norm(error, after, sizes, dt, frozen), least)
 
 
-def _stage(
-    index: Array, registers: tuple[States, States, States], args: tuple[System, tuple[Array, ...]]
-) -> tuple[States, States, States]:
-    (u, move, error), (system, (first_row, beginning, length, dt)) = registers, args
-    row = lax.dynamic_index_in_dim(table().astype(u.dtype), first_row + index, allow_negative_indices=False)[0]
-    stage = Stage(*lax.split(row, [1] * len(row)))
-    stage = Stage(*(lax.squeeze(entry, [0]) for entry in stage))
-    slope = dt * system.rate(beginning + stage.share * length, u)
-    return (
-        u + (stage.state_by_move * move + stage.state_by_slope * slope),
+def _evaluate(index: Array, registers: _Registers, args: tuple[Any, ...]) -> _Registers:
+    """The slope comes last: XLA would compute it anew for each register, were it not what the loop hands on."""
+    system, first_row, beginning, length, dt = args
+    dtype, row = registers.state.dtype, first_row + index
+    registers = _updated(registers, _row(row - 1, dtype), system)
+    return registers._replace(
+        slope=dt * system.rate(beginning + _row(row, dtype).share * length, registers.state)
+    )
+
+
+def _updated(registers: _Registers, stage: Stage, system: System) -> _Registers:
+    state, move, error, slope = registers
+    return _Registers(
+        state + (stage.state_by_move * move + stage.state_by_slope * slope),
         stage.move_by_move * move + stage.move_by_slope * slope,
         error + (stage.error_with_inputs if system.depends_on_time else stage.error) * lax.stop_gradient(slope),
+        slope,
     )
+
+
+def _row(index: Array, dtype: np.dtype) -> Stage:
+    row = lax.dynamic_index_in_dim(table().astype(dtype), index, keepdims=False, allow_negative_indices=False)
+    return Stage(*jnp.unstack(row))
 
 
 ROCK4 = Stepper(_step, order=4, max_steps=20_000, reversible_step=lambda *args: _step(*args, reversible=True))

@@ -10,14 +10,36 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun, subjaxprs
 from jaxtyping import Array
 
 
-def finite_at_zero(function: Callable[..., Array], *examples: Any) -> Callable[..., Array]:
-    """`function` of arrays shaped like `examples`, with each singular operation guarded."""
-    guarded = jaxpr_as_fun(_guard_jaxpr(jax.make_jaxpr(function)(*examples)))
-    return lambda *arrays: guarded(*arrays)[0]
+# Operations that may fail for a state just below zero.
+_ONE_SIDED = {"pow", "sqrt", "rsqrt", "log", "log1p", "acos", "acosh", "asin", "atanh", "igamma", "igammac"}
+
+
+def finite_at_zero(
+    reaction: Callable[[Array, Array], Array], t: Any, u: Any
+) -> Callable[[Array, Array], Array]:
+    """`reaction` of a time and a state shaped like these, with each singular operation guarded."""
+    traced = jax.make_jaxpr(reaction)(t, u)
+    guarded = jaxpr_as_fun(_guard_jaxpr(traced))
+    is_one_sided = _has_one_sided(traced.jaxpr)
+
+    def guarded_reaction(t: Array, u: Array) -> Array:
+        if is_one_sided:
+            # A solver's error leaves tiny negative values. Where they make the reaction fail, they count as zero.
+            seen = lax.stop_gradient(u)
+            fails = ~jnp.isfinite(lax.stop_gradient(guarded(t, seen)[0])).all(axis=0, keepdims=True)
+            u = u - jnp.where(fails & (seen < 0), seen, 0)
+        return guarded(t, u)[0]
+
+    return guarded_reaction
+
+
+def _has_one_sided(jaxpr: Jaxpr) -> bool:
+    names = {equation.primitive.name for equation in jaxpr.eqns}
+    return bool(names & _ONE_SIDED) or any(map(_has_one_sided, subjaxprs(jaxpr)))
 
 
 def _off_zero(x: Array) -> Array:

@@ -64,7 +64,8 @@ class StabilityTest(NamedTuple):
         change = 2 * self.shift * solution / matrix.sizes
         noise = (system.volume > 0) * jnp.where(is_first, self.noise, change - self.noise)
         left, changed, fastest = (
-            total.reshape(()) for total in reduced(range(noise.ndim), sums=[noise**2, change**2], maxima=[rates])
+            total.reshape(())
+            for total in reduced(range(noise.ndim), sums=[noise**2, change**2], maxima=[rates])
         )
         starts_again = is_first | (changed < _UNCHANGED**2 * left)
         return StabilityTest(

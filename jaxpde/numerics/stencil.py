@@ -10,6 +10,7 @@ from functools import reduce
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float
 
@@ -95,6 +96,21 @@ def shifted(array: Array, step: int, axis: int, periodic: bool) -> Array:
     return lax.pad(array, jnp.zeros((), array.dtype), padding)
 
 
+def neighbours(u: States, periodic: tuple[bool, ...]) -> list[States]:
+    """For each axis, the cells before and those after.
+
+    They are slices of one array with a rim, which XLA reads faster than it does arrays that are `shifted`.
+    """
+    rims = [(0, 0, 0) if wraps else (1, 1, 0) for wraps in periodic]
+    rimmed = lax.pad(u, np.zeros((), u.dtype), [(0, 0, 0), *rims])
+    for axis in 1 + np.flatnonzero(periodic):
+        ends = [lax.index_in_dim(rimmed, index, axis) for index in (-1, 0)]
+        rimmed = lax.concatenate([ends[0], rimmed, ends[1]], axis)
+    inner = np.array([0] + [1] * len(periodic))
+    corners = [inner + step * unit for unit in np.eye(u.ndim, dtype=int)[1:] for step in (-1, 1)]
+    return [lax.slice(rimmed, corner.tolist(), (corner + u.shape).tolist()) for corner in corners]
+
+
 def times(blocks: CellMatrices, u: States) -> States:
     """The product within each cell."""
     return reduce(jnp.add, (blocks[:, column] * u[column : column + 1] for column in range(len(u))))
@@ -137,8 +153,11 @@ def inverted(blocks: CellMatrices) -> CellMatrices:
 
 def blocks_of(function: Callable[[States], States], u: States) -> CellMatrices:
     """The Jacobian of a function that acts within each cell. Entries that are not finite count as zero."""
-    directions = jnp.broadcast_to(identity(u[None]), (len(u), *u.shape))
-    blocks = jax.vmap(lambda direction: jax.jvp(function, (u,), (direction,))[1], out_axes=1)(directions)
+    if len(u) == 1:
+        blocks = jax.jvp(function, (u,), (jnp.ones_like(u),))[1][None]
+    else:
+        directions = jnp.broadcast_to(identity(u[None]), (len(u), *u.shape))
+        blocks = jax.vmap(lambda direction: jax.jvp(function, (u,), (direction,))[1], out_axes=1)(directions)
     return jnp.where(jnp.isfinite(blocks), blocks, 0)
 
 

@@ -29,13 +29,14 @@ class Stepper(NamedTuple):
 
     `step(t, dt, state, args)` gives the next state and the size of its local error, relative to the
     state. That error shrinks as dt to the power `order`. `step` must not close over traced values.
-    If it has no reverse pass, `reversible_step` is a version that has.
+    If it has no reverse pass, `reversible_step` is a version that has. If it `is_plain`, `one_kernel` can hold it.
     """
 
     step: Step
     order: int
     max_steps: int
     reversible_step: Step | None = None
+    is_plain: bool = False
 
 
 class Progress(NamedTuple):
@@ -86,6 +87,7 @@ def advance(
         lambda tape, *given: _pull_back(
             partial(_taped_step, stepper.reversible_step or stepper.step, tape), tape.steps, *given
         ),
+        stepper.is_plain,
     )
     state, progress = run_loop(loop, span, state, args, (state, Progress(span.end, span.end, np.int32(0))))
     has_failed = ~(progress.time >= span.end)

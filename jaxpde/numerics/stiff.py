@@ -97,7 +97,7 @@ def _step(t: Array, dt: Array, u: States, controls: Controls) -> tuple[States, A
         lambda: _exponential(start, jnp.where(is_short, 1.02 * radius + 0.1 / dt, 1 / dt)),
         lambda: _rosenbrock(start, Linearised(frozen, blocks, sizes), state, has_front, ~is_short),
     )
-    return u + change, error_norm(error, state, u + change, dt, controls)
+    return u + change, error_norm(*lax.stop_gradient((error, u + change, largest(state), dt, controls)))
 
 
 STIFF = Stepper(_step, order=4, max_steps=20_000)

@@ -16,6 +16,7 @@ from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, Solution
 from jaxpde.numerics.error_control import Controls, error_floor, reachable, stiffness, time_margin
 from jaxpde.numerics.feedback import may_grow
 from jaxpde.numerics.finite_volumes import Discretisation, System
+from jaxpde.numerics.locality import structure_of
 from jaxpde.numerics.rock4 import ROCK4
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.stencil import States, largest
@@ -65,7 +66,8 @@ def time_course(
     beginnings = jnp.append(marks[0], ends[:-1])
     delays = jnp.append(jnp.zeros(len(marks) - 1), _delays(named, edges))[order] if named.size else None
 
-    stepper = ROCK4 if setting.light else STIFF
+    structure = structure_of(partial(frozen.unmixed, marks[0]), first)
+    stepper = ROCK4._replace(is_plain=structure.is_plain) if setting.light else STIFF
     sizes = largest(first)
     probes, largest_size, first_step = marks[:1], sizes.max(), 0.01 * span
     if system.depends_on_time:
