@@ -64,6 +64,7 @@ from .numerics.modes import diffusion_modes as diffusion_modes
 from .numerics.observation import interpolate as interpolate
 from .numerics.observation import observe as observe
 from .numerics.observation import resample as resample
+from .numerics.ode.course import ode_course as ode_course
 from .numerics.setting import Setting as Setting
 from .numerics.steady import steady_state as steady_state
 from .numerics.time_course import time_course as time_course

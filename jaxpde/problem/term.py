@@ -12,9 +12,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxpde.numerics.arrays import AnyArray, join_static, split_static
+from jaxpde.numerics.failures import errors_as_nan
 from jaxpde.numerics.setting import FINEST_IN_FLOAT32, Setting
 from jaxpde.problem.experiment import Predict
-from jaxpde.problem.failures import errors_as_nan
 from jaxpde.problem.noise import Noise
 from jaxpde.problem.observations import Chunk, Observations
 from jaxpde.problem.outliers import OutlierMixture

@@ -1,0 +1,1 @@
+"""Well-mixed models: ordinary differential equations, on the solvers of diffrax."""

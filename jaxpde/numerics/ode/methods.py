@@ -1,0 +1,115 @@
+"""Single steps for a small system: by any solver of diffrax, or by the Rosenbrock method RODAS."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optimistix as optx
+from jax import lax
+from jaxtyping import Array
+
+from jaxpde.errors import InputError
+from jaxpde.numerics.runge_kutta import combine, square_table
+from jaxpde.numerics.stiff import _GAMMA, _STAGE_RATES, _STAGE_STATES, _STAGE_TIMES
+
+Rate = Callable[[Array, Array], Array]  # of the time since the step began, and the state
+Step = Callable[[Rate, Array, Array, Array], tuple[Array, Array]]
+
+_PARTS = 3  # Rosenbrock steps, of fourth order, that are as accurate as one implicit step of fifth
+
+
+class Method(NamedTuple):
+    """`step(rate, dt, y, allowed)` gives the next state and its error, of which `allowed` is acceptable.
+
+    That error shrinks as dt to the power `order`. An explicit method is stable while dt times the fastest
+    rate stays below `stability`, which is `None` for an implicit one. A step that must not be differentiated
+    has another `for_derivatives`.
+    """
+
+    step: Step
+    order: float
+    stability: float | None
+    for_derivatives: Step | None = None
+
+
+def from_diffrax(solver: diffrax.AbstractSolver, *, is_reversible: bool) -> Method:
+    """Unless it `is_reversible`, the step has forward derivatives only, and compiles faster."""
+    if not isinstance(solver, diffrax.AbstractSolver):
+        raise InputError(f"the solver must be one of diffrax, such as diffrax.Kvaerno5(); got {solver!r}.")
+    if isinstance(solver, diffrax.SemiImplicitEuler | diffrax.AbstractSRK):
+        raise InputError(f"{type(solver).__name__} is for another kind of equation than dy/dt = rate(y, t).")
+    is_implicit = isinstance(solver, diffrax.AbstractImplicitSolver)
+    is_split = isinstance(getattr(solver, "tableau", None), diffrax.MultiButcherTableau)
+    solver = _replaced(solver, optx.AbstractRootFinder, rtol=1.0, atol=1.0, norm=optx.rms_norm)
+    scan_kind = "bounded" if is_reversible and not is_implicit else "lax"
+    solver = _replaced(solver, diffrax.AbstractRungeKutta, scan_kind=scan_kind)
+    if not isinstance(solver, diffrax.AbstractAdaptiveSolver):
+        solver = diffrax.HalfSolver(solver)
+
+    def terms_of(rate: Rate) -> diffrax.AbstractTerm:
+        term = diffrax.ODETerm(lambda t, y, _: rate(t, y))
+        return diffrax.MultiTerm(diffrax.ODETerm(lambda t, y, _: 0 * y), term) if is_split else term
+
+    def step(rate: Rate, dt: Array, y: Array) -> tuple[Array, Array]:
+        terms, zero = terms_of(rate), jnp.zeros_like(dt)
+        return solver.step(terms, zero, dt, y, None, solver.init(terms, zero, dt, y, None), False)[:2]
+
+    def implicit_step(rate: Rate, dt: Array, y: Array, allowed: Array) -> tuple[Array, Array]:
+        # The root finder has one tolerance for all states, so it sees their change over the allowed error.
+        change, error = step(lambda t, z: rate(t, y + allowed * z) / allowed, dt, jnp.zeros_like(y))
+        return y + allowed * change, allowed * error
+
+    order: Any = solver.error_order(terms_of(lambda t, y: y))
+    if is_implicit:
+        # Its own derivatives would raise an error for a whole batch, if one member were NaN.
+        return Method(implicit_step, order, None, for_derivatives=_rosenbrock_in_parts)
+    # No Runge–Kutta method in use is stable over less than 2, nor one of fifth order over less than 3.3.
+    return Method(lambda rate, dt, y, _: step(rate, dt, y), order, 3.3 if order >= 5 else 2.0)
+
+
+def _replaced(solver: Any, kind: type, **fields: Any) -> Any:
+    """`solver`, with these fields in each part of that `kind`."""
+
+    def replace(part: Any) -> Any:
+        if not isinstance(part, kind):
+            return part
+        present = [name for name in fields if name in vars(part)]
+        values = [fields[name] for name in present]
+        return eqx.tree_at(lambda own: [getattr(own, name) for name in present], part, values, is_leaf=_is_none)
+
+    return jax.tree.map(replace, solver, is_leaf=lambda part: isinstance(part, kind))
+
+
+def _is_none(value: object) -> bool:
+    return value is None
+
+
+def _rosenbrock_step(rate: Rate, dt: Array, y: Array, _: Array) -> tuple[Array, Array]:
+    """Each stage is a linear solve, so there is no iteration to compile, to differentiate or to fail."""
+    drift, jacobian = jax.jacfwd(rate, (0, 1))(jnp.zeros_like(dt), y)
+    inverse = jnp.linalg.inv(np.eye(len(y)) / _GAMMA - dt * jacobian)
+    on_states, on_rates = square_table(_STAGE_STATES, y.dtype), square_table(_STAGE_RATES, y.dtype)
+
+    def stage(moves: Array, row: tuple) -> tuple[Array, None]:
+        index, (share, on_drift), on_states, on_rates = row
+        slope = rate(share * dt, y + combine(on_states, moves)) + on_drift * dt * drift
+        return moves.at[index].set(inverse @ (dt * slope + combine(on_rates, moves))), None
+
+    rows = np.arange(len(on_states)), np.array(_STAGE_TIMES), on_states, on_rates
+    moves, _ = lax.scan(stage, jnp.zeros((len(on_states), len(y))), rows)
+    return y + combine(on_states[-1], moves) + moves[-1], moves[-1]
+
+
+def _rosenbrock_in_parts(rate: Rate, dt: Array, y: Array, allowed: Array) -> tuple[Array, Array]:
+    def part(y: Array, begun: Array) -> tuple[Array, Array]:
+        return _rosenbrock_step(lambda t, y: rate(begun + t, y), dt / _PARTS, y, allowed)
+
+    y, errors = lax.scan(part, y, dt / _PARTS * np.arange(_PARTS))
+    return y, errors.sum(axis=0)
+
+
+ROSENBROCK = Method(_rosenbrock_step, order=4, stability=None)
