@@ -18,7 +18,7 @@ def centres(cells: int, spacing: float) -> np.ndarray:
 
 def second_differences(u: np.ndarray) -> np.ndarray:
     """Along the first axis, with no flux at the ends."""
-    flux, change = u[1:] - u[:-1], np.zeros_like(u)
+    flux, change = u[1:] - u[:-1], np.zeros(u.shape)
     change[:-1] = flux
     change[1:] -= flux
     return change

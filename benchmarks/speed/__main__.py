@@ -1,13 +1,22 @@
-"""Times jaxpde beside its peers, and prints each ratio with its target. It takes about 15 minutes."""
+"""Times jaxpde beside its peers, and prints each ratio with its target. It takes about half an hour."""
 
 import argparse
 import os
+from functools import partial
 
 from benchmarks.common import in_new_process, machine
-from benchmarks.speed import circuits, cores, gradients, images, solvers
+from benchmarks.speed import beside_diffrax, circuits, cores, gradients, images, own_fits, solvers
 
 # Each job, and whether it runs on one core.
 JOBS = {
+    **{
+        name.replace("_", "-"): (partial(own_fits.beside_scipy, name), False)
+        for name in ("fisher", "stiff", "steady", "movie", "two_species", "ode")
+    },
+    "shapes": (own_fits.shapes, False),
+    "sampling": (own_fits.sampling, False),
+    "ode-solvers": (beside_diffrax.well_mixed, True),
+    "circuit-solvers": (beside_diffrax.circuits, True),
     "image": (images.beside_numpy, False),
     "process": (images.as_a_process, False),
     "sparse": (images.beside_sparse_lu, False),

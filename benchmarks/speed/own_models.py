@@ -11,6 +11,15 @@ import jaxpde as jp
 from benchmarks.peers import numba_heun, scipy_models
 from benchmarks.peers.least_squares import Job
 
+PEERS = {
+    "fisher": scipy_models.fisher,
+    "stiff": scipy_models.stiff,
+    "steady": scipy_models.steady,
+    "movie": numba_heun.movie,
+    "two_species": numba_heun.two_species,
+    "ode": scipy_models.ode,
+}
+
 
 def _parameters(job: Job) -> dict[str, jp.Parameter]:
     return {name: jp.Parameter(*bounds) for name, bounds in job.bounds.items()}

@@ -13,10 +13,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from jaxpde.models.circuit.description import Regulation
-from jaxpde.numerics.runge_kutta import bs3, tsit5
+from jaxpde.numerics.runge_kutta import Derivative, bs3, tsit5
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.stepping import advance
 
@@ -87,8 +87,7 @@ class GeneCircuit(eqx.Module):
         R, W, E, m, h, D, half_life = (
             jnp.asarray(p[name], setting.dtype) for name in ("R", "W", "E", "m", "h", "D", "half_life")
         )
-        derivative, is_rough = partial(_derivative, _SIGMOIDS[self.regulation]), setting.dtype == jnp.float32
-        stepper = (bs3 if is_rough else tsit5)(derivative, floor=lambda rates: rates.floor)
+        derivative = partial(_derivative, _SIGMOIDS[self.regulation])
 
         def live_through(
             carry: tuple[Array, Array], span: dict[str, Array]
@@ -108,17 +107,9 @@ class GeneCircuit(eqx.Module):
                 conductance=D[:, None] * span["coupling"][None, :],
                 floor=jnp.asarray(inputs["floor"]),
             )
-            levels = levels[:, span["mother"]]
-            state, next_step = advance(
-                stepper,
-                (levels, derivative(jnp.zeros((), levels.dtype), levels, rates)) if is_rough else levels,
-                rates,
-                start=0.0,
-                end=length,
-                first_step=first_step,
-                tolerance=setting.tolerance,
+            levels, next_step = solve_span(
+                derivative, levels[:, span["mother"]], rates, length, first_step, setting.tolerance
             )
-            levels = state[0] if is_rough else state
             return (levels, next_step), levels
 
         spans = {
@@ -129,6 +120,22 @@ class GeneCircuit(eqx.Module):
         first_step = jnp.asarray(1.0 if self.has_lab_units else duration / 64, float)  # the labs count minutes
         _, levels = lax.scan(live_through, (jnp.asarray(inputs["initial"]), first_step), spans)
         return levels[inputs["row_span"], :, inputs["row_nucleus"]]
+
+
+def solve_span(
+    derivative: Derivative, levels: Array, rates: _Rates, length: Array, first_step: Array, tolerance: ArrayLike
+) -> tuple[Array, Array]:
+    """The levels after `length`, and the step to try next."""
+    solve = partial(advance, start=0.0, end=length, first_step=first_step, tolerance=tolerance)
+    if levels.dtype != jnp.float32:
+        return solve(tsit5(derivative, _floor), levels, rates)
+    slope = derivative(jnp.zeros((), levels.dtype), levels, rates)
+    (levels, _), next_step = solve(bs3(derivative, _floor), (levels, slope), rates)
+    return levels, next_step
+
+
+def _floor(rates: _Rates) -> Array:
+    return rates.floor
 
 
 def _derivative(sigmoid: Callable[[Array], Array], t: Array, levels: Array, rates: _Rates) -> Array:
