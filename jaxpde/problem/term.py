@@ -11,9 +11,9 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxpde.numerics.arrays import join_static, split_static
+from jaxpde.numerics.failures import errors_as_nan
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.experiment import Predict
-from jaxpde.problem.failures import errors_as_nan
 from jaxpde.problem.noise import Noise
 from jaxpde.problem.observations import Chunk, Observations
 from jaxpde.problem.outliers import OutlierMixture
