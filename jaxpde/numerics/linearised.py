@@ -37,6 +37,10 @@ class Linearised(NamedTuple):
         stencil = self.system.stencil
         return times(self.blocks, u) - (stencil.outflow(u) + stencil.leak() * u) * self.system.inverse_volume
 
+    def transport_rates(self) -> Array:
+        """The rate at which molecules leave each cell."""
+        return (self.system.stencil.conductance() + self.system.stencil.leak()) * self.system.inverse_volume
+
     def solver(self, jacobian: LinearMap, shift: ArrayLike, tolerance: ArrayLike) -> LinearMap:
         """The inverse of shift − jacobian, differentiable in both modes. It gives NaN if it fails."""
         forwards, backwards = (self._inverse(shift, tolerance, transposed) for transposed in (False, True))

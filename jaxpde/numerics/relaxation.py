@@ -124,6 +124,7 @@ def relax(
         jacobian = linearised.apply if linearised.is_exact else jax.linearize(equation.rate, now.u)[1]
         dt, shift, push = _implicit_step(now, linearised, rate)
         move = linearised.solve(jacobian, shift, _FORCING, push)
+        move = _saturated(equation, now.u, linearised, shift, move)
         now = _judged(now, linearised.sizes, rate, dt, move, goal, non_negative)
         return lax.cond(now.converged & ~now.disturbed, disturb, lambda now: now, now)
 
@@ -157,11 +158,12 @@ def relax_undisturbed(equation: SteadyEquation, start: States, tolerance: Array,
         )
         matrix = linearised._replace(blocks=blocks)
         move = matrix.solve(matrix.apply, shift, forcing, push)
-        return lax.cond(
-            now.converged,
-            lambda: (carry[0], test.after(matrix, move)),
-            lambda: (_judged(now, matrix.sizes, rate, dt, move, goal, non_negative), test),
-        )
+
+        def take_step() -> tuple[_Iterate, StabilityTest]:
+            limited = _saturated(equation, now.u, matrix, shift, move)
+            return _judged(now, matrix.sizes, rate, dt, limited, goal, non_negative), test
+
+        return lax.cond(now.converged, lambda: (carry[0], test.after(matrix, move)), take_step)
 
     def unfinished(carry: tuple[_Iterate, StabilityTest]) -> Array:
         now, test = carry
@@ -192,6 +194,19 @@ def _implicit_step(now: _Iterate, linearised: Linearised, rate: States) -> tuple
     ratio = jnp.where(now.disturbed & (now.last_dt > 0) & ~is_newton, dt / now.last_dt, 0)
     shift = jnp.where(is_newton, 0, (1 + 2 * ratio) / (1 + ratio) / dt)
     return dt, shift, rate + ratio / (1 + ratio) * now.velocity
+
+
+def _saturated(equation: SteadyEquation, u: States, before: Linearised, shift: Array, move: States) -> States:
+    """The `move` with each rise cut by the factor by which it would raise that species's own rate of loss.
+
+    A linear step fills binding sites past their capacity, where binding runs backwards and the steps get lost.
+    For a bound species that is immobile, the cut rise is that of the true implicit step.
+    """
+    if len(u) == 1:
+        return move
+    after = equation.linearised(u + jnp.maximum(move, 0), before.sizes)
+    old, new = (shift + each.transport_rates() + jnp.maximum(-own_rates(each.blocks), 0) for each in (before, after))
+    return jnp.where((move > 0) & (new > old) & (old > 0), move * (old / new), move)
 
 
 def _judged(

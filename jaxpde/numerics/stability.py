@@ -54,8 +54,7 @@ class StabilityTest(NamedTuple):
     def after(self, matrix: Linearised, solution: States) -> "StabilityTest":
         """The test once that solve is done."""
         system, is_first = matrix.system, self.solves == 0
-        transport = (system.stencil.conductance() + system.stencil.leak()) * system.inverse_volume
-        rates = transport + jnp.abs(own_rates(matrix.blocks))
+        rates = matrix.transport_rates() + jnp.abs(own_rates(matrix.blocks))
         margin = _MARGIN_OVER_ROUNDING * jnp.finfo(solution.dtype).eps * rates * solution
         shrinks = (solution > 0) & (matrix.apply(solution) < -margin)
         is_proved = is_first & (shrinks | (system.volume == 0)).all()
