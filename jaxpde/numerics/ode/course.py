@@ -1,18 +1,20 @@
 """Well-mixed models in time."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
+from jax.extend.core import ClosedJaxpr, Jaxpr, jaxpr_as_fun
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxpde.errors import InputError
 from jaxpde.numerics.diagnosis import note_failure
+from jaxpde.numerics.locality import structure_of
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.singularities import finite_at_zero
 from jaxpde.numerics.time_course import _STEPS_BETWEEN_BREAKPOINTS, _STEPS_IN_SPAN, Times, _check_times
@@ -62,9 +64,10 @@ def ode_course(
 
     edges, is_breakpoint, places = _stops(outputs, named)
     intervals = integration.Intervals(*_limits(lax.stop_gradient(edges), is_breakpoint, depends_on_time))
-    jaxpr = traced.jaxpr
     equation = integration.Equation(
-        lambda constants, t, y: jaxpr_as_fun(ClosedJaxpr(jaxpr, constants))(t, y)[0], solver, setting.light
+        partial(_evaluate, traced.jaxpr),
+        structure_of(partial(_evaluate, traced.jaxpr, traced.consts, jnp.zeros(())), y).is_plain,
+        *integration.choose_methods(solver, y.size, light=setting.light),
     )
     constants = [jnp.asarray(constant) for constant in traced.consts]
     outcome = integration.integrate(equation, y, constants, edges, intervals, jnp.asarray(setting.tolerance))
@@ -116,6 +119,10 @@ def _trace(
 
     examples = jnp.zeros(()), y
     return jax.make_jaxpr(finite_at_zero(of_vector, *examples))(*examples)
+
+
+def _evaluate(jaxpr: Jaxpr, constants: list[Array], t: Array, y: Array) -> Array:
+    return jaxpr_as_fun(ClosedJaxpr(jaxpr, constants))(t, y)[0]
 
 
 def _outline(tree: PyTree) -> PyTree:

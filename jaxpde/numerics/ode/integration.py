@@ -14,7 +14,8 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxpde.numerics.failures import errors_as_nan
-from jaxpde.numerics.linear_map import loop_tangent
+from jaxpde.numerics.kernels import reduced
+from jaxpde.numerics.linear_map import Loop, run_loop
 from jaxpde.numerics.ode.methods import ROSENBROCK, Method, Rate, from_diffrax
 
 RUNNING, STIFF, TOO_MANY_STEPS, STALLED = range(4)
@@ -38,11 +39,32 @@ _STEPS_WORTH_COMPILING = 20_000
 
 
 class Equation(NamedTuple):
-    """dy/dt = rate(constants, t, y), for a vector y. `rate` closes over no traced value."""
+    """dy/dt = rate(constants, t, y), for a vector y, and how to solve it.
+
+    - `rate`: it closes over no traced value. If it `is_plain`, `one_kernel` can hold it.
+    - `methods`: the one to begin with, for the status `RUNNING`, and perhaps one for `STIFF`.
+    - `patience`: the system is stiff if stability would cut more explicit steps short than this.
+    """
 
     rate: Callable[[list[Array], Array, Array], Array]
-    solver: diffrax.AbstractSolver | None
-    is_light: bool
+    is_plain: bool
+    methods: dict[int, Method]
+    patience: float
+
+
+def choose_methods(
+    solver: diffrax.AbstractSolver | None, size: int, *, light: bool
+) -> tuple[dict[int, Method], float]:
+    """The `methods` and the `patience` of an equation with `size` states."""
+    if solver is not None:
+        return {RUNNING: from_diffrax(solver)}, np.inf
+    explicit = from_diffrax(diffrax.Tsit5())
+    if light:
+        return {RUNNING: explicit}, _STEPS_WORTH_COMPILING
+    # An implicit step inverts a matrix, so a large system waits longer.
+    return {RUNNING: explicit, STIFF: ROSENBROCK}, min(
+        max(size**2, _STEPS_WORTH_A_SWITCH), _STEPS_WORTH_COMPILING
+    )
 
 
 class Intervals(NamedTuple):
@@ -90,34 +112,34 @@ def integrate(
     magnitudes = jnp.abs(y)
     guess = jnp.where(magnitudes > 0, magnitudes, 0.01 * jnp.where(magnitudes.any(), magnitudes.max(), 1))
     controls = lax.stop_gradient(_Controls(intervals, jnp.maximum(tolerance, 10 * _ROUNDING), guess))
-    if equation.is_light:
-        return _resolved(equation, controls, y, (constants, edges))[0]
-    return _in_both_modes(equation, controls, y, (constants, edges))
 
+    def record(controls: _Controls, y: Array, arguments: Any) -> tuple[Array, Any, _Controls]:
+        outcome, sizes = _resolved(equation, controls, y, arguments)
+        return outcome.states, outcome[1:], controls._replace(sizes=sizes)
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _in_both_modes(equation: Equation, controls: _Controls, y: Array, arguments: Any) -> Outcome:
-    return _resolved(equation, controls, y, arguments)[0]
-
-
-@partial(_in_both_modes.defjvp, symbolic_zeros=True)
-def _in_both_modes_jvp(equation: Equation, primals: Any, tangents: Any) -> tuple[Outcome, Outcome]:
-    """A plain loop has forward derivatives only, and one with checkpoints reverse ones. Each gets its own."""
-
-    def replay(controls: _Controls, y: Array, arguments: Any) -> Array:
-        return _one_pass(equation, controls, y, arguments, is_reversible=False)[0].states
+    def replay(controls: _Controls, y: Array, arguments: Any, *, is_reversible: bool = False) -> Array:
+        return _one_pass(equation, controls, y, arguments, is_reversible=is_reversible)[0].states
 
     def pull_back(controls: _Controls, y: Array, moving: Any, fixed: Any, cotangent: Array) -> Any:
         def states(y: Array, moving: Any) -> Array:
-            return _one_pass(equation, controls, y, eqx.combine(moving, fixed), is_reversible=True)[0].states
+            return replay(controls, y, eqx.combine(moving, fixed), is_reversible=True)
 
         with errors_as_nan():
             return jax.vjp(states, y, moving)[1](cotangent)
 
-    outcome, sizes = _resolved(equation, *primals)
-    controls = primals[0]._replace(sizes=sizes)
-    tangent = loop_tangent(replay, pull_back, controls, primals[1:], tangents[1:], outcome.states)
-    return outcome, Outcome(tangent, np.zeros((), jax.dtypes.float0), jnp.zeros(()))
+    is_plain = equation.is_plain and all(method.is_plain for method in equation.methods.values())
+    loop = Loop(lambda *given: record(*given)[:2], record, replay, pull_back, is_plain)
+    blank = _blank(y, edges)
+    states, notes = run_loop(loop, controls, y, (constants, edges), (blank.states, blank[1:]))
+    return Outcome(states, *notes)
+
+
+def _blank(y: Array, edges: Array) -> Outcome:
+    return Outcome(jnp.zeros((len(edges) - 1, len(y))), jnp.asarray(RUNNING, int), jnp.zeros(()))
+
+
+def _largest(values: Array) -> Array:
+    return reduced([0], maxima=[values])[0][0]
 
 
 def _resolved(equation: Equation, controls: _Controls, y: Array, arguments: Any) -> tuple[Outcome, Array]:
@@ -131,14 +153,13 @@ def _resolved(equation: Equation, controls: _Controls, y: Array, arguments: Any)
         before, sizes_before, sizes, passes = carry
         outcome, peaks = _one_pass(equation, controls._replace(sizes=sizes), y, arguments, is_reversible=False)
         # No steps can follow a state that holds only the others' rounding errors.
-        is_rounding = jnp.all((sizes == sizes_before) | (sizes < 1e3 * _ROUNDING * peaks.max()))
+        is_rounding = jnp.all((sizes == sizes_before) | (sizes < 1e3 * _ROUNDING * _largest(peaks)))
         is_futile = (passes > 0) & is_rounding & (outcome.status > STIFF)
         is_unseen = (peaks > 1e-100) & (peaks < 10 * _SMALL * sizes) & (outcome.status == RUNNING)
         kept = jax.tree.map(partial(jnp.where, is_futile), (before, sizes_before), (outcome, sizes))
         return *kept, jnp.where(is_unseen, peaks, sizes), jnp.where(is_unseen.any(), passes + 1, _MOST_PASSES)
 
-    blank = Outcome(jnp.zeros((len(arguments[1]) - 1, len(y))), jnp.asarray(RUNNING), jnp.zeros(()))
-    first = blank, controls.sizes, controls.sizes, 0
+    first = _blank(y, arguments[1]), controls.sizes, controls.sizes, 0
     return lax.while_loop(lambda carry: carry[-1] < _MOST_PASSES, repeat, first)[:2]
 
 
@@ -148,25 +169,16 @@ def _one_pass(
     """The course, and each state's largest size in it."""
     constants, edges = arguments
     start, finish = lax.stop_gradient((edges[0], edges[-1]))
-    solver = diffrax.Tsit5() if equation.solver is None else equation.solver
-    methods = {RUNNING: from_diffrax(solver, is_reversible=is_reversible)}
-    patience = np.inf
-    if equation.solver is None and equation.is_light:
-        patience = _STEPS_WORTH_COMPILING
-    elif equation.solver is None:
-        # An implicit step inverts a matrix, so a large system waits longer.
-        patience = np.clip(len(y) ** 2, _STEPS_WORTH_A_SWITCH, _STEPS_WORTH_COMPILING)
-        methods[STIFF] = ROSENBROCK
     loop: Any = lax.while_loop
     if is_reversible:
         loop = partial(eqxi.while_loop, kind="checkpointed", checkpoints=_CHECKPOINTS)
 
     def reach(now: _Progress, row: tuple[Array, Intervals]) -> tuple[_Progress, Array]:
         end, interval = row
-        task = _Task(equation, constants, controls, interval, end, start, finish, patience, is_reversible)
+        task = _Task(equation, constants, controls, interval, end, start, finish, is_reversible)
         now = now._replace(has_arrived=jnp.asarray(False))
         # One loop after the other, as vmap would make both branches of a choice run at every step.
-        for status, method in methods.items():
+        for status, method in equation.methods.items():
             now = loop(partial(_is_under_way, status), partial(_attempt, task, method), now)
         return now, now.y * jnp.where(now.has_arrived, 1, jnp.nan)
 
@@ -188,7 +200,7 @@ def _one_pass(
 
 
 class _Task(NamedTuple):
-    """To reach `end`, on the way from `start` to `finish`. More short steps than `patience` mean stiffness."""
+    """To reach `end`, on the way from `start` to `finish`."""
 
     equation: Equation
     constants: list[Array]
@@ -197,7 +209,6 @@ class _Task(NamedTuple):
     end: Array
     start: Array
     finish: Array
-    patience: float
     is_reversible: bool
 
 
@@ -224,7 +235,7 @@ def _attempt(task: _Task, method: Method, now: _Progress) -> _Progress:
         stable = 0.9 * method.stability / fastest
         is_short, wanted = stable < jnp.minimum(2 * wanted, end - t), jnp.minimum(wanted, stable)
         is_tiring = (now.short_steps > _SHORT_STEPS) & (
-            now.short_steps + (task.finish - t) / stable > task.patience
+            now.short_steps + (task.finish - t) / stable > task.equation.patience
         )
         is_stiff = is_short & is_tiring
     # Equal steps up to the end leave no sliver there.
@@ -241,7 +252,7 @@ def _attempt(task: _Task, method: Method, now: _Progress) -> _Progress:
     reached, error = lax.stop_gradient((candidate, error))
     # A jump that is no breakpoint cannot be placed more closely than the time is rounded.
     blur = jnp.abs(reached - y) * _ROUNDING * jnp.abs(t) / jnp.where(length > 0, length, 1)
-    ratio = jnp.max(jnp.abs(error) / (tolerance * (jnp.maximum(jnp.abs(y), jnp.abs(reached)) + floor) + blur))
+    ratio = _largest(jnp.abs(error) / (tolerance * (jnp.maximum(jnp.abs(y), jnp.abs(reached)) + floor) + blur))
     ratio = jnp.where(jnp.isfinite(reached + error).all(), ratio, jnp.inf)
     accepted = ratio <= 1
     if not is_direct:
@@ -295,15 +306,12 @@ def _fastest_rate(rate: Rate, y: Array, scale: Array, mode: Array) -> tuple[Arra
     It takes two turns, as after one an oscillation would seem faster or slower than it is.
     """
     mode += 1e-3 * np.cos(np.arange(len(y)) ** 2)  # so that it finds a rate that has only now become fast
-    mode /= jnp.abs(mode).max()
+    mode /= _largest(jnp.abs(mode))
 
     def turn(_: Array, vector: Array) -> Array:
         return jax.jvp(partial(rate, jnp.zeros(())), (y,), (scale * vector,))[1] / scale
 
-    return _normalised(lax.fori_loop(0, 2, turn, mode))
-
-
-def _normalised(image: Array) -> tuple[Array, Array]:
-    size = jnp.abs(image).max()
+    image = lax.fori_loop(0, 2, turn, mode)
+    size = _largest(jnp.abs(image))
     is_usable = jnp.isfinite(size) & (size > 0)
     return jnp.where(is_usable, jnp.sqrt(size), 0), jnp.where(is_usable, image / size, 0)

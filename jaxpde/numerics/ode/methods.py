@@ -1,6 +1,7 @@
 """Single steps for a small system: by any solver of diffrax, or by the Rosenbrock method RODAS."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import diffrax
@@ -27,17 +28,18 @@ class Method(NamedTuple):
 
     That error shrinks as dt to the power `order`. An explicit method is stable while dt times the fastest
     rate stays below `stability`, which is `None` for an implicit one. A step that must not be differentiated
-    has another `for_derivatives`.
+    has another `for_derivatives`. If it `is_plain`, `one_kernel` can hold it.
     """
 
     step: Step
     order: float
     stability: float | None
     for_derivatives: Step | None = None
+    is_plain: bool = False
 
 
-def from_diffrax(solver: diffrax.AbstractSolver, *, is_reversible: bool) -> Method:
-    """Unless it `is_reversible`, the step has forward derivatives only, and compiles faster."""
+def from_diffrax(solver: diffrax.AbstractSolver) -> Method:
+    """The method of `solver`."""
     if not isinstance(solver, diffrax.AbstractSolver):
         raise InputError(f"the solver must be one of diffrax, such as diffrax.Kvaerno5(); got {solver!r}.")
     if isinstance(solver, diffrax.SemiImplicitEuler | diffrax.AbstractSRK):
@@ -45,8 +47,7 @@ def from_diffrax(solver: diffrax.AbstractSolver, *, is_reversible: bool) -> Meth
     is_implicit = isinstance(solver, diffrax.AbstractImplicitSolver)
     is_split = isinstance(getattr(solver, "tableau", None), diffrax.MultiButcherTableau)
     solver = _replaced(solver, optx.AbstractRootFinder, rtol=1.0, atol=1.0, norm=optx.rms_norm)
-    scan_kind = "bounded" if is_reversible and not is_implicit else "lax"
-    solver = _replaced(solver, diffrax.AbstractRungeKutta, scan_kind=scan_kind)
+    solver = _replaced(solver, diffrax.AbstractRungeKutta, scan_kind="lax")
     if not isinstance(solver, diffrax.AbstractAdaptiveSolver):
         solver = diffrax.HalfSolver(solver)
 
@@ -54,21 +55,40 @@ def from_diffrax(solver: diffrax.AbstractSolver, *, is_reversible: bool) -> Meth
         term = diffrax.ODETerm(lambda t, y, _: rate(t, y))
         return diffrax.MultiTerm(diffrax.ODETerm(lambda t, y, _: 0 * y), term) if is_split else term
 
-    def step(rate: Rate, dt: Array, y: Array) -> tuple[Array, Array]:
-        terms, zero = terms_of(rate), jnp.zeros_like(dt)
-        return solver.step(terms, zero, dt, y, None, solver.init(terms, zero, dt, y, None), False)[:2]
-
-    def implicit_step(rate: Rate, dt: Array, y: Array, allowed: Array) -> tuple[Array, Array]:
-        # The root finder has one tolerance for all states, so it sees their change over the allowed error.
-        change, error = step(lambda t, z: rate(t, y + allowed * z) / allowed, dt, jnp.zeros_like(y))
+    def step(rate: Rate, dt: Array, y: Array, allowed: Array) -> tuple[Array, Array]:
+        # A root finder has one tolerance for all states, so it sees their change over the allowed error.
+        terms = terms_of(lambda t, change: rate(t, y + allowed * change) / allowed)
+        arguments = terms, jnp.zeros_like(dt), dt, jnp.zeros_like(y), None
+        change, error, *_ = solver.step(*arguments, solver.init(*arguments), False)
         return y + allowed * change, allowed * error
 
     order: Any = solver.error_order(terms_of(lambda t, y: y))
     if is_implicit:
         # Its own derivatives would raise an error for a whole batch, if one member were NaN.
-        return Method(implicit_step, order, None, for_derivatives=_rosenbrock_in_parts)
-    # No Runge–Kutta method in use is stable over less than 2, nor one of fifth order over less than 3.3.
-    return Method(lambda rate, dt, y, _: step(rate, dt, y), order, 3.3 if order >= 5 else 2.0)
+        return Method(step, order, None, for_derivatives=_rosenbrock_in_parts)
+    # The usual explicit methods are stable up to 2 at least, and those of fifth order or more up to 3.3.
+    stability = 3.3 if order >= 5 else 2.0
+    if type(solver).step is diffrax.AbstractERK.step and not is_split:
+        return Method(partial(_explicit_step, solver.tableau), order, stability, is_plain=True)
+    return Method(step, order, stability, for_derivatives=partial(_explicit_step, diffrax.Tsit5.tableau))
+
+
+def _explicit_step(
+    tableau: diffrax.ButcherTableau, rate: Rate, dt: Array, y: Array, _: Array
+) -> tuple[Array, Array]:
+    """diffrax's own step multiplies matrices, which `one_kernel` cannot hold. Here each slope is added at once
+    to the sums of all later stages, of the result and of the error, and these move up a row with each stage.
+    """
+    weights = np.vstack([square_table([(), *tableau.a_lower], y.dtype), tableau.b_sol, tableau.b_error])
+    columns = np.array([np.roll(column, -stage - 1) for stage, column in enumerate(weights.T)])
+
+    def stage(sums: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+        share, column = row
+        slope = rate(share * dt, y + dt * sums[0])
+        return jnp.pad(sums[1:], ((0, 1), (0, 0))) + column[:, None] * slope, None
+
+    sums, _ = lax.scan(stage, jnp.zeros((len(weights), len(y))), (np.append(tableau.c1, tableau.c), columns))
+    return y + dt * sums[0], dt * sums[1]
 
 
 def _replaced(solver: Any, kind: type, **fields: Any) -> Any:
