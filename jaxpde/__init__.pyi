@@ -92,6 +92,7 @@ from .problem.penalties import Constraint as Constraint
 from .problem.penalties import Smoothness as Smoothness
 from .problem.problem import Problem as Problem
 from .report.convergence import plot_convergence as plot_convergence
+from .report.prediction import Prediction as Prediction
 from .report.result import Result as Result
 from .results.record import Record as Record
 

@@ -16,6 +16,13 @@ class InputError(JaxpdeError, ValueError):
     """A file, an argument or a model is wrong. The message gives the cause and the fix."""
 
 
+class UnknownName(InputError):
+    """A `name` that is not among those of its `kind`."""
+
+    kind: str
+    name: object
+
+
 class SolveError(JaxpdeError, RuntimeError):
     """The input is well formed, but no finite result could be computed from it."""
 
@@ -36,7 +43,9 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
     choices = (
         f"Choose from: {', '.join(by_lower_case.values())}." if by_lower_case else "None is expected here."
     )
-    return InputError(f"unknown {kind} {name!r}. {hint}{choices}")
+    error = UnknownName(f"unknown {kind} {name!r}. {hint}{choices}")
+    error.kind, error.name = kind, name
+    return error
 
 
 @contextmanager
@@ -47,7 +56,8 @@ def located(place: object) -> Iterator[None]:
     except JaxpdeError as error:
         if str(error).startswith(f"{place}: "):
             raise
-        raise type(error)(f"{place}: {error}") from error.__cause__
+        kind = InputError if isinstance(error, UnknownName) else type(error)
+        raise kind(f"{place}: {error}") from error.__cause__
     except OSError as error:
         if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise StorageError(f"{place}: {error.strerror}. Make room, and run the same again.") from error

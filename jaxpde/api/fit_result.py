@@ -1,22 +1,29 @@
 """The result of a fit, with its problem."""
 
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxpde.api import recording
 from jaxpde.api.fields import fields_of
+from jaxpde.api.predicting import Query, predict
 from jaxpde.api.saving import Origin, origin_of, save
+from jaxpde.api.states import states_of
+from jaxpde.inference.beside_trees import identify_beside_trees
 from jaxpde.inference.combinations import Identifiability
 from jaxpde.inference.estimate import Estimate
-from jaxpde.inference.identifiability import identify
 from jaxpde.inference.uncertainty import Uncertainty
+from jaxpde.numerics.grid import Grid
+from jaxpde.numerics.setting import Setting
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.multistart import Run
 from jaxpde.optimize.search import Outcome
-from jaxpde.problem.fields import Fields
+from jaxpde.problem.fields import Fields, State
 from jaxpde.problem.layout import Values
 from jaxpde.problem.model import Model
 from jaxpde.problem.problem import Problem
@@ -50,6 +57,7 @@ class FitResult(Result):
         self.best = recording.best_of(self.runs)
         self._outcome, self._origin = outcome, origin
         self._estimate = Estimate(self.problem, self.best.x, self.best.loss)
+        self._states: dict[int, list[State]] = {}
 
     def with_run(self, run: Run) -> "FitResult":
         """A copy with one more `run`, such as one that a profile found."""
@@ -59,6 +67,47 @@ class FitResult(Result):
     def save(self, folder: str | PathLike[str]) -> None:
         """Write a run `folder`, as `fit` does with `out`."""
         save(self, Path(folder))
+
+    def predict(
+        self,
+        function: Callable[[dict[str, Any], Setting], Any] | None = None,
+        *,
+        experiment: int | str = 0,
+        inputs: Mapping[str, ArrayLike] | None = None,
+        times: ArrayLike | None = None,
+        positions: ArrayLike | None = None,
+        grid: Grid | None = None,
+        level: float = 0.95,
+        noise: bool = False,
+        weights: ArrayLike | None = None,
+        adjust: bool = True,
+    ) -> Any:
+        """The best model under other conditions, as a `Prediction` with a band from the fit's covariance.
+
+            later = result.predict(times=[10, 20, 40])
+            print(later.value, later.lower, later.upper)
+
+        - `function(p, setting)`: what to compute in place of the experiment's model. If it gives a dict of
+          arrays, the result is a dict of predictions.
+        - `experiment`: the index or the name of the one whose model, inputs and own parameters are used.
+        - `inputs`: arrays that replace some of its inputs.
+        - `times`: short for the input that is called "times", "time" or "t".
+        - `positions`: points that replace the experiment's `positions`, or at which a field is interpolated.
+        - `grid`: other cells to solve and predict on.
+        - `level`: the band's level of confidence, at each value on its own.
+        - `noise`: whether the band is for a new measurement, and not for the model's mean.
+        - `weights`: those of such measurements, or 1/σ if the data's σ was given value by value.
+        - `adjust`: whether to allow for shared noise and for scatter between experiments.
+        """
+        query = Query(function, dict(inputs or {}), times, positions, grid)
+        return predict(
+            self._estimate, experiment, query, level=level, noise=noise, weights=weights, adjust=adjust
+        )
+
+    def _states_of(self, experiment: int) -> list[State]:
+        if experiment not in self._states:
+            self._states[experiment] = states_of(self._estimate, experiment)
+        return self._states[experiment]
 
     @cached_property
     def record(self) -> Record:
@@ -105,7 +154,7 @@ class FitResult(Result):
 
     @property
     def identifiability(self) -> Identifiability:
-        return identify(self.problem, self.x, self.uncertainty)
+        return identify_beside_trees(self.problem, self.x, self.uncertainty)
 
     @property
     def objective(self) -> float:

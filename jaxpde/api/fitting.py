@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 
+from jaxpde.api.failed_starts import explain_failure
 from jaxpde.api.fit_result import FitResult
 from jaxpde.api.saving import origin_of, writing_to
 from jaxpde.api.scoring import ParameterValues, Source, as_problem, naming, values_of
@@ -118,10 +119,8 @@ def fit(
         if all(run.status == Status.FAILED for run in outcome.runs):
             if folder and checkpoints and not (folder / SUMMARY).exists():
                 checkpoints.clear()  # so that the mended problem can have the folder
-            raise SolveError(
-                f"all {starts} starts failed: the objective or its gradient was not finite. "
-                "Check the model at a start, or narrow the parameters' ranges."
-            )
+            causes = explain_failure(outcome.problem, [run.x for run in outcome.runs])
+            raise SolveError(f"all {starts} starts failed. {causes}")
         seconds = Seconds(total=time.perf_counter() - began, compile=lanes.compile_seconds)
         result = FitResult(outcome, problem, settings, seconds, origin)
         if folder is not None:

@@ -9,8 +9,8 @@ import numpy as np
 from jaxpde.api.scoring import scores
 from jaxpde.errors import SolveError
 from jaxpde.findings import Finding, doubt, note
+from jaxpde.inference.beside_trees import identify_beside_trees
 from jaxpde.inference.estimate import Estimate
-from jaxpde.inference.identifiability import identify
 from jaxpde.inference.known_sigma import known_sigma_findings
 from jaxpde.inference.misfit import misfit_findings
 from jaxpde.optimize.multistart import Run
@@ -69,7 +69,7 @@ def record_of(
         bic=bic,
         aic=aic,
         nat=_likelihood_unit(problem, best),
-        parameters=estimate.values,
+        parameters=problem.layout.by_path(estimate.values),
         findings=[],
         notes=[finding.text for finding in on_setup],
         experiments=_experiments(estimate, fields()),
@@ -112,7 +112,7 @@ def starts_at_best(outcome: Outcome) -> int:
 
 def at_bound(estimate: Estimate) -> dict[str, Side]:
     layout = estimate.problem.layout
-    sides = zip(layout.free_labels(), layout.box.touched(estimate.x), strict=True)
+    sides = zip(layout.free_labels(whole_trees=True), layout.box.touched(estimate.x), strict=True)
     return {label: "upper" if side > 0 else "lower" for label, side in sides if side}
 
 
@@ -140,16 +140,16 @@ def _statistics(estimate: Estimate) -> tuple[dict[str, Any], list[Finding]]:
         return absent, [doubt("standard_errors", f"There are no standard errors: {error}")]
     dependence = Dependence(inflation=estimate.noise_inflation, blocks=uncertainty.block_lengths)
     if uncertainty.scatter:
-        labels, axes = problem.layout.free_labels(), np.eye(problem.n_parameters)
+        labels, axes = problem.layout.free_labels(whole_trees=True), np.eye(problem.n_parameters)
         widening = {
             labels[entry]: uncertainty.widening_by_scatter(axes[entry]) for entry in uncertainty.scatter.place
         }
         dependence = dependence.model_copy(update={"scatter": widening})
     return {
-        "standard_errors": estimate.standard_errors(),
-        "textbook_errors": estimate.standard_errors(adjust=False),
+        "standard_errors": problem.layout.by_path(estimate.standard_errors()),
+        "textbook_errors": problem.layout.by_path(estimate.standard_errors(adjust=False)),
         "dependence": dependence,
-        "identifiability": Combinations(**identify(problem, estimate.x, uncertainty)._asdict()),
+        "identifiability": Combinations(**identify_beside_trees(problem, estimate.x, uncertainty)._asdict()),
     }, []
 
 
@@ -212,7 +212,7 @@ def _starts(outcome: Outcome, *, has_rms: bool) -> list[StartRecord]:
             StartRecord(
                 objective=run.objective,
                 status=str(run.status),
-                parameters=values,
+                parameters=problem.layout.by_path(values),
                 iterations=run.iterations,
                 penalty=run.penalty,
                 **more,

@@ -1,7 +1,7 @@
 """Putting a fit and its analyses in a run folder."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -14,12 +14,14 @@ from jaxpde.findings import Finding, note
 from jaxpde.io.atomic import sha256_of, spare_inputs, write_text
 from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.multistart import Run
-from jaxpde.problem.fields import Fields
+from jaxpde.problem.fields import Fields, State
+from jaxpde.problem.layout import Values
 from jaxpde.problem.problem import Problem
 from jaxpde.report.figures import as_png
 from jaxpde.results.checks import with_analyses
 from jaxpde.results.field_files import band_paths, map_paths, write_fields
 from jaxpde.results.kept_inputs import keep_inputs
+from jaxpde.results.kept_states import are_same, thinned
 from jaxpde.results.provenance import hashes_of
 from jaxpde.results.record import FORMAT_VERSION, Analyses, Identity, Inputs, Record, Settings
 from jaxpde.results.result_check import read_checked
@@ -29,6 +31,7 @@ from jaxpde.results.summary import SUMMARY, read_record, read_summary, to_json
 from jaxpde.results.written import is_recorded
 
 _PROBES = 2
+_STATES = "states"  # the code of a finding
 
 
 class Origin(NamedTuple):
@@ -51,9 +54,12 @@ class _Fit(Protocol):
     @property
     def record(self) -> Record: ...
     @property
+    def parameters(self) -> Values: ...
+    @property
     def fields(self) -> list[Fields]: ...
     @property
     def convergence(self) -> list[Convergence]: ...
+    def _states_of(self, experiment: int) -> list[State]: ...
 
 
 def origin_of(descent: Descent) -> Origin:
@@ -98,19 +104,24 @@ def save(
         arrays = _intact_arrays(folder, stored, fit.problem) if stored else None
         if stored and not _holds(stored, fit, exactly=bool(analyses) or arrays is None):
             stored = arrays = None
+        states, on_states = _kept_states(fit) if arrays is None or not analyses else ({}, [])
+        # States are no part of the problem, so the same fit may come back with others.
+        if arrays and stored and states and not are_same(states, arrays.states):
+            stored, arrays = (stored if _holds(stored, fit, exactly=True) else None), None
         record = stored or fit.record.replace(**fit.origin.identity.as_dict(), inputs=_inputs(fit, folder))
-        if analyses or arrays is None:
+        if is_changed := bool(analyses) or arrays is None:
             revises = analyses is not None and _revises(record, analyses)
             record = with_analyses(record, analyses or Analyses()).replace(format_version=FORMAT_VERSION)
             own = _own_files(folder, fit.requested)
             with staged(folder, own, is_new_fit=stored is None, revises=revises) as stage:
                 if arrays is None:
-                    arrays, failures = _write_fit(stage, fit)
-                    findings = list(dict.fromkeys([*record.findings, *failures]))
+                    arrays, failures = _write_fit(stage, fit, states)
+                    findings = [each for each in record.findings if each.code != _STATES]
+                    findings = list(dict.fromkeys([*findings, *failures, *on_states]))
                     record = record.replace(result_sha256=sha256_of(stage / RESULT), findings=findings)
                 write_more(stage)
                 write_text(stage / SUMMARY, to_json(record.as_dict()) + "\n")
-        if analyses or not (folder / REPORT).exists():
+        if is_changed or not (folder / REPORT).exists():
             write_report_of(record, arrays, folder)
 
 
@@ -172,7 +183,7 @@ def _sample_files(folder: Path, problem: Problem) -> list[Path]:
     return [folder / SAMPLES, *bands]
 
 
-def _write_fit(folder: Path, fit: _Fit) -> tuple[Arrays, list[Finding]]:
+def _write_fit(folder: Path, fit: _Fit, states: Mapping[int, Sequence[State]]) -> tuple[Arrays, list[Finding]]:
     """It gives what was written, and a note on each of the model's plots that could not be drawn."""
     model, maps = fit.problem.model, {}
     if model.result_file:
@@ -185,14 +196,25 @@ def _write_fit(folder: Path, fit: _Fit) -> tuple[Arrays, list[Finding]]:
             write_fields(maps[index].paths, experiment, {name: getattr(fields, name) for name in MAPS})
     # A built-in model's plots are drawn again from its details.
     pictures, failures = ([], []) if model.name else _pictures(fit)
-    write_arrays(folder / RESULT, arrays := Arrays(fit.fields, fit.convergence, pictures), maps)
+    write_arrays(folder / RESULT, arrays := Arrays(fit.fields, fit.convergence, pictures, states), maps)
     return arrays, failures
+
+
+def _kept_states(fit: _Fit) -> tuple[dict[int, list[State]], list[Finding]]:
+    showing = [index for index, each in enumerate(fit.problem.experiments) if each.states is not None]
+    kept, notes = {}, []
+    for index in showing:
+        try:
+            kept[index] = thinned(fit._states_of(index), experiments=len(showing))
+        except Exception as error:  # A fault in a user's function must not cost them the fit.
+            notes.append(note(_STATES, f"The model's states failed: {error}"))
+    return {index: states for index, states in kept.items() if states}, notes[:1]
 
 
 def _pictures(fit: _Fit) -> tuple[Sequence[Picture], list[Finding]]:
     pictures: list[Picture] = []
     try:
-        for name, plot in fit.problem.model.plots(fit.record.arrays(fit.record.parameters), fit.fields).items():
+        for name, plot in fit.problem.model.plots(fit.parameters, fit.fields).items():
             pictures.append(Picture(name, plot.title, plot.caption, as_png(plot.draw)))
     except Exception as error:  # A fault in a user's plot must not cost them the fit.
         return pictures, [note("model_plot", f"The model's own plots failed: {type(error).__name__}: {error}")]

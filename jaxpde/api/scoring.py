@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from jaxpde.errors import InputError, SolveError, located
+from jaxpde.inference.beside_trees import identify_beside_trees
 from jaxpde.inference.combinations import Identifiability
-from jaxpde.inference.identifiability import identify
 from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.io.atomic import spare_inputs
 from jaxpde.models.problem_file import is_problem_file, read_problem
@@ -35,11 +35,11 @@ def naming(source: Source) -> AbstractContextManager[None]:
 
 
 def values_of(problem: Problem, given: ParameterValues) -> Mapping[str, Any]:
-    """Named values as they are, or those that a section of the model's own file stores.
+    """Named values, with any trees by path, or those that a section of the model's own file stores.
 
     `None` stands for the fitted ones in such a file, and for the fixed values in any other problem.
     """
-    return given if isinstance(given, Mapping) else problem.model.stored_values(given)
+    return problem.layout.by_path(given) if isinstance(given, Mapping) else problem.model.stored_values(given)
 
 
 def score(source: Source, parameters: ParameterValues = None) -> dict[str, float]:
@@ -131,4 +131,4 @@ def identifiability(source: Source, parameters: ParameterValues = None) -> Ident
     problem = as_problem(source)
     with naming(source):
         x = np.asarray(problem.pack(values_of(problem, parameters)))
-        return identify(problem, x, Uncertainty(problem, x, float(problem.parts(x)[0])))
+        return identify_beside_trees(problem, x, Uncertainty(problem, x, float(problem.parts(x)[0])))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jaxpde.models.stored import stored_model
-from jaxpde.problem.fields import Fields
+from jaxpde.problem.fields import Fields, State
 from jaxpde.problem.model import Model
 from jaxpde.report.result import Result
 from jaxpde.results.record import Record
@@ -51,6 +51,9 @@ class StoredResult(Result):
         from jaxpde.api.rebuilding import rebuilt
 
         return rebuilt(self.folder, self._record, self.convergence, problem)
+
+    def _states_of(self, experiment: int) -> list[State]:
+        return list(self._arrays.states.get(experiment, ()))
 
     @cached_property
     def _arrays(self) -> Arrays:

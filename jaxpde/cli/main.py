@@ -181,6 +181,39 @@ def simulate(
 
 
 @app.command()
+def predict(
+    folder: Run,
+    out: Annotated[Path, typer.Option(help="A CSV file, or a TIFF for fields.", metavar="PATH")],
+    times: Annotated[str | None, typer.Option(help="As 1,2,5 or FIRST:LAST:COUNT.", metavar="LIST")] = None,
+    positions: Annotated[str | None, typer.Option(help="Along a line, in that form.", metavar="LIST")] = None,
+    inputs: Annotated[
+        list[str] | None, typer.Option("--input", help="New values of any input.", metavar="NAME=LIST")
+    ] = None,
+    experiment: Annotated[str, typer.Option(help="Its name, or its number from 1.", metavar="NAME")] = "1",
+    level: Annotated[float, typer.Option(help="The band's level of confidence.", metavar="X")] = 0.95,
+    noise: Annotated[bool, typer.Option("--noise", help="Give the band of a new measurement.")] = False,
+    adjust: Adjust = True,
+) -> None:
+    """Write a fit's prediction at other times, positions or inputs, with a band from its covariance."""
+    with _running():
+        from jaxpde.api.prediction_files import write_prediction
+        from jaxpde.cli.lists import named_lists, numbers
+
+        paths = write_prediction(
+            folder,
+            out,
+            experiment,
+            inputs=named_lists(inputs or []),
+            times=None if times is None else numbers(times),
+            positions=None if positions is None else numbers(positions),
+            level=level,
+            noise=noise,
+            adjust=adjust,
+        )
+    typer.echo(f"Wrote {', '.join(map(str, paths))}.")
+
+
+@app.command()
 def profile(
     folder: Run,
     quantities: Annotated[

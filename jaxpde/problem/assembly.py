@@ -11,16 +11,18 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from jaxpde.errors import InputError, unknown
+from jaxpde.errors import InputError, located
 from jaxpde.numerics.grid import Grid, sample_cells
 from jaxpde.numerics.observation import resample
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.experiment import Experiment, Predict
 from jaxpde.problem.layout import Layout
+from jaxpde.problem.mistakes import pointing_at_mistakes
 from jaxpde.problem.objective import Objective, Penalty, Priors
 from jaxpde.problem.observations import Bounds, Observations
 from jaxpde.problem.sensitivity import Passes, has_own_reverse_rule, is_costly, plan_passes, varied_entries
 from jaxpde.problem.term import Term
+from jaxpde.problem.trees import Trees, WithTrees
 
 # Enough to tell basins apart, and few enough to stay in the cache.
 _COARSE_CELLS, _COARSE_VALUES = 6000, 24_000
@@ -41,13 +43,13 @@ class _OnPixels(eqx.Module):
         return resample(field, self.pixels) if setting.cells.holds(field) else field
 
 
-def full_term(experiment: Experiment, slots: dict[str, np.ndarray]) -> Term:
+def full_term(experiment: Experiment, slots: dict[str, np.ndarray], trees: Trees = ()) -> Term:
     observations = Observations(experiment.bounds(), experiment.weights, experiment.noise)
     noise_names = tuple(experiment.noise.parameters(1.0))
     for name in noise_names:
         if slots[name].ndim:
             raise InputError(f"the noise's {name} must be one number. For noise that varies, give weights.")
-    predict = _predictor(experiment, experiment.setting, experiment.pixels)
+    predict = _predictor(experiment, experiment.setting, experiment.pixels, trees)
     term = Term(predict, experiment.noise, experiment.setting, observations, slots, noise_names)
     if experiment.is_on_given_grid:
         return term
@@ -75,8 +77,10 @@ def regridded_term(experiment: Experiment, term: Term, grid: Grid) -> Term | Non
 def _following(
     experiment: Experiment, term: Term, grid: Grid, pixels: Grid | None, shape: tuple[int, ...]
 ) -> Term | None:
+    trees = term.predict.trees if isinstance(term.predict, WithTrees) else ()
     for setting in experiment.possible_settings(grid):
-        moved = dataclasses.replace(term, predict=_predictor(experiment, setting, pixels), setting=setting)
+        predict = _predictor(experiment, setting, pixels, trees)
+        moved = dataclasses.replace(term, predict=predict, setting=setting)
         # Any error means that the model cannot run on this grid with these inputs.
         with suppress(Exception):
             if moved.trace()[1].shape == shape:
@@ -84,10 +88,11 @@ def _following(
     return None
 
 
-def _predictor(experiment: Experiment, setting: Setting, pixels: Grid | None) -> Predict:
-    if pixels is None or pixels.shape == setting.cells.shape:
-        return experiment.predict
-    return _OnPixels(experiment.predict, pixels.shape)
+def _predictor(experiment: Experiment, setting: Setting, pixels: Grid | None, trees: Trees) -> Predict:
+    predict = experiment.predict
+    if pixels is not None and pixels.shape != setting.cells.shape:
+        predict = _OnPixels(predict, pixels.shape)
+    return WithTrees(predict, trees) if trees else predict
 
 
 def solves(term: Term) -> bool:
@@ -97,10 +102,10 @@ def solves(term: Term) -> bool:
 
 def check_prediction(experiment: Experiment, term: Term) -> None:
     """Refuse a model that asks for an unknown name or predicts the wrong shape, before anything compiles."""
-    try:
+    with pointing_at_mistakes(experiment.predict, [*term.slots, *term.setting.inputs]):
         shape = term.trace()[1].shape
-    except KeyError as error:
-        raise unknown("parameter or input", error.args[0], [*term.slots, *term.setting.inputs]) from error
+        if term.noise.is_density:
+            jax.eval_shape(term.noise.log_density, np.ones(2), np.ones(2), dict.fromkeys(term.noise_names, 1.0))
     if shape != experiment.data.shape:
         raise InputError(f"the model predicts the shape {shape}, but the data have {experiment.data.shape}.")
     if (name := _noise_parameter_read(term)) is not None:
@@ -108,6 +113,13 @@ def check_prediction(experiment: Experiment, term: Term) -> None:
             f"both the model and the noise ({term.noise.name}) have a parameter {name}, which would be "
             "fitted as one. Give one of them another name."
         )
+
+
+def check_penalties(penalties: Sequence[Penalty], layout: Layout) -> None:
+    """Refuse one that JAX cannot trace, before anything compiles."""
+    for number, penalty in enumerate(penalties, start=1):
+        with located(f"penalty {number}"), pointing_at_mistakes(penalty, layout.names):
+            jax.eval_shape(lambda natural, own=penalty: own(layout.named(natural)), layout.coordinates.fixed)
 
 
 def _noise_parameter_read(term: Term) -> str | None:

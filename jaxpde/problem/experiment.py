@@ -43,6 +43,8 @@ class Experiment:
       grid's counts as pixels too.
     - `pointwise`: says that each pixel's prediction needs only that pixel of the inputs. A fit then
       explores on a sample of the pixels, not on a coarser grid.
+    - `states(p, setting)`: a JAX function that gives the model's hidden states as a dict of arrays. A result
+      and its report then show them, and the inputs that are fields. An entry "times" is their time axis.
     - `name`: for tables, plots and messages.
 
     For example:
@@ -63,8 +65,12 @@ class Experiment:
         parameters: Mapping[str, Parameter] | None = None,
         grid: Grid | None = None,
         pointwise: bool = False,
+        states: Callable[[dict[str, Array], Setting], Mapping[str, Array]] | None = None,
         name: str | None = None,
     ):
+        if not (states is None or callable(states)):
+            raise InputError("states must be a function of (p, setting) that returns a dict of arrays.")
+        self.states = states
         self.predict, self.pointwise, self.name = predict, pointwise, name
         self.image = data if isinstance(data, Image) else None
         self.data = data if isinstance(data, Image) else np.atleast_1d(data)
@@ -115,6 +121,31 @@ class Experiment:
         if noise is not None:
             twin._set_noise(noise)
         twin.setting = self.setting if grid is None else self.setting_on(grid)
+        return twin
+
+    @property
+    def inputs(self) -> dict[str, np.ndarray]:
+        """As they were given, whatever grid the model is solved on."""
+        return self._given.inputs
+
+    @property
+    def given_grid(self) -> Grid | None:
+        """The grid that it was made with, before any refining."""
+        return self._own_grid or self._given.grid
+
+    @property
+    def corner(self) -> np.ndarray:
+        """Where the grid begins, if the data are a window in a larger image. Otherwise it is the origin."""
+        grid = self.pixels or self.setting.cells
+        is_inside = np.isfinite(self.placed(np.zeros(self.data.shape, np.float16)))
+        first = np.unravel_index(is_inside.argmax(), is_inside.shape)
+        return grid.spacing * (first[-grid.ndim :] if self.image else 0)
+
+    def with_inputs(self, inputs: Mapping[str, ArrayLike]) -> "Experiment":
+        """A copy with some `inputs` added or replaced. Its model need no longer match its data."""
+        twin = self.copy()
+        twin._given = Setting(self._given.grid, {**self.inputs, **inputs})
+        twin.setting = twin._given if self.is_on_given_grid else twin.setting_on(self.setting.cells)
         return twin
 
     def setting_on(self, grid: Grid) -> Setting:

@@ -24,6 +24,21 @@ class Fields(NamedTuple):
     positions: np.ndarray | None = None
 
 
+class State(NamedTuple):
+    """A hidden state of a model, or one of its inputs.
+
+    If it lies on a grid, that has its last axes, whose cells have the sizes `spacing`. `times` or `positions`
+    are those along its first axis, if they are known.
+    """
+
+    name: str
+    is_input: bool
+    values: np.ndarray
+    spacing: np.ndarray | None = None
+    times: np.ndarray | None = None
+    positions: np.ndarray | None = None
+
+
 class Censored(NamedTuple):
     """How many values are known only to lie below, or above, some level."""
 

@@ -9,24 +9,29 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxpde.errors import InputError, unknown
+from jaxpde.errors import InputError, located, unknown
 from jaxpde.numerics.arrays import AnyArray
 from jaxpde.problem.limits import check_parameters
-from jaxpde.problem.parameter import Parameter
+from jaxpde.problem.parameter import TREE_USAGE, Parameter
+from jaxpde.problem.trees import Structure, Trees
 
-# Name to array. A local parameter has a list, with an entry for each experiment that declares it.
+# Name to array or tree. A local parameter has a list, with an entry for each experiment that declares it.
 Values = dict[str, Any]
 
 _NEAR_BOUND = 1e-6  # in natural units
 
 
 class Coordinates(eqx.Module):
-    """The map from the search vector x to the natural values of all entries, fixed ones too."""
+    """The map from the search vector x to the natural values of all entries, fixed ones too.
+
+    `trees` has the name of each parameter that is a tree, its place in the list if it is local, and its form.
+    """
 
     fixed: np.ndarray
     free: np.ndarray
     is_log: np.ndarray
     slots: Values
+    trees: tuple[tuple[str, int | None, Structure], ...] = eqx.field(static=True, default=())
 
     def natural(self, x: Float[Array, " free"]) -> Float[Array, " entries"]:
         entries = jnp.where(self.is_log, jnp.exp(jnp.where(self.is_log, x, 0)), x)
@@ -41,7 +46,13 @@ class Coordinates(eqx.Module):
         return jnp.zeros(self.fixed.size, bool).at[self.free].set(self.is_log)
 
     def named(self, natural: AnyArray) -> Values:
-        return jax.tree.map(lambda slots: natural[slots], self.slots)
+        values = jax.tree.map(lambda slots: natural[slots], self.slots)
+        for name, index, structure in self.trees:
+            if index is None:
+                values[name] = structure.build(values[name])
+            else:
+                values[name][index] = structure.build(values[name][index])
+        return values
 
 
 class Box(NamedTuple):
@@ -76,9 +87,9 @@ class Layout:
         for owner, parameters in [(None, shared), *enumerate(local)]:
             for name, parameter in parameters.items():
                 if not isinstance(parameter, Parameter):
-                    raise InputError(
-                        f"{name} must be a Parameter. To fix it, write Parameter(value={parameter!r})."
-                    )
+                    is_tree = not jax.tree_util.all_leaves([parameter]) and not isinstance(parameter, Sequence)
+                    usage = TREE_USAGE if is_tree else f"To fix it, write Parameter(value={parameter!r})."
+                    raise InputError(f"{name} must be a Parameter. {usage}")
                 if owner is not None and name in shared:
                     raise InputError(
                         f"{name} is both shared and local to an experiment. Declare it in one place."
@@ -92,7 +103,12 @@ class Layout:
         fixed = self._join(parameter.value for parameter in self.parameters)
         is_log = self._join(np.full(p.free.sum(), p.scale == "log") for p in self.parameters).astype(bool)
         self.is_free = np.isnan(fixed)
-        self.coordinates = Coordinates(np.nan_to_num(fixed), np.flatnonzero(self.is_free), is_log, slots)
+        trees = tuple(
+            (block.name, self.index_of(block), structure)
+            for block in self.blocks
+            if (structure := block.parameter.structure)
+        )
+        self.coordinates = Coordinates(np.nan_to_num(fixed), np.flatnonzero(self.is_free), is_log, slots, trees)
         self.box = Box(
             self._join(parameter.to_search_scale(parameter.lower) for parameter in self.parameters),
             self._join(parameter.to_search_scale(parameter.upper) for parameter in self.parameters),
@@ -108,14 +124,30 @@ class Layout:
         """The number of free entries."""
         return len(self.coordinates.free)
 
+    @property
+    def is_weight(self) -> np.ndarray:
+        """Whether each entry of the search vector belongs to a tree."""
+        return self._join(np.full(p.free.sum(), p.structure is not None) for p in self.parameters).astype(bool)
+
+    def trees_of(self, experiment: int) -> Trees:
+        """The trees among the parameters that one experiment sees."""
+        return tuple(
+            (block.name, structure)
+            for block in self.blocks
+            if block.owner in (None, experiment) and (structure := block.parameter.structure)
+        )
+
     def slots_of(self, experiment: int) -> dict[str, np.ndarray]:
         """The slots of the parameters that one experiment sees."""
         return {block.name: block.slots for block in self.blocks if block.owner in (None, experiment)}
 
-    def labels(self) -> list[str]:
-        """A label such as `W[0, 1]` for each entry, fixed ones too. It indexes the named values."""
+    def labels(self, *, whole_trees: bool = False) -> list[str]:
+        """A label such as `W[0, 1]` for each entry, fixed ones too. It indexes the named values.
+
+        A tree's weights are numbered through, or with `whole_trees` all have the tree's own label.
+        """
         return [
-            stem + (str(list(index)) if index else "")
+            stem + (str(list(index)) if index and not (whole_trees and block.parameter.structure) else "")
             for block, stem in zip(self.blocks, map(self.label_of, self.blocks), strict=True)
             for index in np.ndindex(block.slots.shape)
         ]
@@ -128,9 +160,10 @@ class Layout:
         owners = [other.owner for other in self.blocks if other.name == block.name]
         return None if block.owner is None else owners.index(block.owner)
 
-    def free_labels(self) -> list[str]:
+    def free_labels(self, *, whole_trees: bool = False) -> list[str]:
         """The label of each entry of the search vector."""
-        return [label for label, is_free in zip(self.labels(), self.is_free, strict=True) if is_free]
+        labels = self.labels(whole_trees=whole_trees)
+        return [label for label, is_free in zip(labels, self.is_free, strict=True) if is_free]
 
     def quantile(self, probability: np.ndarray) -> np.ndarray:
         """The starts at the given probabilities, whose last axis runs over the search vector."""
@@ -162,6 +195,17 @@ class Layout:
         values = self.coordinates.named(natural)
         return {name: values[name] for name in self.names}
 
+    def by_path(self, values: Mapping[str, Any]) -> Values:
+        """Named values with each tree as its arrays by path, which is how a record keeps them."""
+        stored = dict(values)
+        for name in {name for name, _, _ in self.coordinates.trees} & stored.keys():
+            blocks, shares = [block for block in self.blocks if block.name == name], []
+            for block in blocks:
+                entries, structure = self._entries(block, values[name]), block.parameter.structure
+                shares.append(structure.by_path(entries) if structure else entries)
+            stored[name] = shares[0] if blocks[0].owner is None else shares
+        return stored
+
     def nearest(self, values: Mapping[str, Any], otherwise: np.ndarray | float) -> np.ndarray:
         """The search vector within the bounds that is nearest the values. `otherwise` fills in absent ones."""
         entries = self._join(self._by_block(dict.fromkeys(self.names, np.nan) | dict(values)))[self.is_free]
@@ -185,17 +229,21 @@ class Layout:
             if name not in self.names:
                 raise unknown("parameter", name, self.names)
         for block in self.blocks:
-            if block.name not in values:
-                yield block.parameter.value
-                continue
-            given = self.share_of(block, values[block.name])
-            try:
-                entry = _module_for(given).asarray(given, dtype=float)
-            except (TypeError, ValueError) as error:
-                raise InputError(f"{block.name} must be numbers of the shape {block.slots.shape}.") from error
-            if entry.ndim and entry.shape != block.slots.shape and entry.size + block.slots.size:
-                raise InputError(f"{block.name} must have the shape {block.slots.shape}; got {entry.shape}.")
-            yield entry if entry.ndim else entry + np.zeros(block.slots.shape)
+            yield self._entries(block, values[block.name]) if block.name in values else block.parameter.value
+
+    def _entries(self, block: Block, value: Any) -> AnyArray:
+        """A block's entries, from the `value` that was given for its name."""
+        given = self.share_of(block, value)
+        if structure := block.parameter.structure:
+            with located(block.name):
+                given = structure.weights(given)
+        try:
+            entry = _module_for(given).asarray(given, dtype=float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{block.name} must be numbers of the shape {block.slots.shape}.") from error
+        if entry.ndim and entry.shape != block.slots.shape and entry.size + block.slots.size:
+            raise InputError(f"{block.name} must have the shape {block.slots.shape}; got {entry.shape}.")
+        return entry if entry.ndim else entry + np.zeros(block.slots.shape)
 
     def share_of(self, block: Block, given: Any) -> Any:
         """A block's part of what was given for its name: one entry, if that is a list over experiments."""

@@ -1,17 +1,22 @@
 """The description of one named parameter."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError, unknown
 from jaxpde.problem.limits import check_parameters
+from jaxpde.problem.trees import Structure
 
 Scale = Literal["log", "linear"]
+
+TREE_USAGE = "For a network or another pytree, write Parameter(tree=network)."
+_TREE_STARTS = 0.5  # their standard deviation, as a share of the scale of each of a tree's arrays
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ Argument = ArrayLike | tuple[ArrayLike, ArrayLike] | Gaussian | None  # any of a
 
 
 class Parameter:
-    """A number or an array to be fitted.
+    """A number, an array or a pytree to be fitted.
 
     - `lower`, `upper`: the bounds.
     - `value`: fixes the parameter. Entries that are NaN stay free, which fixes an array in part.
@@ -42,12 +47,16 @@ class Parameter:
     - `unit`: a change that matters, on the parameter's scale. It shapes the local method's damping. By
       default 1 on the log scale, and the width of the starts on the linear one.
     - `prior`: a `Gaussian`, whose negative log-density joins the objective.
+    - `tree`: a pytree, such as an Equinox network, whose floating-point arrays are fitted. Its other leaves
+      stay as they are. Starts lie around its weights, at the scale of each array. The other arguments are then
+      numbers that hold for all weights, or trees like it.
 
     For example:
 
         Parameter(0.01, 100)                        # searched on the log scale
         Parameter(-1, 1, shape=(3, 3), start=(-0.1, 0.1))
         Parameter(value=2.5)                        # fixed
+        Parameter(tree=eqx.nn.MLP("scalar", "scalar", 8, 1, jnp.tanh, key=key))
     """
 
     def __init__(
@@ -62,9 +71,22 @@ class Parameter:
         box: tuple[ArrayLike, ArrayLike] | None = None,
         unit: ArrayLike | None = None,
         prior: Gaussian | None = None,
+        tree: PyTree = None,
     ):
-        if start is not None and not isinstance(start, Gaussian) and len(start) != 2:
-            raise InputError(f"start must be a (low, high) pair or a Gaussian; got {start}.")
+        if not (isinstance(start, Gaussian | None) or (isinstance(start, Sized) and len(start) == 2)):
+            raise InputError(f"start must be a (low, high) pair or a Gaussian; got {start}. {TREE_USAGE}")
+        self.tree, self.structure = tree, None if tree is None else Structure.of(tree)
+        if self.structure is not None:
+            flat, weights = self.structure.weights, self.structure.weights(tree)
+            if not np.isfinite(weights).all():
+                raise InputError("the tree's weights must be finite, as the starts lie around them.")
+            if scale == "log":
+                raise InputError("a tree's weights are searched on the linear scale. Leave the scale out.")
+            scales, shape, scale = self.structure.scales(weights), weights.shape, "linear"
+            lower, upper, value = flat(lower), flat(upper), flat(value)
+            unit = 2 * scales if unit is None else flat(unit)
+            start = Gaussian(weights, _TREE_STARTS * scales) if start is None else _mapped(flat, start)
+            box, prior = _mapped(flat, box), _mapped(flat, prior)
         given = [lower, upper, value, unit, *_pair(start), *_pair(box), *_pair(prior)]
         self.shape = _common_shape([item for item in given if item is not None], shape)
         check_parameters(math.prod(self.shape))
@@ -77,7 +99,7 @@ class Parameter:
 
     def replace(self, **changes: Argument) -> "Parameter":
         """A copy with `changes` to some arguments. Its starts and scale follow any new bounds."""
-        names = "lower", "upper", "value", "shape", "scale", "start", "box", "unit", "prior"
+        names = "lower", "upper", "value", "shape", "scale", "start", "box", "unit", "prior", "tree"
         arguments: dict[str, Any] = {name: getattr(self, name) for name in names}
         for name in changes:
             if name not in arguments:
@@ -86,6 +108,8 @@ class Parameter:
             arguments["scale"] = "linear"
         if changes.get("scale", arguments["scale"]) != self.scale:
             arguments |= {"unit": None, "start": None if isinstance(self.start, Gaussian) else self.start}
+        if "tree" in changes:
+            arguments |= {"unit": None, "start": None}
         arguments.update(changes)
         return Parameter(**arguments)
 
@@ -134,6 +158,8 @@ class Parameter:
         return np.where(high > low, high - low, 1.0)
 
     def __repr__(self) -> str:
+        if self.structure is not None:
+            return f"Parameter(tree={type(self.tree).__name__} of {self.value.size:,} weights)"
         if not self.free.any():
             return f"Parameter(value={self.value.tolist()})"
         return (
@@ -188,12 +214,17 @@ def _pair(distribution: tuple[ArrayLike, ArrayLike] | Gaussian | None) -> Any:
     return () if distribution is None else tuple(distribution)
 
 
+def _mapped(function: Callable[[Any], Any], distribution: tuple[ArrayLike, ArrayLike] | Gaussian | None) -> Any:
+    pair = tuple(map(function, _pair(distribution)))
+    return Gaussian(*pair) if isinstance(distribution, Gaussian) else pair or None
+
+
 def _common_shape(arguments: list[ArrayLike], shape: int | Sequence[int] | None) -> tuple[int, ...]:
     try:
         shapes = [np.asarray(argument, dtype=float).shape for argument in arguments]
     except (TypeError, ValueError) as error:
         raise InputError(
-            "bounds and values must be numbers, or lists of numbers with rows of one length."
+            f"bounds and values must be numbers, or lists of numbers with rows of one length. {TREE_USAGE}"
         ) from error
     stated = None if shape is None else tuple(np.atleast_1d(shape).astype(int).tolist())
     try:

@@ -16,7 +16,14 @@ from jaxtyping import Array, ArrayLike, Float
 from jaxpde.errors import InputError, located, unknown
 from jaxpde.findings import Finding, note
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
-from jaxpde.problem.assembly import assemble, check_prediction, full_term, label_of, surrogate_terms
+from jaxpde.problem.assembly import (
+    assemble,
+    check_penalties,
+    check_prediction,
+    full_term,
+    label_of,
+    surrogate_terms,
+)
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.layout import Layout, Values
 from jaxpde.problem.model import Model
@@ -83,8 +90,11 @@ class Problem:
         self.terms: list[Term] = []
         for index, experiment in enumerate(self.experiments):
             with located(label_of(experiment, index)):
-                self.terms.append(full_term(experiment, self.layout.slots_of(index)))
+                self.terms.append(
+                    full_term(experiment, self.layout.slots_of(index), self.layout.trees_of(index))
+                )
                 check_prediction(experiment, self.terms[-1])
+        check_penalties(self.penalties, self.layout)
         self.full = assemble(self.terms, self.layout, self.penalties)
 
     @cached_property

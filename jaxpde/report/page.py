@@ -1,7 +1,7 @@
 """The report: one HTML page that needs nothing but itself."""
 
 import base64
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
 from importlib import resources
 from typing import Any
@@ -16,6 +16,7 @@ from jaxpde.report.figures import as_png
 from jaxpde.report.fit_plots import plot_fit, plot_residuals, plot_starts
 from jaxpde.report.image_plots import is_series, plot_recovery
 from jaxpde.report.methods import methods_of
+from jaxpde.report.state_plots import plot_states
 from jaxpde.report.table import Block, blocks_of, entries_of, format_error, format_score
 from jaxpde.results.record import Record
 from jaxpde.results.result_file import Arrays
@@ -27,7 +28,8 @@ _MOST_ENTRIES, _MOST_IN_SIGHT, _MOST_PROFILES = 400, 16, 24
 Captioned = tuple[str, Callable[[], Any]]
 
 
-def render_report(record: Record, arrays: Arrays, model: Model) -> str:
+def render_report(record: Record, arrays: Arrays, model: Model, p: Mapping[str, Any] | None = None) -> str:
+    """`p` are the values for the model's plots, if they are more than the record's arrays."""
     methods, references = methods_of(record)
     shared, local = _parameter_tables(record)
     return _template().render(
@@ -39,7 +41,7 @@ def render_report(record: Record, arrays: Arrays, model: Model) -> str:
         is_local_in_sight=len(local) <= _MOST_IN_SIGHT,
         sections=[
             (title, [(caption, _data_url(draw)) for caption, draw in pictures])
-            for title, pictures in _sections(record, arrays, model)
+            for title, pictures in _sections(record, arrays, model, p or record.arrays(record.parameters))
         ],
         experiments=_experiment_rows(record),
         posterior=record.posterior and sample_rows(record.posterior),
@@ -76,6 +78,9 @@ def _parameter_tables(record: Record) -> tuple[list[list[str]], list[list[str]]]
     def rows(blocks: Iterator[Block]) -> Iterator[list[str]]:
         for entry in entries_of(record, blocks, _MOST_ENTRIES):
             remark = f"at its {entry.at_bound} bound" if entry.at_bound else "" if entry.is_free else "fixed"
+            if np.isnan(entry.value):  # a tree
+                yield [entry.parameter, entry.unit, "", "", "", remark]
+                continue
             error = format_error(entry.standard_error) if entry.is_free and record.standard_errors else ""
             yield [entry.parameter, f"{entry.value:.5g}", error, entry.unit, interval(entry.parameter), remark]
 
@@ -103,7 +108,9 @@ def _experiment_rows(record: Record) -> list[list[str]]:
     ]
 
 
-def _sections(record: Record, arrays: Arrays, model: Model) -> Iterator[tuple[str, list[Captioned]]]:
+def _sections(
+    record: Record, arrays: Arrays, model: Model, p: Mapping[str, Any]
+) -> Iterator[tuple[str, list[Captioned]]]:
     experiments, fields = record.experiments, arrays.fields
     # Of many, the first and those whose residuals have most structure.
     worst = 1 + np.argsort([-own.pattern_share for own in experiments[1:]], kind="stable")
@@ -112,10 +119,12 @@ def _sections(record: Record, arrays: Arrays, model: Model) -> Iterator[tuple[st
         pictures: list[Captioned] = [("The data beside the best model.", partial(plot_fit, *own, model))]
         if is_series(fields[index]):
             pictures.append(("The course in time, without outliers.", partial(plot_recovery, fields[index])))
+        if states := arrays.states.get(index):
+            pictures.append(("The best model's states, and its inputs.", partial(plot_states, states)))
         if fields[index].histogram.size:
             pictures.append(("The residuals against the fitted noise model.", partial(plot_residuals, *own)))
         yield f"The fit to {experiments[index].name}", pictures
-    for plot in model.plots(record.arrays(record.parameters), fields).values():
+    for plot in model.plots(p, fields).values():
         yield plot.title, [(plot.caption, plot.draw)]
     if profiles := dict(list(record.profiles.items())[:_MOST_PROFILES]):
         caption = "An interval, shaded, ends where its profile crosses the dashed threshold."

@@ -13,11 +13,12 @@ from jaxpde.errors import InputError, SolveError
 from jaxpde.findings import Finding
 from jaxpde.inference.combinations import Identifiability
 from jaxpde.io.atomic import write_text
-from jaxpde.problem.fields import Censored, Fields
+from jaxpde.problem.fields import Censored, Fields, State
 from jaxpde.problem.model import Model
 from jaxpde.report.fit_plots import plot_fit, plot_residuals, plot_starts
 from jaxpde.report.image_plots import plot_recovery
 from jaxpde.report.page import render_report
+from jaxpde.report.state_plots import plot_states
 from jaxpde.report.table import Entry, blocks_of, entries_of, format_fit
 from jaxpde.report.tabular import Tabular
 from jaxpde.results.record import Record
@@ -64,6 +65,10 @@ class Result(Tabular):
     @property
     @abc.abstractmethod
     def model(self) -> Model: ...
+
+    @abc.abstractmethod
+    def _states_of(self, experiment: int) -> list[State]:
+        """Those that the experiment with this index shows."""
 
     def summary(self) -> dict[str, Any]:
         """The contents of summary.json."""
@@ -153,6 +158,14 @@ class Result(Tabular):
         """For each experiment, that of each value. It is NaN where a value is not used."""
         return [each.outlier_probability for each in self.fields]
 
+    @property
+    def states(self) -> list[dict[str, np.ndarray]]:
+        """For each experiment, the best model's hidden states by name, if it was given `states`."""
+        return [
+            {state.name: state.values for state in self._states_of(index) if not state.is_input}
+            for index in range(len(self.fields))
+        ]
+
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each number of each parameter."""
         import pandas
@@ -172,13 +185,24 @@ class Result(Tabular):
         """For an `experiment` that is a series of frames, the recovery curve and kymographs."""
         return plot_recovery(self._fields_of(experiment))
 
+    def plot_states(self, experiment: int = 0) -> "Figure":
+        """The best model's hidden states in the `experiment` with this index, and its inputs."""
+        self._fields_of(experiment)
+        if not (states := self._states_of(experiment)):
+            raise InputError(
+                "the experiment shows no states. Give it states=lambda p, setting: {...}, a dict of arrays."
+            )
+        return plot_states(states)
+
     def plot_starts(self) -> "Figure":
         """The waterfall of the starts."""
         return plot_starts(self.record)
 
     def report(self, path: str | PathLike[str]) -> None:
         """Write the report to `path`, as one HTML page."""
-        write_text(Path(path), render_report(self.record, Arrays(self.fields, self.convergence), self.model))
+        states = {index: self._states_of(index) for index in range(len(self.fields))}
+        arrays = Arrays(self.fields, self.convergence, states=states)
+        write_text(Path(path), render_report(self.record, arrays, self.model, self.parameters))
 
     def __getattr__(self, name: str) -> Callable[[], "Figure"]:
         if not name.startswith("plot_"):

@@ -16,7 +16,10 @@ _MOST_COLUMNS = 12
 
 
 class Block(NamedTuple):
-    """One parameter of a record, or one experiment's share of a local one. The arrays have its shape."""
+    """One parameter of a record, or one experiment's share of a local one. The arrays have its shape.
+
+    Those of a tree are flat.
+    """
 
     name: str
     label: str
@@ -25,6 +28,13 @@ class Block(NamedTuple):
     values: np.ndarray
     free: np.ndarray
     errors: np.ndarray | None
+    is_tree: bool = False
+
+    @property
+    def tree_summary(self) -> str:
+        """What stands in a table for all of a tree's weights."""
+        fixed = f", {np.sum(~self.free):,} fixed" if self.free.any() and not self.free.all() else ""
+        return f"{self.values.size:,} weights{fixed}"
 
     def label_at(self, index: tuple[int, ...]) -> str:
         return self.label + (str(list(index)) if index else "")
@@ -42,8 +52,12 @@ class Entry(NamedTuple):
 
 
 def entries_of(record: Record, blocks: Iterable[Block], most: int | None = None) -> Iterator[Entry]:
-    """Up to `most` of each parameter's."""
+    """Up to `most` of each parameter's. A tree has one, without a value."""
     for block in blocks:
+        if block.is_tree:
+            side = record.at_bound.get(block.label, "")
+            yield Entry(block.label, np.nan, np.nan, block.tree_summary, bool(block.free.any()), side)
+            continue
         for at in itertools.islice(np.ndindex(block.values.shape), most):
             label, is_free = block.label_at(at), bool(block.free[at])
             error = block.errors[at] if block.errors is not None and is_free else np.nan
@@ -71,6 +85,8 @@ def blocks_of(record: Record) -> Iterator[Block]:
         values, errors = all_values[name], all_errors[name] if all_errors else None
         if index is not None:
             values, errors = values[index], errors and errors[index]
+        if is_tree := isinstance(values, Mapping):
+            values, errors = np.concatenate([np.ravel(leaf) for leaf in values.values()]), None
         yield Block(
             name,
             name if index is None else f"{name}[{index}]",
@@ -79,6 +95,7 @@ def blocks_of(record: Record) -> Iterator[Block]:
             values,
             np.broadcast_to(np.array(entry.free, bool), values.shape),
             errors,
+            is_tree,
         )
 
 
@@ -101,6 +118,10 @@ def _parameter_table(record: Record) -> list[str]:
 
 
 def _rows(block: Block, at_bound: Mapping[str, str]) -> Iterator[list[str]]:
+    if block.is_tree:
+        mark = "!" if block.label in at_bound else "" if block.free.any() else "*"
+        yield [block.label, block.tree_summary + mark]
+        return
     shape = block.values.shape
     count = block.values.size // (shape[-1] if shape else 1)
     for row in range(min(count, _MOST_ROWS)):

@@ -138,7 +138,14 @@ def _identifiability(record: Record) -> Iterator[Finding]:
             "what is known from elsewhere.",
         )
     if not found.undetermined and not found.weak:
-        yield note("parameters", "The data determine every parameter.")
+        others = " that is no tree" if record.fitted_trees else ""
+        yield note("parameters", f"The data determine every parameter{others}.")
+    if record.fitted_trees:
+        yield note(
+            "trees",
+            f"The single weights of {listed(record.fitted_trees)} are not judged, but the other standard "
+            "errors allow for them. The result's predict() gives what they compute, with a band.",
+        )
 
 
 def _parameters_in(record: Record, formulas: Iterable[str]) -> list[str]:

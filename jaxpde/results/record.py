@@ -15,6 +15,7 @@ from jaxpde.findings import Finding, is_trusted
 FORMAT_VERSION = 2
 
 # Name to number or nested list. A parameter that each experiment has for itself has a list over those.
+# A tree has a table of its arrays by path.
 Named = Mapping[str, Any]
 Side = Literal["lower", "upper"]
 
@@ -246,6 +247,16 @@ class Record(Analyses, Identity):
     def identity(self) -> Identity:
         return Identity(**{key: getattr(self, key) for key in Identity.model_fields})
 
+    @property
+    def fitted_trees(self) -> list[str]:
+        """The names of the parameters that are trees with free weights."""
+        names = []
+        for block in self.layout:
+            value = self.parameters[block.name]
+            if block.free and isinstance(value if block.index is None else value[block.index], Mapping):
+                names.append(block.name)
+        return list(dict.fromkeys(names))
+
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)
 
@@ -253,6 +264,8 @@ class Record(Analyses, Identity):
         """Named values of this record as NumPy's, with `missing` in place of `None`."""
 
         def array(value: Any) -> Any:
+            if isinstance(value, Mapping):
+                return {path: array(leaf) for path, leaf in value.items()}
             numbers = np.array(value, float)
             return np.where(np.isnan(numbers), missing, numbers)[()]
 

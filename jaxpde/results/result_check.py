@@ -30,7 +30,7 @@ def read_checked(path: Path, record: Record) -> Arrays:
 
 
 def _agree(folder: Path, record: Record, arrays: Arrays) -> bool:
-    fields, runs, _ = arrays
+    fields, runs = arrays.fields, arrays.convergence
     generations = [start.generations for start in record.starts if start.generations is not None]
     if len(fields) != len(record.experiments) or [np.size(run.values) for run in runs] != generations:
         return False

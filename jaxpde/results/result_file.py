@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxpde.errors import InputError, located
 from jaxpde.io.atomic import sha256_of, write_bytes
-from jaxpde.problem.fields import Fields, residuals_of
+from jaxpde.problem.fields import Fields, State, residuals_of
 from jaxpde.results.record import FORMAT_VERSION
 from jaxpde.results.summary import check_version
 
@@ -42,6 +42,7 @@ class Arrays(NamedTuple):
     fields: Sequence[Fields]
     convergence: Sequence[Convergence]
     pictures: Sequence[Picture] = ()
+    states: Mapping[int, Sequence[State]] = {}  # by the index of each experiment that has some
 
 
 class MapFiles(NamedTuple):
@@ -83,6 +84,10 @@ def write_arrays(path: Path, arrays: Arrays, maps: Mapping[int, MapFiles]) -> No
                     group.attrs["log_residuals"] = maps[index].log_residuals
                     del members["residuals"]
             _write_members(group, members)
+            for number, state in enumerate(arrays.states.get(index, ()), start=1):
+                own, members = group.create_group(f"states/{number}"), state._asdict()
+                own.attrs.update(name=members.pop("name"), is_input=members.pop("is_input"))
+                _write_members(own, members)
         for number, run in enumerate(arrays.convergence, start=1):
             _write_members(runs.create_group(str(number)), run._asdict())
         for number, (name, title, caption, png) in enumerate(arrays.pictures, start=1):
@@ -115,6 +120,11 @@ def read_arrays(path: Path) -> Arrays:
                         Picture(**each.attrs, png=each[()].tobytes())
                         for each in members(file.get("pictures", ()))
                     ],
+                    {
+                        index: list(map(_read_state, members(group["states"])))
+                        for index, group in enumerate(members(file["experiments"]))
+                        if "states" in group
+                    },
                 )
         except InputError:
             raise
@@ -133,6 +143,11 @@ def _read_fields(group: Any, folder: Path) -> Fields:
             members["data"], members["prediction"], group.attrs["log_residuals"]
         )
     return Fields(**members)
+
+
+def _read_state(group: Any) -> State:
+    arrays = {name: np.asarray(group[name][()]) for name in State._fields if name in group}
+    return State(str(group.attrs["name"]), bool(group.attrs["is_input"]), **arrays)
 
 
 def _read_map(path: Path, sha256: str) -> np.ndarray:

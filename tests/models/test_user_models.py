@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 import shutil
 
@@ -79,7 +80,7 @@ def test_an_edited_model_does_not_replace_the_old_result(cli, folder):
         ("a.toml", "power", "powder", "unexpected keyword argument 'powder'"),
         ("a.toml", 'value = "y"', 'value = "y"\nexclude = "b.png"', "'exclude'"),
         ("a.toml", 'position = "x"', "", "'position' is missing"),
-        ("line.py", "x**power", "z", "line.py: line 5: NameError"),
+        ("line.py", "x**power", "z", "line.py, line 5: `experiment = .*`: NameError"),
         ("line.py", "def build", "def build def", "line 3"),
         ("line.py", 'p["slope"]', 'p["slop"]', "Did you mean 'slope'"),
         ("line.py", "return jp", "jp", "must return a jaxpde.Problem"),
@@ -87,4 +88,4 @@ def test_an_edited_model_does_not_replace_the_old_result(cli, folder):
 )
 def test_a_mistake_gets_a_message(cli, folder, file, old, new, message):
     (folder / file).write_text((folder / file).read_text().replace(old, new))
-    assert message in cli("fit", folder / "a.toml", "--out", folder / "run", status=2).stderr
+    assert re.search(message, cli("fit", folder / "a.toml", "--out", folder / "run", status=2).stderr)
