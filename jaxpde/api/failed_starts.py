@@ -117,8 +117,8 @@ class _Examination:
         subject = f"under the noise model {experiment.noise.name}"
         text = (
             f"the {'gradient' if is_slope else 'value'} fails: the prediction of "
-            f"{label_of(experiment, index)} is finite, from {predicted.min():.3g} to {predicted.max():.3g}, but "
-            f"{'the derivative of its' if is_slope else 'its'} likelihood {subject} is not."
+            f"{label_of(experiment, index)} is finite, from {predicted.min():.3g} to {predicted.max():.3g}, "
+            f"but {'the derivative of its' if is_slope else 'its'} likelihood {subject} is not."
         )
         places = _places(seen, is_slope)
         if experiment.noise.log and predicted.min() <= 0:

@@ -108,7 +108,8 @@ def _advice(error: Exception, step: _Step | None, names: list[str]) -> str | Non
     if isinstance(error, TypeError) and "string indexing" in str(error):
         return 'this is one array, with no species in it. Name the species in a dict, as diffusion={"a": 1.0}.'
     if isinstance(error, TypeError) and re.search("'dict'|<class 'dict'>", str(error)):
-        return f'{_in_brief(error).rstrip(".")}. If that dict holds the species, pick one by its name, as u["name"].'
+        cause = _in_brief(error).rstrip(".")
+        return f'{cause}. If that dict holds the species, pick one by its name, as u["name"].'
     return None
 
 
