@@ -48,6 +48,11 @@ def unknown(kind: str, name: object, valid: Iterable[str]) -> InputError:
     return error
 
 
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise InputError(f"the level must lie between 0 and 1, as 0.95 does; got {level:g}.")
+
+
 @contextmanager
 def located(place: object) -> Iterator[None]:
     """Prefix errors with the file, section or parameter that they concern."""

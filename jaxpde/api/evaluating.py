@@ -1,5 +1,6 @@
 """A function of `(p, setting)`, set up as a fitted experiment's model is, but free to give any shape."""
 
+import dataclasses
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -13,13 +14,14 @@ import numpy as np
 from jaxpde.errors import InputError
 from jaxpde.numerics.arrays import join_static, split_static
 from jaxpde.numerics.grid import Grid
-from jaxpde.numerics.observation import resample
+from jaxpde.numerics.observation import interpolate, resample
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.failures import errors_as_nan
 from jaxpde.problem.mistakes import pointing_at_mistakes
 from jaxpde.problem.problem import Problem
 from jaxpde.problem.trees import WithTrees
+from jaxpde.runtime.programs import Batching, Job, Program
 from jaxpde.text import listed
 
 Function = Callable[[dict[str, Any], Setting], Any]
@@ -30,15 +32,19 @@ _TIMES = ("times", "time", "t")
 class Evaluation(eqx.Module):
     """From the natural values of all entries to the function's array, or its dict of arrays.
 
-    Fields on the setting's grid are moved to any `pixels`.
+    Fields on the setting's grid are moved to any `pixels`, and then interpolated at any `points`.
     """
 
     function: Function
     slots: dict[str, np.ndarray]
     setting: Setting
     pixels: Grid | None
+    points: np.ndarray | None = None
 
     def __call__(self, natural: Any) -> Any:
+        return _traced_once(*split_static(self), natural)
+
+    def compute(self, natural: Any) -> Any:
         with errors_as_nan():
             given = self.function({name: natural[slots] for name, slots in self.slots.items()}, self.setting)
         if not isinstance(given, Mapping):
@@ -53,9 +59,11 @@ class Evaluation(eqx.Module):
 
     def _moved(self, given: Any) -> Any:
         array = jnp.asarray(given, dtype=float)
-        if self.pixels is None or not self.setting.cells.holds(array):
+        if self.pixels is not None and self.setting.cells.holds(array):
+            array = resample(array, self.pixels.shape)
+        if self.points is None:
             return array
-        return resample(array, self.pixels.shape)
+        return interpolate(array, self.points, self.pixels or self.setting.cells)
 
 
 def evaluation_of(
@@ -72,12 +80,12 @@ def evaluation_of(
         evaluation = Evaluation(with_trees, term.slots, setting, pixels)
         try:
             with pointing_at_mistakes(function, [*term.slots, *setting.inputs]):
-                shapes = evaluate.eval_shape(*split_static(evaluation), problem.layout.coordinates.fixed)
+                shapes = jax.eval_shape(partial(_lightened(evaluation)), problem.layout.coordinates.fixed)
         except InputError as error:
             errors.append(error)
             continue
         found.append((evaluation, shapes))
-        if not wants_field or evaluation.grid.holds(shapes):
+        if not wants_field or (evaluation.pixels or setting.cells).holds(shapes):
             return found[-1]
     if not found:
         raise errors[-1]
@@ -87,7 +95,9 @@ def evaluation_of(
 def _settings(experiment: Experiment, grid: Grid | None, inputs: Mapping[str, Any]) -> Iterable[Setting]:
     own = experiment.setting.grid
     if grid is None:
-        return [experiment.setting] if experiment.is_on_given_grid else experiment.possible_settings(own)
+        if experiment.is_on_given_grid:
+            return [experiment.setting]
+        return experiment.possible_settings(experiment.setting.cells)
     if own is None:
         raise InputError("the experiment has no grid, so its model cannot be moved to another.")
     if own.ndim == grid.ndim and np.allclose(own.extent, grid.extent, rtol=1e-6, atol=0):
@@ -106,9 +116,22 @@ def _settings(experiment: Experiment, grid: Grid | None, inputs: Mapping[str, An
 
 
 @partial(jax.jit, static_argnums=1)
-def evaluate(arrays: list[Any], static: Any, natural: Any) -> Any:
-    """An `Evaluation` that `split_static` took apart. It is traced once, however many programs call it."""
-    return join_static(arrays, static)(natural)
+def _traced_once(arrays: list[Any], static: Any, natural: Any) -> Any:
+    return join_static(arrays, static).compute(natural)
+
+
+def solved(evaluation: Evaluation, lane: Any, program: Callable[..., Any] = Evaluation.__call__) -> Any:
+    """`program(evaluation, lane)` on the host. As in a fit, the solvers' light methods are tried first."""
+
+    def attempt(evaluation: Evaluation) -> Any:
+        return Program(Job(program, evaluation, lane), Batching())([lane])[0]
+
+    found = attempt(_lightened(evaluation))
+    return found if all(np.isfinite(each).all() for each in jax.tree.leaves(found)) else attempt(evaluation)
+
+
+def _lightened(evaluation: Evaluation) -> Evaluation:
+    return dataclasses.replace(evaluation, setting=evaluation.setting.lightened())
 
 
 def name_of_times(names: Iterable[str]) -> str | None:

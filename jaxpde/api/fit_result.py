@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from jaxpde.api import recording
 from jaxpde.api.fields import fields_of
-from jaxpde.api.predicting import Query, predict
+from jaxpde.api.predicting import BandOptions, Query, predict
 from jaxpde.api.saving import Origin, origin_of, save
 from jaxpde.api.states import states_of
 from jaxpde.inference.beside_trees import identify_beside_trees
@@ -100,9 +100,7 @@ class FitResult(Result):
         - `adjust`: whether to allow for shared noise and for scatter between experiments.
         """
         query = Query(function, dict(inputs or {}), times, positions, grid)
-        return predict(
-            self._estimate, experiment, query, level=level, noise=noise, weights=weights, adjust=adjust
-        )
+        return predict(self._estimate, experiment, query, BandOptions(level, noise, weights, adjust))
 
     def _states_of(self, experiment: int) -> list[State]:
         if experiment not in self._states:

@@ -1,5 +1,6 @@
 """A fit's prediction at other times, positions and inputs, with a band by the delta method."""
 
+import dataclasses
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,21 +9,21 @@ import jax
 import numpy as np
 from jax import lax
 
-from jaxpde.api.evaluating import Evaluation, Function, evaluate, evaluation_of, name_of_times
-from jaxpde.errors import InputError, SolveError, located, unknown
+from jaxpde.api.evaluating import Evaluation, Function, evaluation_of, name_of_times, solved
+from jaxpde.errors import InputError, SolveError, check_level, located, unknown
 from jaxpde.inference.delta_method import band_around, noise_reach, spread_of
 from jaxpde.inference.estimate import Estimate
-from jaxpde.numerics.arrays import split_static
 from jaxpde.numerics.grid import Grid
-from jaxpde.numerics.observation import interpolate
 from jaxpde.problem.assembly import label_of
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.limits import check_memory
 from jaxpde.problem.problem import Problem
 from jaxpde.problem.sensitivity import NO_SUCH_MODE
 from jaxpde.report.prediction import Prediction
+from jaxpde.text import listed
 
 _STEP = 1e-4  # of finite differences, in natural units: it balances the solvers' error against the curvature
+_ROUNDING = 1e-8  # of the largest value
 _MOST_AT_ONCE = 2**24  # values, over all tangents
 
 
@@ -35,12 +36,27 @@ class Query(NamedTuple):
     positions: Any
     grid: Grid | None
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether it asks for the experiment as it was measured."""
+        return not self.inputs and all(
+            each is None for each in (self.function, self.times, self.positions, self.grid)
+        )
+
+
+class BandOptions(NamedTuple):
+    """Which band to give, as `FitResult.predict` takes it."""
+
+    level: float
+    noise: bool
+    weights: Any
+    adjust: bool
+
 
 def predict(
-    estimate: Estimate, which: int | str, query: Query, *, level: float, noise: bool, weights: Any, adjust: bool
+    estimate: Estimate, which: int | str, query: Query, band: BandOptions
 ) -> Prediction | dict[str, Prediction]:
-    if not 0 < level < 1:
-        raise InputError(f"the level must lie between 0 and 1, as 0.95 does; got {level:g}.")
+    check_level(band.level)
     if not (query.function is None or callable(query.function)):
         raise InputError("the first argument must be a function of (p, setting). Give times or inputs by name.")
     if not isinstance(query.grid, Grid | None):
@@ -49,35 +65,57 @@ def predict(
     experiment = problem.experiments[index]
     with located(label_of(experiment, index)):
         inputs, points = _new_inputs(experiment, query)
-        evaluation, shapes = evaluation_of(
-            problem, index, query.function or experiment.predict, inputs, query.grid
-        )
-        sampled = None if points is None else _within_grid(experiment, evaluation, shapes, points, query)
-        check_memory(sum(each.size for each in jax.tree.leaves(shapes)))
-        values, slopes = _linearised(estimate, index, evaluation, shapes, sampled)
-        is_as_measured = not inputs and points is None and query.grid is None and query.function is None
+        following = problem.model.inputs_following(experiment.inputs, inputs)
+        evaluation, shapes = _evaluation(problem, index, query, {**following, **inputs})
+        size = sum(each.size for each in jax.tree.leaves(shapes))
+        check_memory(size)
+        grid = evaluation.grid if points is None else None
+        if points is not None:
+            points = _within_grid(experiment, evaluation, shapes, points, query)
+        values, slopes = _linearised(estimate, index, dataclasses.replace(evaluation, points=points), size)
 
         def prediction(value: np.ndarray, slope: np.ndarray) -> Prediction:
-            if not np.isfinite(value).any():
-                raise SolveError(
-                    "the prediction is not finite anywhere. Check the times, positions and inputs."
-                )
-            spread = spread_of(estimate.uncertainty, slope, _places(problem, index), level, adjust=adjust)
-            reach = None
-            if noise:
-                own = _weights(experiment, weights, value.shape, is_as_measured=is_as_measured)
-                reach = noise_reach(estimate, index, value, own, level, adjust=adjust)
-            is_log = experiment.noise.log and not np.any(value < 0)
-            arrays = value, *band_around(value, spread, reach, is_log=is_log), spread.standard_error
-            is_field = points is None and evaluation.grid is not None and evaluation.grid.holds(value)
-            if is_field and query.grid is None and value.ndim == np.ndim(experiment.data):
-                arrays = tuple(map(experiment.placed, arrays))
-            spacing = evaluation.grid.spacing if is_field else None
-            return Prediction(*arrays, level, spacing, _axes(experiment, inputs, query, value.shape, spacing))
+            arrays = _with_band(estimate, index, value, slope, query, band)
+            spacing = grid.spacing if grid and grid.holds(value) else None
+            if spacing is not None and query.grid is None and value.ndim == len(experiment.data.shape):
+                arrays = [experiment.placed(each) for each in arrays]
+            value, lower, upper, error = arrays
+            axes = _axes(experiment, inputs, query, value.shape, spacing)
+            return Prediction(value, lower, upper, error, band.level, spacing, axes)
 
         if isinstance(values, Mapping):
             return {name: prediction(values[name], slopes[name]) for name in values}
         return prediction(values, slopes)
+
+
+def _evaluation(problem: Problem, index: int, query: Query, inputs: dict[str, Any]) -> tuple[Evaluation, Any]:
+    experiment = problem.experiments[index]
+    try:
+        return evaluation_of(problem, index, query.function or experiment.predict, inputs, query.grid)
+    except InputError as error:
+        own = {name: array.shape[:1] for name, array in experiment.inputs.items() if array.ndim}
+        lengths = {own[name] for name in own.keys() & inputs.keys() if inputs[name].shape[:1] != own[name]}
+        if not (left := [name for name in own if name not in inputs and own[name] in lengths]):
+            raise
+        raise InputError(
+            f"{error} If {listed(left)} must be as long as the inputs that changed, give that anew too."
+        ) from error
+
+
+def _with_band(
+    estimate: Estimate, index: int, value: np.ndarray, slopes: np.ndarray, query: Query, band: BandOptions
+) -> list[np.ndarray]:
+    """The value, the two ends of its band, and its standard error."""
+    if not np.isfinite(value).any():
+        raise SolveError("the prediction is not finite anywhere. Check the times, positions and inputs.")
+    experiment, places, reach = estimate.problem.experiments[index], _places(estimate.problem, index), None
+    spread = spread_of(estimate.uncertainty, slopes, places, band.level, adjust=band.adjust)
+    if band.noise:
+        weights = _weights(experiment, band.weights, value.shape, is_as_measured=query.is_empty)
+        reach = noise_reach(estimate, index, value, weights, band.level, adjust=band.adjust)
+    # A solver leaves values a little below zero, but another function may be negative in earnest.
+    is_log = experiment.noise.log and np.nanmin(value) >= -_ROUNDING * np.nanmax(value)
+    return [value, *band_around(value, spread, reach, is_log=is_log), spread.standard_error]
 
 
 def index_of(problem: Problem, which: int | str) -> int:
@@ -169,46 +207,37 @@ def _places(problem: Problem, index: int) -> np.ndarray:
     return np.flatnonzero(np.isin(problem.layout.coordinates.free, slots))
 
 
-def _linearised(
-    estimate: Estimate, index: int, evaluation: Evaluation, shapes: Any, points: np.ndarray | None
-) -> tuple[Any, Any]:
-    """The values, and along a new first axis their derivatives by the entries that the experiment sees."""
-    layout, x = estimate.problem.layout, estimate.x
-    places, natural = _places(estimate.problem, index), layout.natural(x)
+def _linearised(estimate: Estimate, index: int, evaluation: Evaluation, size: int) -> tuple[Any, Any]:
+    """The `size` values, and along a new first axis their derivatives by the entries `_places`."""
+    layout, places = estimate.problem.layout, _places(estimate.problem, index)
+    natural = layout.natural(estimate.x)
     tangents = np.zeros((places.size, natural.size))
     rates = np.where(layout.coordinates.is_log, natural[layout.is_free], 1)
     tangents[np.arange(places.size), layout.coordinates.free[places]] = rates[places]
-    arguments = *split_static(evaluation), evaluation.grid, points
-    size = max(sum(each.size for each in jax.tree.leaves(shapes)), 1)
     try:
-        return jax.device_get(_with_slopes(*arguments, natural, tangents, max(_MOST_AT_ONCE // size, 1)))
+        return solved(
+            evaluation, (natural, tangents), _at_once if size * places.size <= _MOST_AT_ONCE else _in_turn
+        )
     except NO_SUCH_MODE:  # a model that has reverse mode only
-        value = jax.device_get(_values(*arguments, natural))
 
         def slope(tangent: np.ndarray, step: float) -> Any:
-            ends = (jax.device_get(_values(*arguments, natural + sign * step * tangent)) for sign in (1, -1))
+            ends = (solved(evaluation, natural + sign * step * tangent) for sign in (1, -1))
             return jax.tree.map(lambda above, below: (above - below) / (2 * step), *ends)
 
         rows = map(slope, tangents, _STEP * layout.box.unit[places])
-        return value, jax.tree.map(lambda *own: np.stack(own), *rows)
+        return solved(evaluation, natural), jax.tree.map(lambda *own: np.stack(own), *rows)
 
 
-@partial(jax.jit, static_argnums=1)
-def _values(arrays: list[Any], static: Any, grid: Grid | None, points: Any, natural: Any) -> Any:
-    fields = evaluate(arrays, static, natural)
-    return fields if points is None else jax.tree.map(lambda field: interpolate(field, points, grid), fields)
+def _push(evaluation: Evaluation, natural: Any, tangent: Any) -> Any:
+    return jax.jvp(evaluation, (natural,), (tangent,))
 
 
-@partial(jax.jit, static_argnums=(1, 6))
-def _with_slopes(
-    arrays: list[Any], static: Any, grid: Grid | None, points: Any, natural: Any, tangents: Any, at_once: int
-) -> Any:
-    def push(tangent: Any) -> Any:
-        return jax.jvp(partial(_values, arrays, static, grid, points), (natural,), (tangent,))
+def _at_once(evaluation: Evaluation, lane: tuple[Any, Any]) -> Any:
+    return jax.vmap(partial(_push, evaluation, lane[0]), out_axes=(None, 0))(lane[1])
 
-    if len(tangents) <= at_once:
-        return jax.vmap(push, out_axes=(None, 0))(tangents)
-    values, slopes = lax.map(push, tangents)
+
+def _in_turn(evaluation: Evaluation, lane: tuple[Any, Any]) -> Any:
+    values, slopes = lax.map(partial(_push, evaluation, lane[0]), lane[1])
     return jax.tree.map(lambda each: each[0], values), slopes
 
 

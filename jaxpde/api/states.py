@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping
 
-import jax
 import numpy as np
 
-from jaxpde.api.evaluating import evaluate, evaluation_of, name_of_times
+from jaxpde.api.evaluating import evaluation_of, name_of_times, solved
 from jaxpde.errors import InputError, located
 from jaxpde.inference.estimate import Estimate
-from jaxpde.numerics.arrays import split_static
 from jaxpde.numerics.grid import Grid
 from jaxpde.problem.assembly import label_of
 from jaxpde.problem.experiment import Experiment
@@ -24,7 +22,7 @@ def states_of(estimate: Estimate, index: int) -> list[State]:
         evaluation, shapes = evaluation_of(problem, index, experiment.states)
         if not isinstance(shapes, Mapping) or not all(isinstance(name, str) for name in shapes):
             raise InputError('states must return a dict of arrays by name, such as {"free": u["free"]}.')
-    arrays = jax.device_get(evaluate(*split_static(evaluation), problem.layout.natural(estimate.x)))
+    arrays = solved(evaluation, problem.layout.natural(estimate.x))
     inputs = {name: array for name, array in experiment.inputs.items() if array.dtype.kind in "fiu"}
     # The states' own times go before those of the data.
     times = [named.pop(name) for named in (arrays, inputs) if (name := name_of_times(named))]

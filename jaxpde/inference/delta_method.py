@@ -108,6 +108,6 @@ def band_around(
         if not is_log:
             return value - below, value + above
         # A value of zero has no logarithm.
-        return np.where(value == 0, 0, value * np.exp(-below)), np.where(
-            value == 0, reach, value * np.exp(above)
+        return np.where(value <= 0, 0, value * np.exp(-below)), np.where(
+            value <= 0, reach, value * np.exp(above)
         )

@@ -53,6 +53,12 @@ class Model:
         """The time and the position of each row of an experiment's data, for `Fields`."""
         return None
 
+    def inputs_following(
+        self, inputs: Mapping[str, np.ndarray], changed: Mapping[str, np.ndarray]
+    ) -> Mapping[str, np.ndarray]:
+        """Those of an experiment's `inputs` that must change too, when a fit predicts with some `changed`."""
+        return {}
+
     # The rest serves built-in models that have a file format of their own.
 
     name: ClassVar[str] = ""  # of its folder, which can restore it from its `details`

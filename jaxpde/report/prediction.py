@@ -94,7 +94,12 @@ class Prediction(Tabular):
         rows = [[f"{number:.5g}" for number in row] for row in zip(*columns.values(), strict=True)]
         if self.value.size > _MOST_ROWS:
             rows.append([f"… {self.value.size - _MOST_ROWS:,} more values"])
-        return "\n".join([*aligned([list(columns), *rows]), "", f"The band is at the level {self.level:g}."])
+        remarks = [f"The band is at the level {self.level:g}."]
+        if missing := np.isnan(self.value).sum():
+            remarks.append(
+                f"{missing:,} values are NaN: they lie outside the model's grid, or its solve failed."
+            )
+        return "\n".join([*aligned([list(columns), *rows]), "", *remarks])
 
     def _coordinates(self) -> list[tuple[str, np.ndarray]]:
         shape, spacing = self.value.shape, [] if self.spacing is None else self.spacing

@@ -13,6 +13,13 @@ from jaxpde.text import listed
 _COLUMNS, _MOST_STATES = 4, 24
 _MOST_LINES = 8  # in one panel; more make a map
 _MOST_PIXELS, _MOST_POINTS = 400, 4000  # along a side, and along a curve; more would not show
+_LEGEND = {
+    "fontsize": "x-small",
+    "title_fontsize": "x-small",
+    "ncols": 2,
+    "edgecolor": "none",
+    "framealpha": 0.9,
+}
 
 
 def plot_states(states: Sequence[State]) -> Any:
@@ -102,7 +109,7 @@ def _draw_along_a_line(figure: Any, axis: Any, state: State, places: np.ndarray)
         return
     for shade, row, values in zip(np.linspace(0, 0.85, len(rows)), rows, state.values, strict=True):
         _draw_curve(axis, places, values, color=colormaps[LEVELS](shade), label=f"{row:.3g}")
-    axis.legend(title=label, frameon=False, fontsize="x-small", title_fontsize="x-small", ncols=2)
+    axis.legend(title=label, **_LEGEND)
 
 
 def _draw_by_row(figure: Any, axis: Any, state: State) -> None:
@@ -116,7 +123,7 @@ def _draw_by_row(figure: Any, axis: Any, state: State) -> None:
     for number, column in enumerate(columns):
         _draw_curve(axis, places, column, color=colour(number), label=str(number))
     if len(columns) > 1:
-        axis.legend(title="Column", frameon=False, fontsize="x-small", title_fontsize="x-small", ncols=2)
+        axis.legend(title="Column", **_LEGEND)
 
 
 def _in_order(places: np.ndarray, most: int) -> np.ndarray:
