@@ -19,7 +19,8 @@ class Grid(eqx.Module):
     - `spacing`: the size of a cell: one number, or one for each axis. It is traced, so another pixel size
       compiles nothing.
 
-    `aspect` is each axis's size over the smallest, as the nearest power of 2.
+    `aspect` is each axis's size over the smallest, as the nearest power of 2. `filled` is `None`, unless a fit
+    has `padded` the grid.
 
         Grid((64, 128), 0.5).extent  # [32, 64]
     """
@@ -27,6 +28,7 @@ class Grid(eqx.Module):
     shape: tuple[int, ...] = eqx.field(static=True)
     spacing: np.ndarray
     aspect: tuple[int, ...] = eqx.field(static=True)
+    filled: np.ndarray | None
 
     def __init__(self, shape: Sequence[int], spacing: ArrayLike | Sequence[float] = 1.0):
         self.shape = tuple(int(cells) for cells in shape)
@@ -38,6 +40,7 @@ class Grid(eqx.Module):
                 f"the cell size must be one positive number, or one for each of {len(self.shape)} axes; "
                 f"got {spacing}."
             )
+        self.filled = None
         self.spacing = np.broadcast_to(sizes, len(self.shape)).copy()
         self.aspect = tuple(np.log2(self.spacing / self.spacing.min()).round().astype(int).tolist())
 
@@ -48,7 +51,12 @@ class Grid(eqx.Module):
     @property
     def extent(self) -> np.ndarray:
         """The length of the box along each axis."""
-        return self.spacing * np.array(self.shape)
+        return self.spacing * self.counts
+
+    @property
+    def counts(self) -> np.ndarray:
+        """The number of cells in the box along each axis, which leaves out any padding."""
+        return np.array(self.shape) if self.filled is None else self.filled
 
     def centres(self) -> tuple[Float[Array, "..."], ...]:
         """The coordinates of the cell centres, one array for each axis, shaped to broadcast."""
@@ -63,6 +71,13 @@ class Grid(eqx.Module):
     def refined(self, factor: int) -> "Grid":
         """The same box with each cell split `factor` times along every axis."""
         return Grid([cells * factor for cells in self.shape], self.spacing / factor)
+
+    def padded(self, shape: Sequence[int]) -> "Grid":
+        """The same box, followed by cells that solvers leave out. Its own cells are counted by `filled`."""
+        larger = Grid(shape, self.spacing)
+        return eqx.tree_at(
+            lambda grid: grid.filled, larger, np.array(self.shape), is_leaf=lambda leaf: leaf is None
+        )
 
     def along(self, axis: int) -> "Grid":
         """One `axis` as a grid of its own."""

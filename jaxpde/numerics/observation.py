@@ -57,9 +57,9 @@ def interpolate(
             f"on a grid of {grid.shape}, positions need the shape (points, {grid.ndim}) and the field that of "
             f"the grid; got {points.shape} and {jnp.shape(field)}."
         )
-    cells = np.array(grid.shape)[None]
+    cells = grid.counts[None]
     place = points / grid.spacing[None] - 0.5
-    below = jnp.clip(jnp.floor(place), 0, np.maximum(cells - 2, 0)).astype(int)
+    below = jnp.clip(jnp.floor(place), 0, jnp.maximum(cells - 2, 0)).astype(int)
     # The outermost half cells continue the slope, unless a mask may have made that slope up.
     share = place - below if domain is None else jnp.clip(place - below, 0, 1)
     is_inside = (jnp.abs(place + 0.5 - cells / 2) <= cells / 2 * (1 + 1e-9)).all(axis=1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from jaxpde.problem.assembly import label_of, regridded_term, solves
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.problem import Problem
 from jaxpde.problem.term import Term
-from jaxpde.runtime.compiled_term import prediction_alone
+from jaxpde.runtime.compiled_term import CompiledTerm
 from jaxpde.runtime.evaluator import compiled_terms
+from jaxpde.runtime.model_programs import ModelPrograms
 
 # Of the prediction's standard deviation. A grid that has to be refined anyway is refined well.
 _ALLOWED, _WANTED = 0.01, 0.003
@@ -22,18 +24,10 @@ _TOLERANCE = 1e-5
 
 
 def resolved(problem: Problem, natural: np.ndarray, *, is_fitted: bool = False) -> Problem:
-    """The problem on grids that are fine enough at the `natural` values, with a finding on each that was not.
-
-    If it `is_fitted`, the search's programs serve on its own grids.
-    """
+    """The problem on grids that are fine enough at these values, with a finding on each that was not."""
     experiments, findings, compiled = [], [], compiled_terms(problem) if is_fitted else []
     for index, (experiment, term) in enumerate(zip(problem.experiments, problem.terms, strict=True)):
-
-        def predict(moved: Term, index: int = index) -> np.ndarray:
-            if is_fitted and moved is problem.terms[index]:
-                return compiled[index].prediction(natural, _TOLERANCE)[0]
-            return prediction_alone(moved, natural, _TOLERANCE)
-
+        predict = partial(_prediction, compiled[index] if is_fitted else None, term, natural)
         grid, finding = (
             _search(experiment, term, predict) if depends_on_grid(experiment, term) else (None, None)
         )
@@ -43,6 +37,14 @@ def resolved(problem: Problem, natural: np.ndarray, *, is_fitted: bool = False) 
     return (
         problem.replace(experiments=experiments, notes=[*problem.findings, *findings]) if findings else problem
     )
+
+
+def _prediction(fitted: CompiledTerm | None, term: Term, natural: np.ndarray, moved: Term) -> np.ndarray:
+    """That of `term` when it is `moved` to any grid. What a fit has compiled or padded serves again."""
+    if fitted and moved is term:
+        return fitted.prediction(natural, _TOLERANCE)[0]
+    padding = fitted.model.padding.refined(term, moved) if fitted and fitted.model.padding else None
+    return ModelPrograms(moved, padding=padding).prediction(natural, _TOLERANCE)
 
 
 def depends_on_grid(experiment: Experiment, term: Term) -> bool:

@@ -32,7 +32,7 @@ _MIDDLE_VALUES = 200_000
 _LEAST_COARSE_SAVING, _LEAST_MIDDLE_SAVING = 4, 8
 
 
-class _OnPixels(eqx.Module):
+class OnPixels(eqx.Module):
     """A model whose prediction is moved from the solver's grid to an image's pixels."""
 
     predict: Predict
@@ -91,7 +91,7 @@ def _following(
 def _predictor(experiment: Experiment, setting: Setting, pixels: Grid | None, trees: Trees) -> Predict:
     predict = experiment.predict
     if pixels is not None and pixels.shape != setting.cells.shape:
-        predict = _OnPixels(predict, pixels.shape)
+        predict = OnPixels(predict, pixels.shape)
     return WithTrees(predict, trees) if trees else predict
 
 

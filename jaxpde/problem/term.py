@@ -55,10 +55,6 @@ class Term(eqx.Module):
         )
         return traced.jaxpr.jaxpr, traced.out_info
 
-    def has_heavier_methods(self) -> bool:
-        """Whether its solvers leave anything out under a light setting."""
-        return str(self.trace(light=False)[0]) != str(self.trace()[0])
-
     def has_forward_mode(self) -> bool:
         """Whether JAX can trace the Jacobian that `passes` ask for."""
         p = {name: np.zeros(slots.shape) for name, slots in self.slots.items()}

@@ -40,16 +40,16 @@ def keep_compiled_programs() -> None:
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     compilation_cache.reset_cache()  # JAX looks for a cache only once, and may have done so
     _forget_damaged_programs(folder)
-    _trim(folder)
+    trim(folder)
 
 
 def trim_if_due() -> None:
     """Call it for each program that is compiled. A notebook's process may live for weeks."""
     if next(_programs) % _PROGRAMS_BETWEEN_TRIMS == 0:
-        _trim(cache_folder() / "compiled")
+        trim(cache_folder() / "compiled")
 
 
-def _trim(folder: Path) -> None:
+def trim(folder: Path) -> None:
     """Delete the programs that were used longest ago, down to the limits.
 
     JAX's own limit would read the whole folder again for every program that it adds.

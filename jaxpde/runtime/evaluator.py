@@ -1,7 +1,7 @@
 """An objective, evaluated from the host at batches of points through each experiment's programs."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,9 +13,11 @@ from jaxpde.numerics.arrays import AnyArray
 from jaxpde.problem.assembly import alike
 from jaxpde.problem.expansion import Quadratic
 from jaxpde.problem.objective import Objective
+from jaxpde.problem.padding import Padding
 from jaxpde.problem.problem import Problem
 from jaxpde.runtime.compiled_term import CompiledTerm
 from jaxpde.runtime.programs import Batching, Job, Program, digest
+from jaxpde.runtime.shared_shapes import paddings_of
 
 # For each term, and each of its passes.
 Jacobians = list[list[AnyArray]]
@@ -28,14 +30,17 @@ class Evaluator:
     is the same in any batch.
     """
 
-    def __init__(self, objective: Objective, width: int = 1, only_searched: bool = False):
-        self.objective, self._arguments = objective, (objective, width, only_searched)
+    def __init__(
+        self, objective: Objective, paddings: Sequence[Padding | None], width: int, only_searched: bool
+    ):
+        self.objective, self._arguments = objective, (objective, paddings, width, only_searched)
         coordinates = objective.coordinates
         self._size = len(coordinates.free)
         is_log = np.zeros(coordinates.fixed.size, bool)
         is_log[coordinates.free] = coordinates.is_log
         self.terms = [
-            CompiledTerm(term, is_log, width, only_searched=only_searched) for term in objective.terms()
+            CompiledTerm(term, is_log, width, padding, only_searched=only_searched)
+            for term, padding in zip(objective.terms(), paddings, strict=True)
         ]
         self.capacity = min(term.batching.width for term in self.terms)
         # Fixed entries point past the end of the search vector, where their derivatives are dropped.
@@ -51,13 +56,13 @@ class Evaluator:
 
     def search_programs(self) -> Iterator[Program]:
         """Those of `shares` and `total`. Each is traced as it is asked for."""
-        yield from (make() for term in self.terms for make in term.search_programs())
+        yield from (program for term in self.terms for program in term.search_programs())
         if self._is_regularised:
             yield self._expanding_penalties
 
     def scoring_programs(self) -> Iterator[Program]:
         """Those of `parts`."""
-        yield from (make() for term in self.terms for make in term.scoring_programs())
+        yield from (program for term in self.terms for program in term.scoring_programs())
         if self._is_regularised:
             yield self._scoring_penalties
 
@@ -138,7 +143,9 @@ def evaluator_of(problem: Problem, level: Objective, width: int = 1) -> Evaluato
     """That of a problem's `full` objective or one of its surrogates. It is kept for as long as the problem."""
     own, key = _evaluators.setdefault(problem, {}), (id(level), width)
     if key not in own:
-        own[key] = Evaluator(level, width, level is not problem.full)
+        own[key] = Evaluator(
+            level, paddings_of(level.terms(), problem.layout), width, level is not problem.full
+        )
     return own[key]
 
 
