@@ -101,9 +101,14 @@ class CompiledTerm:
             yield self.model.value_program(light=True)
             yield self._likelihood("value")
 
-    def measure(self, natural: np.ndarray, tolerance: float) -> tuple[np.ndarray, AnyArray]:
-        """Each lane's loss, and the flat predictions on the device."""
-        if self._jacobian_is_cheap:
+    def measure(
+        self, natural: np.ndarray, tolerance: float, *, often: bool = False
+    ) -> tuple[np.ndarray, AnyArray]:
+        """Each lane's loss, and the flat predictions on the device.
+
+        If it is asked `often`, thousands of times, even a small model is worth a program of the value alone.
+        """
+        if not often and self._jacobian_is_cheap:
             quadratic, prediction, *_ = self.expansion(natural, tolerance)
             return quadratic.value, prediction
         likelihood = self._likelihood("value")

@@ -79,12 +79,14 @@ class Evaluator:
             natural[:, coordinates.free] = np.where(coordinates.is_log, np.exp(points), points)
         return natural
 
-    def parts(self, points: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
-        """The data's loss, and the sum of penalties and priors."""
+    def parts(
+        self, points: np.ndarray, tolerance: float, *, often: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The data's loss, and the sum of penalties and priors. `often` is as in `CompiledTerm.measure`."""
         natural, losses = self.natural(points), np.zeros(len(points))
         with np.errstate(invalid="ignore"):
             for term in self.terms:
-                losses += term.measure(natural, tolerance)[0]
+                losses += term.measure(natural, tolerance, often=often)[0]
         if not self._is_regularised:
             return losses, np.zeros(len(points))
         return losses, self._scoring_penalties.run([points])[0][0][: len(points)]
