@@ -6,7 +6,7 @@ the noise and on rounded sizes alone, and is shared by most problems.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Iterator
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -127,6 +127,21 @@ class CompiledTerm:
         """That of one point, shaped like the data, and its loss."""
         losses, prediction = self.measure(natural[None], tolerance)
         return self.model.shaped(prediction), float(losses[0])
+
+    def predictions(self, natural: np.ndarray, tolerance: float) -> Iterator[np.ndarray]:
+        """Those of any number of points, shaped like the data. No loss is computed."""
+        used, shape = self.term.observations.chunks.position, self.term.trace()[1].shape
+
+        def attempt(light: bool, natural: np.ndarray) -> tuple[np.ndarray, tuple[Any, ...]]:
+            model = self._predicting(light)
+            with model.room():
+                flat = np.asarray(self._solve(model, natural, tolerance))
+            return flat[:, used].sum(axis=(1, 2)), (flat,)
+
+        for first in range(0, len(natural), self.batching.width):
+            own = natural[first : first + self.batching.width]
+            (flat,) = self._lightly(attempt, own)[1]
+            yield from flat[: len(own), : math.prod(shape)].reshape(-1, *shape)
 
     def expansion(
         self,
