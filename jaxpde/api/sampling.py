@@ -1,11 +1,10 @@
 """The verb `sample`, and its result."""
 
 import dataclasses
-import math
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import jax
 import numpy as np
@@ -17,7 +16,10 @@ from jaxpde.api.saving import save
 from jaxpde.errors import InputError, optional
 from jaxpde.findings import Finding
 from jaxpde.inference.bands import Band, band_of
-from jaxpde.inference.chains import Draws, diagnostics_of, run_chains
+from jaxpde.inference.chains import Sampler, run_chains
+from jaxpde.inference.draws import Draws, Plan
+from jaxpde.inference.mixing import diagnostics_of
+from jaxpde.inference.posterior import posterior_of
 from jaxpde.problem.layout import Values
 from jaxpde.report.analyses import format_samples
 from jaxpde.report.analysis_plots import plot_draws
@@ -40,11 +42,15 @@ _BAND_DRAWS = 400
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Samples(Tabular):
-    """Draws from the posterior around `fit`, after the warm-up. It prints as a table."""
+    """Draws from the posterior around `fit`, after the warm-up. It prints as a table.
+
+    `sampler` says what made them: "metropolis" or "nuts".
+    """
 
     fit: FitResult
     adjust: bool
     seed: int
+    sampler: Sampler
     _draws: Draws
 
     @property
@@ -58,7 +64,7 @@ class Samples(Tabular):
 
     @property
     def divergences(self) -> int:
-        """How many transitions met a curvature that their step could not follow."""
+        """How many transitions met a failed solve, or a curvature that the step of NUTS could not follow."""
         return int(self._draws.diverging.sum())
 
     def statistics(self, level: float = 0.95) -> dict[str, dict[str, float]]:
@@ -128,6 +134,7 @@ class Samples(Tabular):
             chains=chains,
             draws=draws,
             seed=self.seed,
+            sampler=self.sampler,
             divergences=self.divergences,
             adjusted=self.adjust,
             level=0.95,
@@ -140,7 +147,7 @@ class Samples(Tabular):
 
     @cached_property
     def _diagnostics(self) -> dict[str, np.ndarray]:
-        return diagnostics_of(self._draws)
+        return diagnostics_of(np.asarray(self._draws.x))
 
     def _groups(self) -> dict[str, dict[str, np.ndarray]]:
         """A parameter that each experiment has for itself gets a variable for each."""
@@ -162,45 +169,44 @@ def sample(
     warmup: int = 100,
     seed: int = 0,
     adjust: bool = True,
+    sampler: Literal["auto", "nuts"] = "auto",
     tolerance: float = 1e-7,
     width: int | None = None,
     executor: ExecutorLike | None = None,
     progress: bool = True,
     out: str | PathLike[str] | None = None,
 ) -> Samples:
-    """Sample the posterior by NUTS.
+    """Sample the posterior by Markov chain Monte Carlo.
 
         print(jp.sample(result, draws=1000).statistics())
 
     The prior is flat within the bounds, on each parameter's own scale, times any priors and penalties.
 
     - `fit`: a result, or a run folder, which then gets the draws.
-    - `chains`: each starts at the fit, is tuned for `warmup` transitions, and then makes `draws`.
+    - `chains`: each starts at the fit and makes `draws`. Under NUTS it is first tuned for `warmup` transitions.
+    - `sampler`: "auto" takes Metropolis–Hastings if a trial run shows that it mixes well, and else NUTS.
     - `adjust`: whether to allow for noise that neighbours share, and for scatter between experiments.
     - `seed`, `tolerance`, `width`, `executor`, `progress`, `out`: as in `fit`.
     """
     check_options(1, seed, tolerance, width)
     if chains < 1 or draws < 8 or warmup < 20:
         raise InputError("sampling needs at least 1 chain, 8 draws and a warm-up of 20.")
+    if sampler not in ("auto", "nuts"):
+        raise InputError(f'sampler must be "auto" or "nuts"; got {sampler!r}.')
     with analysing(fit, "sample", out, width, executor) as (result, folder, lanes):
         if chains * (draws + warmup) * result.problem.n_parameters > _MOST_NUMBERS:
             raise InputError(f"chains × transitions × parameters may be at most {_MOST_NUMBERS:,}.")
         with progress_bar(progress) as show:
-            show("sampling", 0, chains * (warmup + draws), math.nan)
-            found = run_chains(
+            found, used = run_chains(
                 result.problem,
-                result.best,
+                posterior_of(result.problem, result.best, result.uncertainty, adjust, tolerance),
                 result.uncertainty,
                 lanes,
                 partial(show, "sampling"),
-                chains=chains,
-                draws=draws,
-                warmup=warmup,
-                seed=seed,
-                adjust=adjust,
-                tolerance=tolerance,
+                Plan(chains, draws, warmup, seed),
+                only_nuts=sampler == "nuts",
             )
-        samples = Samples(result, adjust, seed, found)
+        samples = Samples(result, adjust, seed, used, found)
         if folder is not None:
             samples.save(folder)
     return samples

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxpde.numerics.arrays import AnyArray
 from jaxpde.problem.noise import Expected
 from jaxpde.problem.problem import Problem
+from jaxpde.runtime.evaluator import compiled_terms
 
 _TOLERANCE = 1e-6
 
@@ -29,10 +29,11 @@ def band_of(problem: Problem, index: int, points: np.ndarray, level: float, loss
 
     def fields() -> Iterator[np.ndarray]:
         random = np.random.default_rng(index)
-        for x in points:
-            field: AnyArray = problem.predict_term(term, x, _TOLERANCE)
+        values = problem.layout.natural(points)
+        predictions = compiled_terms(problem)[index].predictions(values, _TOLERANCE)
+        for natural, field in zip(values, predictions, strict=True):
             if loss is not None:
-                location, natural = np.asarray(term.noise.link(field)), problem.layout.natural(x)
+                location = np.asarray(term.noise.link(field))
                 p = problem.noise_values(index, natural, loss)
                 expected = Expected(
                     location, np.nan_to_num(weight, nan=1.0), location - term.observations.typical

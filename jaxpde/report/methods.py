@@ -91,8 +91,9 @@ def _uncertainty(record: Record) -> list[str]:
             + (", with thresholds adjusted for that correlation." if is_adjusted else ".")
         )
     if posterior := record.posterior:
+        sampler = "the No-U-Turn" if posterior.sampler == "nuts" else "an independence Metropolis–Hastings"
         sentences.append(
-            f"The posterior was sampled with the No-U-Turn sampler ({posterior.chains} chains of "
+            f"The posterior was sampled with {sampler} sampler ({posterior.chains} chains of "
             f"{posterior.draws:,} draws, {posterior.divergences} divergences)."
         )
     return sentences

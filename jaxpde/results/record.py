@@ -183,6 +183,7 @@ class PosteriorRecord(Part):
     chains: int
     draws: int
     seed: int
+    sampler: str = "nuts"
     divergences: int
     adjusted: bool
     level: float
