@@ -81,6 +81,34 @@ def test_a_failed_solve_spoils_its_own_start_alone(solver):
     np.testing.assert_allclose(lowered.compile()(rates), [[2, np.nan, np.nan], [4, np.nan, np.nan]], rtol=1e-3)
 
 
+def test_a_reverse_pass_by_many_inputs_beside_a_failed_solve():
+    def left(rates):
+        # Steps that are too long go below 1, where the rate is not a number.
+        def rate(y, t):
+            return -rates * jnp.sqrt(y - 1)
+
+        return jp.ode_course(rate, np.full(60, 2.0), [9.9], jp.Setting(tolerance=1e-6, light=True)).sum()
+
+    rates = np.linspace(0.1, 0.2, 60)
+    lowered = jax.jit(jax.vmap(jax.grad(left))).lower(both := np.stack([rates, rates * np.nan]))
+    assert "callback" not in lowered.as_text()
+    np.testing.assert_allclose(lowered.compile()(both), -9.9 * (1 - 4.95 * both), atol=1e-2)
+
+
+def test_a_large_batch_of_solves():
+    rates = np.linspace(0.1, 2, 5000)
+    states = jax.jit(jax.vmap(lambda k: jp.ode_course(lambda y, t: -k * y, np.ones(10), [1.0], LIGHT)))(rates)
+    np.testing.assert_allclose(states[:, 0, 0], np.exp(-rates), rtol=1e-7)
+
+
+def test_a_state_of_rounding_errors_does_no_harm():
+    def rate(y, t):
+        return [0.3 - 0.1 * y[0], (y[0] + y[2]) - y[2] - 3, jnp.cos(t)]
+
+    states = jp.ode_course(rate, [3, 0, 0], [10.0], jp.Setting(tolerance=1e-5, light=True))
+    np.testing.assert_allclose(states[0], [3, 0, np.sin(10)], atol=1e-6)
+
+
 def test_a_failure_says_when():
     with collected_failures() as failures:
         states = jp.ode_course(lambda y, t: y**2, 1.0, [0.5, 2.0], LIGHT)
@@ -145,6 +173,7 @@ def test_derivatives_at_zero_and_at_rest():
         (lambda y, t: {"a": y["a"]}, {"a": 1, "b": 2}, None, "arranged as the state"),
         (lambda y, t: y[:1], [1, 2], None, "the state's shapes"),
         (lambda y, t: y, 1j, None, "must be real"),
+        (lambda y, t: y, 1, diffrax.EulerHeun(), "another kind of equation"),
         (lambda y, t: y, 1, "LSODA", "one of diffrax"),
     ],
 )

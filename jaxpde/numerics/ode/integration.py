@@ -11,31 +11,35 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array
 
+from jaxpde.numerics.arrays import AnyArray
 from jaxpde.numerics.failures import errors_as_nan
-from jaxpde.numerics.kernels import reduced
 from jaxpde.numerics.linear_map import Loop, run_loop
-from jaxpde.numerics.ode.methods import ROSENBROCK, Method, Rate, from_diffrax
+from jaxpde.numerics.ode.methods import Method, Rate, from_diffrax, largest, rosenbrock
 
 RUNNING, STIFF, TOO_MANY_STEPS, STALLED = range(4)
 
-_MOST_STEPS = 500_000  # besides one for each stop
+_MOST_STEPS = 500_000  # besides one for each stop, and more for a method of low order
 REASONS = {
     STIFF: "the system is too stiff for an explicit method",
-    TOO_MANY_STEPS: f"{_MOST_STEPS:,} steps did not reach the last time",
+    TOO_MANY_STEPS: f"over {_MOST_STEPS:,} steps did not reach the last time",
     STALLED: "no step is short enough: a state grows without bound, or the rate is not a number",
 }
 
 _SMALL = 1e-4  # of a state's largest size: below that, its errors count as absolute
 _ROUNDING = 32 * np.finfo(float).eps
+_SAFETY = 0.9  # of the longest step that the error, or stability, would allow
 _MOST_PASSES = 4
+_MOST_ROUNDS = 8
+_FEW_INPUTS = 48  # for more, a true reverse pass is worth its compiling
 _CHECKPOINTS = 32
 
 # A system is stiff once stability has cut this many explicit steps short, and would call for so many more.
 _SHORT_STEPS = 100
 _STEPS_WORTH_A_SWITCH = 1_000
-_STEPS_WORTH_COMPILING = 20_000
+_STEPS_WORTH_COMPILING = 3_000
 
 
 class Equation(NamedTuple):
@@ -59,12 +63,11 @@ def choose_methods(
     if solver is not None:
         return {RUNNING: from_diffrax(solver)}, np.inf
     explicit = from_diffrax(diffrax.Tsit5())
-    if light:
-        return {RUNNING: explicit}, _STEPS_WORTH_COMPILING
     # An implicit step inverts a matrix, so a large system waits longer.
-    return {RUNNING: explicit, STIFF: ROSENBROCK}, min(
-        max(size**2, _STEPS_WORTH_A_SWITCH), _STEPS_WORTH_COMPILING
-    )
+    patience = min(max(size**2, _STEPS_WORTH_A_SWITCH), _MOST_STEPS / 10)
+    if light:
+        return {RUNNING: explicit}, max(patience, _STEPS_WORTH_COMPILING)
+    return {RUNNING: explicit, STIFF: rosenbrock(size)}, patience
 
 
 class Intervals(NamedTuple):
@@ -78,9 +81,9 @@ class Intervals(NamedTuple):
 class Outcome(NamedTuple):
     """The state at each stop, which is NaN if it was not reached, and why and when the solve ended."""
 
-    states: Array
-    status: Array
-    time: Array
+    states: AnyArray
+    status: AnyArray
+    time: AnyArray
 
 
 class _Controls(NamedTuple):
@@ -91,15 +94,22 @@ class _Controls(NamedTuple):
     sizes: Array
 
 
+class _Fastest(NamedTuple):
+    """The pattern of states that changes fastest, and its rate."""
+
+    rate: Array
+    mode: Array
+
+
 class _Progress(NamedTuple):
-    """`mode` is the pattern that changes fastest. `short_steps` counts those that stability has cut short."""
+    """`peaks` are the states' largest sizes. `short_steps` counts those that stability has cut short."""
 
     y: Array
     t: Array
     has_arrived: Array
     next_step: Array
     peaks: Array
-    mode: Array
+    fastest: _Fastest
     steps: Array
     short_steps: Array
     status: Array
@@ -124,22 +134,26 @@ def integrate(
         def states(y: Array, moving: Any) -> Array:
             return replay(controls, y, eqx.combine(moving, fixed), is_reversible=True)
 
+        def forwards(inputs: Array) -> Array:
+            y, moving = unravel(inputs)
+            return jnp.vdot(cotangent, run_loop(loop, controls, y, eqx.combine(moving, fixed), like)[0])
+
+        inputs, unravel = ravel_pytree((y, moving))
+        if inputs.size <= _FEW_INPUTS:
+            return unravel(jax.jacfwd(forwards)(inputs))
         with errors_as_nan():
             return jax.vjp(states, y, moving)[1](cotangent)
 
     is_plain = equation.is_plain and all(method.is_plain for method in equation.methods.values())
     loop = Loop(lambda *given: record(*given)[:2], record, replay, pull_back, is_plain)
     blank = _blank(y, edges)
-    states, notes = run_loop(loop, controls, y, (constants, edges), (blank.states, blank[1:]))
+    like = blank.states, blank[1:]
+    states, notes = run_loop(loop, controls, y, (constants, edges), like)
     return Outcome(states, *notes)
 
 
 def _blank(y: Array, edges: Array) -> Outcome:
-    return Outcome(jnp.zeros((len(edges) - 1, len(y))), jnp.asarray(RUNNING, int), jnp.zeros(()))
-
-
-def _largest(values: Array) -> Array:
-    return reduced([0], maxima=[values])[0][0]
+    return Outcome(np.zeros((len(edges) - 1, len(y))), np.asarray(RUNNING), np.zeros(()))
 
 
 def _resolved(equation: Equation, controls: _Controls, y: Array, arguments: Any) -> tuple[Outcome, Array]:
@@ -153,7 +167,7 @@ def _resolved(equation: Equation, controls: _Controls, y: Array, arguments: Any)
         before, sizes_before, sizes, passes = carry
         outcome, peaks = _one_pass(equation, controls._replace(sizes=sizes), y, arguments, is_reversible=False)
         # No steps can follow a state that holds only the others' rounding errors.
-        is_rounding = jnp.all((sizes == sizes_before) | (sizes < 1e3 * _ROUNDING * _largest(peaks)))
+        is_rounding = jnp.all((sizes == sizes_before) | (sizes < 1e3 * _ROUNDING * largest(peaks)))
         is_futile = (passes > 0) & is_rounding & (outcome.status > STIFF)
         is_unseen = (peaks > 1e-100) & (peaks < 10 * _SMALL * sizes) & (outcome.status == RUNNING)
         kept = jax.tree.map(partial(jnp.where, is_futile), (before, sizes_before), (outcome, sizes))
@@ -189,7 +203,7 @@ def _one_pass(
         has_arrived=jnp.asarray(False),
         next_step=1e-3 * (finish - start) + np.finfo(float).tiny,
         peaks=lax.stop_gradient(jnp.abs(y)),
-        mode=jnp.zeros_like(y),
+        fastest=_Fastest(jnp.zeros(()), jnp.zeros_like(y)),
         steps=none,
         short_steps=none,
         status=none + RUNNING,
@@ -223,21 +237,17 @@ def _attempt(task: _Task, method: Method, now: _Progress) -> _Progress:
     floor = _SMALL * jnp.maximum(now.peaks, task.controls.sizes)
     frozen_rate = _rate_from(task, constants, t)
 
-    wanted, mode, is_short, is_stiff = (
-        jnp.minimum(now.next_step, task.interval.longest_step),
-        now.mode,
-        False,
-        False,
-    )
+    wanted, fastest = jnp.minimum(now.next_step, task.interval.longest_step), now.fastest
+    is_short = is_stiff = jnp.asarray(False)
     if method.stability is not None:
         # At rest, no error tells that a step is unstable, and yet the derivatives would explode.
-        fastest, mode = _fastest_rate(frozen_rate, y, jnp.abs(y) + floor, now.mode)
-        stable = 0.9 * method.stability / fastest
-        is_short, wanted = stable < jnp.minimum(2 * wanted, end - t), jnp.minimum(wanted, stable)
-        is_tiring = (now.short_steps > _SHORT_STEPS) & (
-            now.short_steps + (task.finish - t) / stable > task.equation.patience
-        )
-        is_stiff = is_short & is_tiring
+        # Where errors do tell, they keep a step near the limit, so one within half of it counts as short.
+        limit, ambition = _SAFETY * method.stability, jnp.minimum(2 * wanted, end - t)
+        fastest = _fastest_rate(frozen_rate, y, jnp.abs(y) + floor, fastest, harmless=limit / ambition)
+        stable = limit / fastest.rate
+        is_short, wanted = stable < ambition, jnp.minimum(wanted, stable)
+        foreseen = now.short_steps + (task.finish - t) / stable
+        is_stiff = is_short & (now.short_steps > _SHORT_STEPS) & (foreseen > task.equation.patience)
     # Equal steps up to the end leave no sliver there.
     remaining = jnp.maximum(jnp.ceil((end - t) / wanted - 0.01), 1)
     dt = (task.end - now.t) / remaining
@@ -252,20 +262,21 @@ def _attempt(task: _Task, method: Method, now: _Progress) -> _Progress:
     reached, error = lax.stop_gradient((candidate, error))
     # A jump that is no breakpoint cannot be placed more closely than the time is rounded.
     blur = jnp.abs(reached - y) * _ROUNDING * jnp.abs(t) / jnp.where(length > 0, length, 1)
-    ratio = _largest(jnp.abs(error) / (tolerance * (jnp.maximum(jnp.abs(y), jnp.abs(reached)) + floor) + blur))
-    ratio = jnp.where(jnp.isfinite(reached + error).all(), ratio, jnp.inf)
+    ratios = jnp.abs(error) / (tolerance * (jnp.maximum(jnp.abs(y), jnp.abs(reached)) + floor) + blur)
+    ratio = largest(jnp.where(jnp.isfinite(reached + error), ratios, jnp.inf))
     accepted = ratio <= 1
     if not is_direct:
         # A rejected step may hold NaN, which would spoil a reverse pass.
         again = method.for_derivatives or method.step
         candidate = _with_derivatives_of(again(rate, jnp.where(accepted, dt, 0), now.y, allowed)[0], reached)
 
-    proposed = length * jnp.clip(0.9 * ratio ** (-1 / method.order), 0.1, 5.0)
+    proposed = length * jnp.clip(_SAFETY * ratio ** (-1 / method.order), 0.1, 5.0)
     # A step that the end cut short says nothing against a longer one.
     proposed = jnp.where(accepted & (remaining == 1) & (ratio < 0.1), jnp.maximum(proposed, wanted), proposed)
     shortest = 0.1 * _ROUNDING * jnp.abs(t) + 1e-40 * (task.finish - task.start)
     status = jnp.where(is_stiff, STIFF, now.status)
-    status = jnp.where(now.steps > _MOST_STEPS + len(task.controls.intervals.latest), TOO_MANY_STEPS, status)
+    most_steps = _MOST_STEPS + len(task.controls.intervals.latest) + 100 * tolerance ** (-1 / method.order)
+    status = jnp.where(now.steps > most_steps, TOO_MANY_STEPS, status)
     status = jnp.where(accepted | (proposed > shortest), status, STALLED)
     return _Progress(
         y=jnp.where(accepted, candidate, now.y),
@@ -273,7 +284,7 @@ def _attempt(task: _Task, method: Method, now: _Progress) -> _Progress:
         has_arrived=accepted & (remaining == 1),
         next_step=proposed,
         peaks=jnp.where(accepted, jnp.maximum(now.peaks, jnp.abs(reached)), now.peaks),
-        mode=mode,
+        fastest=fastest,
         steps=now.steps + 1,
         short_steps=now.short_steps + is_short,
         status=status,
@@ -300,18 +311,28 @@ def _rate_from(task: _Task, constants: list[Array], t: Array) -> Rate:
     return rate
 
 
-def _fastest_rate(rate: Rate, y: Array, scale: Array, mode: Array) -> tuple[Array, Array]:
-    """The Jacobian's spectral radius and its `mode`, by a power iteration that goes on from step to step.
+def _fastest_rate(rate: Rate, y: Array, scale: Array, before: _Fastest, harmless: Array) -> _Fastest:
+    """The Jacobian's spectral radius, by a power iteration that goes on from step to step.
 
-    It takes two turns, as after one an oscillation would seem faster or slower than it is.
+    A round takes two turns, as after one an oscillation would seem faster or slower than it is. A sudden rise
+    beyond a `harmless` rate may only be a large state that feeds a small one, so further rounds must confirm it.
     """
-    mode += 1e-3 * np.cos(np.arange(len(y)) ** 2)  # so that it finds a rate that has only now become fast
-    mode /= _largest(jnp.abs(mode))
 
     def turn(_: Array, vector: Array) -> Array:
         return jax.jvp(partial(rate, jnp.zeros(())), (y,), (scale * vector,))[1] / scale
 
-    image = lax.fori_loop(0, 2, turn, mode)
-    size = _largest(jnp.abs(image))
-    is_usable = jnp.isfinite(size) & (size > 0)
-    return jnp.where(is_usable, jnp.sqrt(size), 0), jnp.where(is_usable, image / size, 0)
+    def one_round(carry: tuple[_Fastest, Array]) -> tuple[_Fastest, Array]:
+        image = lax.fori_loop(0, 2, turn, carry[0].mode)
+        size = largest(jnp.abs(image))
+        is_usable = jnp.isfinite(size) & (size > 0)
+        return _Fastest(jnp.where(is_usable, jnp.sqrt(size), 0), jnp.where(is_usable, image / size, 0)), carry[
+            1
+        ] + 1
+
+    def is_in_doubt(carry: tuple[_Fastest, Array]) -> Array:
+        found, rounds = carry
+        return (rounds == 0) | ((found.rate > jnp.maximum(harmless, 2 * before.rate)) & (rounds < _MOST_ROUNDS))
+
+    mode = before.mode + 1e-3 * np.cos(np.arange(len(y)) ** 2)  # it finds a rate that has only now become fast
+    first = _Fastest(before.rate, mode / largest(jnp.abs(mode)))
+    return lax.while_loop(is_in_doubt, one_round, (first, jnp.zeros((), int)))[0]

@@ -20,6 +20,7 @@ from jaxpde.numerics.stiff import _GAMMA, _STAGE_RATES, _STAGE_STATES, _STAGE_TI
 Rate = Callable[[Array, Array], Array]  # of the time since the step began, and the state
 Step = Callable[[Rate, Array, Array, Array], tuple[Array, Array]]
 
+_FEW_STATES = 12  # for more, LAPACK is faster than steps compiled as one kernel
 _PARTS = 3  # Rosenbrock steps, of fourth order, that are as accurate as one implicit step of fifth
 
 
@@ -42,10 +43,10 @@ def from_diffrax(solver: diffrax.AbstractSolver) -> Method:
     """The method of `solver`."""
     if not isinstance(solver, diffrax.AbstractSolver):
         raise InputError(f"the solver must be one of diffrax, such as diffrax.Kvaerno5(); got {solver!r}.")
-    if isinstance(solver, diffrax.SemiImplicitEuler | diffrax.AbstractSRK):
-        raise InputError(f"{type(solver).__name__} is for another kind of equation than dy/dt = rate(y, t).")
     is_implicit = isinstance(solver, diffrax.AbstractImplicitSolver)
     is_split = isinstance(getattr(solver, "tableau", None), diffrax.MultiButcherTableau)
+    if not is_split and solver.term_structure not in (diffrax.AbstractTerm, diffrax.ODETerm):
+        raise InputError(f"{type(solver).__name__} is for another kind of equation than dy/dt = rate(y, t).")
     solver = _replaced(solver, optx.AbstractRootFinder, rtol=1.0, atol=1.0, norm=optx.rms_norm)
     solver = _replaced(solver, diffrax.AbstractRungeKutta, scan_kind="lax")
     if not isinstance(solver, diffrax.AbstractAdaptiveSolver):
@@ -108,18 +109,23 @@ def _is_none(value: object) -> bool:
     return value is None
 
 
+def rosenbrock(size: int) -> Method:
+    """RODAS, for `size` states."""
+    return Method(_rosenbrock_step, order=4, stability=None, is_plain=size <= _FEW_STATES)
+
+
 def _rosenbrock_step(rate: Rate, dt: Array, y: Array, _: Array) -> tuple[Array, Array]:
     """Each stage is a linear solve, so there is no iteration to compile, to differentiate or to fail."""
     drift, jacobian = jax.jacfwd(rate, (0, 1))(jnp.zeros_like(dt), y)
-    inverse = jnp.linalg.inv(np.eye(len(y)) / _GAMMA - dt * jacobian)
+    solve = _solver_for(np.eye(len(y)) / _GAMMA - dt * jacobian)
     on_states, on_rates = square_table(_STAGE_STATES, y.dtype), square_table(_STAGE_RATES, y.dtype)
 
     def stage(moves: Array, row: tuple) -> tuple[Array, None]:
-        index, (share, on_drift), on_states, on_rates = row
+        is_own, (share, on_drift), on_states, on_rates = row
         slope = rate(share * dt, y + combine(on_states, moves)) + on_drift * dt * drift
-        return moves.at[index].set(inverse @ (dt * slope + combine(on_rates, moves))), None
+        return jnp.where(is_own[:, None], solve(dt * slope + combine(on_rates, moves)), moves), None
 
-    rows = np.arange(len(on_states)), np.array(_STAGE_TIMES), on_states, on_rates
+    rows = np.eye(len(on_states), dtype=bool), np.array(_STAGE_TIMES), on_states, on_rates
     moves, _ = lax.scan(stage, jnp.zeros((len(on_states), len(y))), rows)
     return y + combine(on_states[-1], moves) + moves[-1], moves[-1]
 
@@ -132,4 +138,44 @@ def _rosenbrock_in_parts(rate: Rate, dt: Array, y: Array, allowed: Array) -> tup
     return y, errors.sum(axis=0)
 
 
-ROSENBROCK = Method(_rosenbrock_step, order=4, stability=None)
+def _solver_for(matrix: Array) -> Callable[[Array], Array]:
+    """Derivatives of the solution use the same inverse, which is cheaper than to differentiate that."""
+    is_small = len(matrix) <= _FEW_STATES
+    inverse = (_inverse if is_small else jnp.linalg.inv)(lax.stop_gradient(matrix))
+
+    def times(matrix: Array, vector: Array) -> Array:
+        return combine(vector, matrix.T) if is_small else matrix @ vector
+
+    return partial(
+        lax.custom_linear_solve,
+        partial(times, matrix),
+        solve=lambda _, vector: times(inverse, vector),
+        transpose_solve=lambda _, vector: times(inverse.T, vector),
+    )
+
+
+def _inverse(matrix: Array) -> Array:
+    """By Gauss and Jordan's elimination with pivoting, in operations that `one_kernel` can hold.
+
+    Each turn works on the first row and column, and then moves them to the end.
+    """
+    size = len(matrix)
+    places = np.arange(size, dtype=float)
+
+    def eliminate(table: Array, rows_left: Array) -> tuple[Array, None]:
+        sizes = jnp.where(places < rows_left, jnp.abs(table[:, 0]), -1)
+        is_pivot = places == largest(jnp.where(sizes == largest(sizes), places, -1))
+        pivot = combine(is_pivot, table)
+        pivot /= pivot[0]
+        others = jnp.where(is_pivot[:, None], table[0], table)[1:]
+        return jnp.roll(jnp.vstack([others - others[:, :1] * pivot, pivot]), -1, axis=1), None
+
+    return lax.scan(eliminate, jnp.hstack([matrix, np.eye(size)]), size - places)[0][:, :size]
+
+
+def largest(values: Array) -> Array:
+    """The maximum of a vector, in a form that `one_kernel` can hold."""
+    while len(values) > 1:
+        half = (len(values) + 1) // 2
+        values = jnp.maximum(values[:half], values[-half:])
+    return values[0]
