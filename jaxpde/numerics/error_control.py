@@ -30,6 +30,20 @@ class Controls(NamedTuple):
     whole_span: ArrayLike = 0.0
 
 
+class Survey(NamedTuple):
+    """A state as a step sees it at its beginning. None of this is differentiated.
+
+    - `blocks`: the reactions' Jacobian in each cell.
+    - `stiffness`, `reactions`: bounds on the fastest rate of all, and on that of the reactions.
+    - `sizes`: each species's largest magnitude.
+    """
+
+    blocks: CellMatrices
+    stiffness: Array
+    reactions: Array
+    sizes: Array
+
+
 def error_norm(error: States, after: States, sizes: Array, dt: Array, controls: Controls) -> Array:
     """The root mean square of the relative error of a step, before which the species had these `sizes`."""
     (size,) = _largest(after)
@@ -41,29 +55,19 @@ def error_norm(error: States, after: States, sizes: Array, dt: Array, controls: 
     return jnp.sqrt(total / cells).reshape(())
 
 
-def transport_rates(system: System) -> Array:
-    """For each cell and species, a bound on the fastest rate of the transport."""
-    return (2 * system.stencil.conductance() + system.stencil.leak()) * system.inverse_volume
-
-
-def reaction_rates(blocks: CellMatrices) -> States:
-    """The same for the reactions. Unlike a row's sum, this does not depend on the species' units."""
-    if len(blocks) == 1:
-        return jnp.abs(blocks[0])
-    return reduce(jnp.add, jnp.sqrt(jnp.abs(blocks * blocks.swapaxes(0, 1))))
+def surveyed(system: System, t: ArrayLike, u: States) -> Survey:
+    system, t, u = lax.stop_gradient((system, t, u))
+    blocks = blocks_of(partial(system.local, t), u)
+    transport = (2 * system.stencil.conductance() + system.stencil.leak()) * system.inverse_volume
+    # Unlike a row's sum, this does not depend on the species' units.
+    reactions = reduce(jnp.add, jnp.sqrt(jnp.abs(blocks * blocks.swapaxes(0, 1)))) if len(u) > 1 else blocks[0]
+    *rates, sizes = _largest(transport + jnp.abs(reactions), reactions, u)
+    fastest, of_reactions = (reduce(jnp.maximum, each).reshape(()) for each in rates)
+    return Survey(blocks, fastest, of_reactions, sizes)
 
 
 def stiffness(system: System, t: ArrayLike, u: States) -> Array:
-    """A bound on the fastest rate of all."""
-    return stiffness_and_sizes(system, t, u)[0]
-
-
-def stiffness_and_sizes(system: System, t: ArrayLike, u: States) -> tuple[Array, Array]:
-    """That, and each species's largest magnitude."""
-    fastest, sizes = _largest(
-        transport_rates(system) + reaction_rates(blocks_of(partial(system.local, t), u)), u
-    )
-    return reduce(jnp.maximum, fastest).reshape(()), sizes
+    return surveyed(system, t, u).stiffness
 
 
 def _largest(*fields: States) -> list[Array]:
@@ -81,6 +85,14 @@ def time_margin(t: Array, length: Array, dtype: np.dtype) -> Array:
     It is tiny beside `length`.
     """
     return 32 * jnp.finfo(dtype).eps * jnp.abs(t) + 1e-10 * length
+
+
+def margin_of_step(t: Array, dt: Array) -> Array:
+    """Inputs are read this far inside a step, so they may jump on either end.
+
+    The shortest steps see one time only, and so pass any jump.
+    """
+    return jnp.minimum(time_margin(t, dt, dt.dtype), dt / 2)
 
 
 def error_floor(sizes: Array, largest_size: Array) -> Array:

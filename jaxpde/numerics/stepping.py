@@ -18,6 +18,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 from jaxpde.numerics.linear_map import Loop, run_loop
 
 _CHECKPOINTS = 32
+_GROWTH, _GROWTH_AT_REST = 5.0, 1.25  # the most from one step to the next
 
 Step = Callable[[Array, Array, PyTree, PyTree], tuple[PyTree, Array]]
 # From an index, a state and the arguments to the next state.
@@ -99,19 +100,6 @@ def advance(
     return state, jnp.where(has_failed, 0.0, progress.next_step)
 
 
-def repeat(body: Body, count: Array, state: PyTree, args: PyTree, *, reversible: bool) -> PyTree:
-    """`body` applied `count` times. It takes longer to trace if it is `reversible`, for a reverse pass."""
-    if not reversible:
-        return _replay(body, count, state, args)
-    loop = Loop(
-        lambda *given: (_replay(body, *given), ()),
-        lambda count, *given: (_replay(body, count, *given), (), count),
-        partial(_replay, body),
-        partial(_pull_back, body),
-    )
-    return run_loop(loop, count, state, args, (state, ()))[0]
-
-
 def _adapt(
     stepper: Stepper, span: _Span, state: PyTree, args: PyTree, *, record: bool
 ) -> tuple[PyTree, Progress, _Tape | None]:
@@ -129,7 +117,9 @@ def _adapt(
         candidate, error = stepper.step(t, arrival - t, state, args)
         ratio = lax.stop_gradient(error) / span.tolerance
         accepted = ratio <= 1
-        factor = jnp.where(ratio < jnp.inf, jnp.clip(0.85 * ratio ** (-1 / stepper.order), 0.1, 5.0), 0.1)
+        # A state at rest shows no error, but its derivatives need not be at rest.
+        growth = jnp.where(error < jnp.finfo(error.dtype).eps / 100, _GROWTH_AT_REST, _GROWTH)
+        factor = jnp.where(ratio < jnp.inf, jnp.clip(0.85 * ratio ** (-1 / stepper.order), 0.1, growth), 0.1)
         proposed = (arrival - t) * factor
         # A step that the end cut short says nothing against a longer one.
         wanted = jnp.where((ratio < 0.1) & (remaining <= 1), jnp.maximum(proposed, wanted), proposed)

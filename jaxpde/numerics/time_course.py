@@ -16,12 +16,12 @@ from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, Solution
 from jaxpde.numerics.error_control import Controls, error_floor, reachable, stiffness, time_margin
 from jaxpde.numerics.feedback import may_grow
 from jaxpde.numerics.finite_volumes import Discretisation, System
+from jaxpde.numerics.linearised import is_open_line
 from jaxpde.numerics.locality import structure_of
-from jaxpde.numerics.rock4 import ROCK4
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.stencil import States, largest
 from jaxpde.numerics.stepping import advance
-from jaxpde.numerics.stiff import STIFF
+from jaxpde.numerics.stiff import BANDED, EXPLICIT, STIFF
 
 # Where the equation depends on time, at least this many steps cover the whole span, and the time between two
 # breakpoints. A step reads its inputs at both ends and in between, so none that lasts as long is missed.
@@ -67,7 +67,11 @@ def time_course(
     delays = jnp.append(jnp.zeros(len(marks) - 1), _delays(named, edges))[order] if named.size else None
 
     structure = structure_of(partial(frozen.unmixed, marks[0]), first)
-    stepper = ROCK4._replace(is_plain=structure.is_plain) if setting.light else STIFF
+    stepper = STIFF
+    if setting.light:
+        stepper = EXPLICIT._replace(is_plain=structure.is_plain)
+    elif structure.is_local and is_open_line(system):
+        stepper = BANDED._replace(is_plain=structure.is_plain)
     sizes = largest(first)
     probes, largest_size, first_step = marks[:1], sizes.max(), 0.01 * span
     if system.depends_on_time:
@@ -76,9 +80,8 @@ def time_course(
         )
         largest_size = jnp.maximum(largest_size, _size_of_inputs(frozen, first, probes, span))
     floor, tolerance = error_floor(sizes, largest_size), reachable(setting.tolerance, cells.dtype)
-    grows: ArrayLike = False
+    grows: ArrayLike = pde.reaction is not None
     if stepper is STIFF:
-        first_step = jnp.minimum(100 / stiffness(frozen, marks[0], first).astype(float), 0.1 * span)
         grows = pde.reaction is not None and may_grow(frozen, jnp.where(sizes > 0, sizes, 1), probes)
 
     def reach(carry: tuple[States, Array], row: tuple[Array, ...]) -> tuple[tuple[States, Array], States]:

@@ -13,8 +13,8 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxpde.errors import InputError
+from jaxpde.numerics.rodas import GAMMA, STAGE_RATES, STAGE_STATES, STAGE_TIMES
 from jaxpde.numerics.runge_kutta import combine, square_table
-from jaxpde.numerics.stiff import _GAMMA, _STAGE_RATES, _STAGE_STATES, _STAGE_TIMES
 
 Rate = Callable[[Array, Array], Array]  # of the time since the step began, and the state
 Step = Callable[[Rate, Array, Array, Array], tuple[Array, Array]]
@@ -91,15 +91,15 @@ def _is_none(value: object) -> bool:
 def _rosenbrock_step(rate: Rate, dt: Array, y: Array, _: Array) -> tuple[Array, Array]:
     """Each stage is a linear solve, so there is no iteration to compile, to differentiate or to fail."""
     drift, jacobian = jax.jacfwd(rate, (0, 1))(jnp.zeros_like(dt), y)
-    inverse = jnp.linalg.inv(np.eye(len(y)) / _GAMMA - dt * jacobian)
-    on_states, on_rates = square_table(_STAGE_STATES, y.dtype), square_table(_STAGE_RATES, y.dtype)
+    inverse = jnp.linalg.inv(np.eye(len(y)) / GAMMA - dt * jacobian)
+    on_states, on_rates = square_table(STAGE_STATES, y.dtype), square_table(STAGE_RATES, y.dtype)
 
     def stage(moves: Array, row: tuple) -> tuple[Array, None]:
         index, (share, on_drift), on_states, on_rates = row
         slope = rate(share * dt, y + combine(on_states, moves)) + on_drift * dt * drift
         return moves.at[index].set(inverse @ (dt * slope + combine(on_rates, moves))), None
 
-    rows = np.arange(len(on_states)), np.array(_STAGE_TIMES), on_states, on_rates
+    rows = np.arange(len(on_states)), np.array(STAGE_TIMES), on_states, on_rates
     moves, _ = lax.scan(stage, jnp.zeros((len(on_states), len(y))), rows)
     return y + combine(on_states[-1], moves) + moves[-1], moves[-1]
 
