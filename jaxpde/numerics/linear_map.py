@@ -271,7 +271,10 @@ def _batch_jvp(
 _jvp_primitive.def_impl(_together)
 _jvp_primitive.def_abstract_eval(lambda *_, results, **__: list(results))
 mlir.register_lowering(_jvp_primitive, mlir.lower_fun(_together, multiple_results=True))
-ad.primitive_jvps[_jvp_primitive] = partial(_differentiate, _together)
+# XLA aborts on the derivative of a kernel, so second derivatives go without.
+ad.primitive_jvps[_jvp_primitive] = partial(
+    _differentiate, lambda *operands, together, **_: together(*operands)
+)
 batching.primitive_batchers[_jvp_primitive] = _batch_jvp
 partial_eval.custom_partial_eval_rules[_jvp_primitive] = _apart
 partial_eval.partial_eval_jaxpr_custom_rules[_jvp_primitive] = _apart_in_checkpoint

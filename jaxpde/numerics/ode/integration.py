@@ -315,7 +315,7 @@ def _fastest_rate(rate: Rate, y: Array, scale: Array, before: _Fastest, harmless
     """The Jacobian's spectral radius, by a power iteration that goes on from step to step.
 
     A round takes two turns, as after one an oscillation would seem faster or slower than it is. A sudden rise
-    beyond a `harmless` rate may only be a large state that feeds a small one, so further rounds must confirm it.
+    beyond a `harmless` rate may only be a large state that feeds a small one, so more rounds must confirm it.
     """
 
     def turn(_: Array, vector: Array) -> Array:
@@ -333,6 +333,6 @@ def _fastest_rate(rate: Rate, y: Array, scale: Array, before: _Fastest, harmless
         found, rounds = carry
         return (rounds == 0) | ((found.rate > jnp.maximum(harmless, 2 * before.rate)) & (rounds < _MOST_ROUNDS))
 
-    mode = before.mode + 1e-3 * np.cos(np.arange(len(y)) ** 2)  # it finds a rate that has only now become fast
+    mode = before.mode + 1e-3 * np.cos(np.arange(len(y)) ** 2)  # finds a rate that has just become fast
     first = _Fastest(before.rate, mode / largest(jnp.abs(mode)))
     return lax.while_loop(is_in_doubt, one_round, (first, jnp.zeros((), int)))[0]
