@@ -187,3 +187,22 @@ def test_diffrax_is_imported_only_on_use():
         [sys.executable, "-c", "import sys, jaxpde; jaxpde.ode_course; assert 'diffrax' not in sys.modules"],
         check=True,
     )
+
+
+def test_a_fit_of_stiff_binding_with_no_grid():
+    times = np.linspace(0.2, 10, 40)
+
+    def rate(y, k_off, loss):
+        binding = 1e5 * y[0] - k_off * y[1]
+        return [-binding - loss * y[0], binding]
+
+    def predict(p, setting):
+        return jp.ode_course(lambda y, t: rate(y, p["k_off"], p["loss"]), [1, 0], times, setting)
+
+    clean = solve_ivp(
+        lambda t, y: rate(y, 5e4, 0.9), (0, 10), [1, 0], "LSODA", times, rtol=1e-9, atol=1e-12
+    ).y.T
+    experiment = jp.Experiment(predict, clean + np.random.default_rng(0).normal(0, 0.002, clean.shape))
+    parameters = {"k_off": jp.Parameter(1e3, 1e6), "loss": jp.Parameter(0.01, 10)}
+    fitted = jp.fit(jp.Problem(parameters, [experiment]), starts=3, progress=False).parameters
+    np.testing.assert_allclose([fitted["k_off"], fitted["loss"]], [5e4, 0.9], rtol=0.01)
