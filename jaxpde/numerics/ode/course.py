@@ -103,6 +103,7 @@ def _trace(
 
     def of_vector(t: Array, y: Array) -> Array:
         state = unravel(y)
+        tree: Any
         leaves, tree = jax.tree.flatten(state)
         given = rate(state, t)
         try:

@@ -39,7 +39,7 @@ class Method(NamedTuple):
     is_plain: bool = False
 
 
-def from_diffrax(solver: diffrax.AbstractSolver) -> Method:
+def from_diffrax(solver: Any) -> Method:
     """The method of `solver`."""
     if not isinstance(solver, diffrax.AbstractSolver):
         raise InputError(f"the solver must be one of diffrax, such as diffrax.Kvaerno5(); got {solver!r}.")
@@ -47,12 +47,12 @@ def from_diffrax(solver: diffrax.AbstractSolver) -> Method:
     is_split = isinstance(getattr(solver, "tableau", None), diffrax.MultiButcherTableau)
     if not is_split and solver.term_structure not in (diffrax.AbstractTerm, diffrax.ODETerm):
         raise InputError(f"{type(solver).__name__} is for another kind of equation than dy/dt = rate(y, t).")
-    solver = _replaced(solver, optx.AbstractRootFinder, rtol=1.0, atol=1.0, norm=optx.rms_norm)
-    solver = _replaced(solver, diffrax.AbstractRungeKutta, scan_kind="lax")
+    own: Any = _replaced(solver, optx.AbstractRootFinder, rtol=1.0, atol=1.0, norm=optx.rms_norm)
+    own = _replaced(own, diffrax.AbstractRungeKutta, scan_kind="lax")
     if not isinstance(solver, diffrax.AbstractAdaptiveSolver):
-        solver = diffrax.HalfSolver(solver)
+        own = diffrax.HalfSolver(own)
 
-    def terms_of(rate: Rate) -> diffrax.AbstractTerm:
+    def terms_of(rate: Callable[..., Array]) -> diffrax.AbstractTerm:
         term = diffrax.ODETerm(lambda t, y, _: rate(t, y))
         return diffrax.MultiTerm(diffrax.ODETerm(lambda t, y, _: 0 * y), term) if is_split else term
 
@@ -60,17 +60,17 @@ def from_diffrax(solver: diffrax.AbstractSolver) -> Method:
         # A root finder has one tolerance for all states, so it sees their change over the allowed error.
         terms = terms_of(lambda t, change: rate(t, y + allowed * change) / allowed)
         arguments = terms, jnp.zeros_like(dt), dt, jnp.zeros_like(y), None
-        change, error, *_ = solver.step(*arguments, solver.init(*arguments), False)
+        change, error, *_ = own.step(*arguments, own.init(*arguments), False)
         return y + allowed * change, allowed * error
 
-    order: Any = solver.error_order(terms_of(lambda t, y: y))
+    order = own.error_order(terms_of(lambda t, y: y))
     if is_implicit:
         # Its own derivatives would raise an error for a whole batch, if one member were NaN.
         return Method(step, order, None, for_derivatives=_rosenbrock_in_parts)
     # The usual explicit methods are stable up to 2 at least, and those of fifth order or more up to 3.3.
     stability = 3.3 if order >= 5 else 2.0
-    if type(solver).step is diffrax.AbstractERK.step and not is_split:
-        return Method(partial(_explicit_step, solver.tableau), order, stability, is_plain=True)
+    if type(own).step is diffrax.AbstractERK.step and not is_split:
+        return Method(partial(_explicit_step, own.tableau), order, stability, is_plain=True)
     return Method(step, order, stability, for_derivatives=partial(_explicit_step, diffrax.Tsit5.tableau))
 
 
@@ -80,15 +80,17 @@ def _explicit_step(
     """diffrax's own step multiplies matrices, which `one_kernel` cannot hold. Here each slope is added at once
     to the sums of all later stages, of the result and of the error, and these move up a row with each stage.
     """
-    weights = np.vstack([square_table([(), *tableau.a_lower], y.dtype), tableau.b_sol, tableau.b_error])
+    weights = np.vstack(
+        [square_table([(), *map(tuple, tableau.a_lower)], y.dtype), tableau.b_sol, tableau.b_error]
+    )
     columns = np.array([np.roll(column, -stage - 1) for stage, column in enumerate(weights.T)])
 
-    def stage(sums: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+    def stage(sums: Array, row: Any) -> tuple[Array, None]:
         share, column = row
         slope = rate(share * dt, y + dt * sums[0])
         return jnp.pad(sums[1:], ((0, 1), (0, 0))) + column[:, None] * slope, None
 
-    sums, _ = lax.scan(stage, jnp.zeros((len(weights), len(y))), (np.append(tableau.c1, tableau.c), columns))
+    sums = lax.scan(stage, jnp.zeros((len(weights), len(y))), (np.append(tableau.c1, tableau.c), columns))[0]
     return y + dt * sums[0], dt * sums[1]
 
 
@@ -120,18 +122,18 @@ def _rosenbrock_step(rate: Rate, dt: Array, y: Array, _: Array) -> tuple[Array, 
     solve = _solver_for(np.eye(len(y)) / GAMMA - dt * jacobian)
     on_states, on_rates = square_table(STAGE_STATES, y.dtype), square_table(STAGE_RATES, y.dtype)
 
-    def stage(moves: Array, row: tuple) -> tuple[Array, None]:
+    def stage(moves: Array, row: Any) -> tuple[Array, None]:
         is_own, (share, on_drift), on_states, on_rates = row
         slope = rate(share * dt, y + combine(on_states, moves)) + on_drift * dt * drift
         return jnp.where(is_own[:, None], solve(dt * slope + combine(on_rates, moves)), moves), None
 
     rows = np.eye(len(on_states), dtype=bool), np.array(STAGE_TIMES), on_states, on_rates
-    moves, _ = lax.scan(stage, jnp.zeros((len(on_states), len(y))), rows)
+    moves = lax.scan(stage, jnp.zeros((len(on_states), len(y))), rows)[0]
     return y + combine(on_states[-1], moves) + moves[-1], moves[-1]
 
 
 def _rosenbrock_in_parts(rate: Rate, dt: Array, y: Array, allowed: Array) -> tuple[Array, Array]:
-    def part(y: Array, begun: Array) -> tuple[Array, Array]:
+    def part(y: Array, begun: Any) -> tuple[Array, Array]:
         return _rosenbrock_step(lambda t, y: rate(begun + t, y), dt / _PARTS, y, allowed)
 
     y, errors = lax.scan(part, y, dt / _PARTS * np.arange(_PARTS))
@@ -162,7 +164,7 @@ def _inverse(matrix: Array) -> Array:
     size = len(matrix)
     places = np.arange(size, dtype=float)
 
-    def eliminate(table: Array, rows_left: Array) -> tuple[Array, None]:
+    def eliminate(table: Array, rows_left: Any) -> tuple[Array, None]:
         sizes = jnp.where(places < rows_left, jnp.abs(table[:, 0]), -1)
         is_pivot = places == largest(jnp.where(sizes == largest(sizes), places, -1))
         pivot = combine(is_pivot, table)
