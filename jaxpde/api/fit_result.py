@@ -30,7 +30,7 @@ from jaxpde.problem.problem import Problem
 from jaxpde.report.result import Result, Start
 from jaxpde.results.record import Record, Seconds, Settings
 from jaxpde.results.result_file import Convergence
-from jaxpde.runtime.lanes import Lanes
+from jaxpde.runtime.lanes import Lanes, one_blas_thread
 
 
 class FitResult(Result):
@@ -109,9 +109,10 @@ class FitResult(Result):
 
     @cached_property
     def record(self) -> Record:
-        return recording.record_of(
-            self._outcome, self._estimate, lambda: self.fields, self.settings, self.seconds
-        )
+        with one_blas_thread():
+            return recording.record_of(
+                self._outcome, self._estimate, lambda: self.fields, self.settings, self.seconds
+            )
 
     @cached_property
     def fields(self) -> list[Fields]:

@@ -108,8 +108,12 @@ class BoundedNewton(Method):
             state = _chosen(is_unknown, known._replace(memory=state.memory._replace(gradient=gradient)), state)
         model = LocalModel(box, state.x, Quadratic(state.value, state.memory.gradient, state.curvature))
         likelihood_unit = evaluator.objective.likelihood_unit(state.value)
+        converged = model.promise <= self.converged_below * likelihood_unit
 
         def try_straight(move: np.ndarray, *_: np.ndarray) -> _Trial:
+            if evaluator.is_large and converged.all():  # the last step needs no Jacobian
+                value = np.add(*evaluator.parts(model.after(move), tolerance))
+                return _Trial(model.after(move), Quadratic(value, move * np.nan, state.curvature), spent=1)
             return _Trial(*_expanded(evaluator, levels, box, model.after(move), tolerance)[:2], spent=1)
 
         def try_curved(move: np.ndarray, damping: np.ndarray, enough: np.ndarray) -> _Trial:
@@ -117,15 +121,20 @@ class BoundedNewton(Method):
             return _Trial(model.after(move), Quadratic(value, move * np.nan, state.curvature), spent)
 
         if not jacobians:
-            return self._attempt(model, try_straight, state, likelihood_unit)
+            return self._attempt(model, try_straight, state, converged, likelihood_unit)
         trying = np.ones(len(state.x), bool)
         while trying.any():
-            state = _chosen(trying, self._attempt(model, try_curved, state, likelihood_unit), state)
+            state = _chosen(trying, self._attempt(model, try_curved, state, converged, likelihood_unit), state)
             trying = state.memory.rejections > 0
         return state
 
     def _attempt(
-        self, model: LocalModel, tried: Callable[..., _Trial], state: State, likelihood_unit: np.ndarray
+        self,
+        model: LocalModel,
+        tried: Callable[..., _Trial],
+        state: State,
+        converged: np.ndarray,
+        likelihood_unit: np.ndarray,
     ) -> State:
         """One trial step. An iteration ends when one succeeds, or when there is no point in another."""
         damping, gradient, rejections = state.memory
@@ -140,7 +149,6 @@ class BoundedNewton(Method):
         raised = np.fmax(3 * damping, np.where(rejections < 2, 0, 0.1 * along / dot(move, move)))
         lowered = damping * np.maximum(1 / 3, 1 - (2 * gain - 1) ** 3)
         value = np.where(accepted, reached.value, state.value)
-        converged = model.promise <= self.converged_below * likelihood_unit
         has_ended = accepted | converged | ~model.is_finite | (rejections + 1 >= _TRIALS)
         iterations = state.iterations + has_ended
         due = has_ended & (iterations % _PATIENCE == 0)

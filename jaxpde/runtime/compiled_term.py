@@ -27,8 +27,8 @@ from jaxpde.runtime.model_programs import ModelPrograms
 from jaxpde.runtime.programs import Batching, Job, Program
 
 # All in numbers of a prediction and its Jacobian.
-_NUMBERS_IN_A_CALL = 2**16  # below this, the cost of a call matters
-_WORTH_A_VALUE_PROGRAM = 2**19  # above this, a Jacobian that nobody needs costs more than compiling
+# Below this the cost of a call matters, and above it a Jacobian that nobody needs costs more than compiling.
+_SMALL = 2**19
 _MOST_SCORES_IN_SEARCH = 2**24  # above this, so do scores
 
 _MOST_IN_TURN = 16
@@ -77,10 +77,10 @@ class CompiledTerm:
         footprint = max(padding.length, math.prod(padding.sizes.grid)) if padding else term.footprint
         numbers = footprint * (1 + term.passes.size)
         # A power of two, so that more models share a likelihood.
-        in_turn = 2 ** int(math.log2(np.clip(_NUMBERS_IN_A_CALL / numbers, 1, _MOST_IN_TURN)))
+        in_turn = 2 ** int(math.log2(np.clip(_SMALL / numbers, 1, _MOST_IN_TURN)))
         self.batching = Batching(width) if width > 1 or term.passes.is_costly else Batching(in_turn, True)
         self.model = ModelPrograms(term, self.batching, padding)
-        self._is_small = numbers < _WORTH_A_VALUE_PROGRAM
+        self.is_small = numbers < _SMALL
         self._search_wants: _Wanted = (
             "curvature" if only_searched or numbers > _MOST_SCORES_IN_SEARCH else "scores"
         )
@@ -190,7 +190,7 @@ class CompiledTerm:
     def _jacobian_is_cheap(self) -> bool:
         """Whether the program with the Jacobian also serves where only the value is wanted."""
         passes = self.term.passes
-        if not self._is_small or passes.is_costly or passes.mode == "reverse" or self.term.suits_float32:
+        if not self.is_small or passes.is_costly or passes.mode == "reverse" or self.term.suits_float32:
             return False
         try:
             self.model.jacobian_program(light=True, to_steer=True)

@@ -27,7 +27,7 @@ class Evaluator:
     """Methods take search vectors as rows, at most `capacity` of them.
 
     `width` points are vmapped. At a width of 1 they are solved in turn, as suits a CPU, and a point's result
-    is the same in any batch.
+    is the same in any batch. If it `is_large`, `parts` takes far less time than `shares`.
     """
 
     def __init__(
@@ -48,6 +48,7 @@ class Evaluator:
         place[coordinates.free] = np.arange(self._size)
         self.places = [place[term.varied_slots] for term in self.terms]
         self._batching = Batching(self.capacity, width == 1 and self.capacity > 1)
+        self.is_large = not only_searched and not any(term.is_small for term in self.terms)
         self._keeps_jacobians = objective.has_costly_jacobian
         self._is_regularised = bool(objective.penalties or objective.priors.place.size)
 

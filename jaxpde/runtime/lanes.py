@@ -4,10 +4,13 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any, Protocol, TypeVar
 
 import jax
 from jaxtyping import PyTree
+from threadpoolctl import ThreadpoolController
 
 from jaxpde.runtime.programs import Batching, Job, Leaves, Program, cores, digest
 
@@ -93,7 +96,10 @@ class Lanes:
                 self._cancelled.set()
                 raise
 
-        with ThreadPoolExecutor(local if self._executor is None else _MOST_CALLS_IN_FLIGHT) as pool:
+        with (
+            one_blas_thread(),
+            ThreadPoolExecutor(local if self._executor is None else _MOST_CALLS_IN_FLIGHT) as pool,
+        ):
             try:
                 return [outcome for outcomes in pool.map(guarded, batches) for outcome in outcomes]
             except BaseException as error:
@@ -147,6 +153,16 @@ class Lanes:
         from jaxpde.runtime.remote import RemoteProgram
 
         return RemoteProgram(job, Batching(self.width), self._executor, self._cancelled)
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """After each small product, NumPy's other threads would spin on the cores that do the real work."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def fitting_accelerator(footprint: int) -> int:
