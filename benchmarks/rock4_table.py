@@ -6,6 +6,7 @@ four are solved for from the conditions of fourth order, here in a form that nee
 """
 
 import math
+from itertools import combinations
 
 import numpy as np
 from numpy.polynomial import polynomial
@@ -17,6 +18,7 @@ EXPONENTIAL = np.array([1 / math.factorial(power) for power in range(5)])
 UNDAMPED = 1.0  # the polynomials are orthogonal on [−reach, −UNDAMPED]
 LAST_SHARE = 0.9  # the time of the last stage is free, and this one keeps the coefficients small
 ESTIMATE = 0.005  # for du/dt = λu, the estimate of the error is this times (λ · step)⁴
+MISS = 3.0  # the most by which the estimate for inputs in time may fall short at a jump
 GUESS = (-0.1, 2.6, -2.0, -0.86, -4.5, 0.8, -0.16, 2.9, 0.16)
 
 
@@ -75,7 +77,7 @@ def derive(stages: int, guess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if np.abs(solution.fun).max() > 1e-13:
         raise ArithmeticError(f"no method of {stages} stages was found.")
     with_end = np.vstack([updates(solution.x), np.zeros(4)])
-    matrix, _ = butcher(with_end)
+    matrix, weights = butcher(with_end)
     conditions = trees(matrix)
 
     def error_weights(used: list[int]) -> np.ndarray:
@@ -84,8 +86,19 @@ def derive(stages: int, guess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         error[used] = linalg.null_space(conditions[:4, used])[:, 0]
         return error * ESTIMATE * 24 / (conditions[-1] @ error)
 
-    errors = error_weights([-6, -5, -4, -3, -2]), error_weights([0, -4, -3, -2, -1])
-    return np.column_stack([matrix.sum(axis=1), with_end, *errors]), solution.x
+    shares = matrix.sum(axis=1)
+    jumps = np.linspace(0.001, 0.999, 500)
+    is_after = shares > jumps[:, None]
+    missed = np.abs(is_after @ weights - (1 - jumps))
+
+    def worst_miss(error: np.ndarray) -> float:
+        """The true error over the estimate, for a jump in the rate at the worst place."""
+        return (missed / np.maximum(np.abs(is_after @ error), 1e-9)).max()
+
+    choices = [[0, *middle, stages] for middle in combinations(range(max(1, stages - 6), stages), 3)]
+    with_inputs = min(map(error_weights, choices), key=worst_miss)
+    errors = error_weights([-6, -5, -4, -3, -2]), with_inputs * max(worst_miss(with_inputs) / MISS, 1)
+    return np.column_stack([shares, with_end, *errors]), solution.x
 
 
 def main() -> None:

@@ -39,6 +39,11 @@ class _Unique:
     """Equal only to itself."""
 
 
+def is_diagnosing() -> bool:
+    """Whether failures are collected. A solver need not trace the search for a reason otherwise."""
+    return _failures.get() is not None
+
+
 def note_failure(solver: str, has_failed: ArrayLike, reason: str, time: ArrayLike = np.nan) -> None:
     """Say why a solve gave NaN, if it `has_failed`. Unless failures are collected, this compiles to nothing."""
     if (failures := _failures.get()) is None:

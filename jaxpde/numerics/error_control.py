@@ -11,14 +11,15 @@ from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.kernels import reduced
-from jaxpde.numerics.stencil import CellMatrices, States, blocks_of
+from jaxpde.numerics.stencil import CellMatrices, States, blocks_of, identity
 
 
 class Controls(NamedTuple):
     """The arguments of a step.
 
     - `floor`: errors are relative to each species's size plus this.
-    - `span`, `whole_span`: the time between two outputs, and from the start to the last.
+    - `span`: the time between two outputs.
+    - `first`, `last`: the times of the start and of the last output.
     - `may_grow`: whether the reactions could amplify an error in an empty cell.
     """
 
@@ -27,7 +28,8 @@ class Controls(NamedTuple):
     span: Array
     tolerance: Array
     may_grow: ArrayLike = True
-    whole_span: ArrayLike = 0.0
+    first: ArrayLike = 0.0
+    last: ArrayLike = 0.0
 
 
 class Survey(NamedTuple):
@@ -59,9 +61,10 @@ def surveyed(system: System, t: ArrayLike, u: States) -> Survey:
     system, t, u = lax.stop_gradient((system, t, u))
     blocks = blocks_of(partial(system.local, t), u)
     transport = (2 * system.stencil.conductance() + system.stencil.leak()) * system.inverse_volume
-    # Unlike a row's sum, this does not depend on the species' units.
-    reactions = reduce(jnp.add, jnp.sqrt(jnp.abs(blocks * blocks.swapaxes(0, 1)))) if len(u) > 1 else blocks[0]
-    *rates, sizes = _largest(transport + jnp.abs(reactions), reactions, u)
+    # Unlike a row's sum, this does not depend on the species' units. Growth limits steps only by their error.
+    pairs = jnp.sqrt(jnp.abs(blocks * blocks.swapaxes(0, 1))) if len(u) > 1 else 0
+    reactions = reduce(jnp.add, jnp.where(identity(blocks) > 0, jnp.maximum(-blocks, 0), pairs))
+    *rates, sizes = _largest(transport + reactions, reactions, u)
     fastest, of_reactions = (reduce(jnp.maximum, each).reshape(()) for each in rates)
     return Survey(blocks, fastest, of_reactions, sizes)
 

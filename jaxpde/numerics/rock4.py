@@ -24,6 +24,7 @@ TABLE = Path(__file__).with_suffix(".csv")
 
 _ROUNDING_GROWTH = 0.02  # a step multiplies rounding errors by less than this times (step · stiffness)⁴
 _REACTIONS_PER_STAGE = 2.0  # errors keep step · stiffness near this for each stage, if reactions are stiff
+_LOOSEST = 1e-4  # as a tolerance: longer steps slow the growth in the tail that sets a front's speed
 _KEPT = 6  # the last stages, which are no recurrence that could run backwards
 
 
@@ -93,6 +94,7 @@ def step(
     )
     final, error = run_loop(_STAGES, plan, u, system, (u, u)) if reversible else _run(plan, u, system)
     error = error_norm(*lax.stop_gradient((error, final)), survey.sizes, dt, frozen)
+    error *= jnp.maximum(frozen.tolerance / _LOOSEST, 1)
     # To the controller, a step near the longest is one whose error is near the tolerance.
     return final, jnp.where(is_wanted, jnp.maximum(error, frozen.tolerance * (needed / longest) ** 4), jnp.inf)
 

@@ -19,15 +19,23 @@ _MOST_STAGES = 1e5  # these fit into MAX_STEPS
 _BY_MULTIGRID, _BY_BANDS = 3e4, 1e3
 # Stiff transport alone is quick enough up to here, and a fit then need not compile implicit steps.
 _BEARABLE_TRANSPORT = 2e4
+_HEAD_START = (
+    0.1  # the part of that which explicit steps may spend on the first transient, where steps are short
+)
 
 
 def is_too_stiff(controls: Controls, survey: Survey) -> Array:
     """Whether explicit steps would take longer than implicit ones."""
-    tolerance, span = lax.stop_gradient((controls.tolerance, jnp.maximum(controls.span, controls.whole_span)))
+    return jnp.maximum(controls.span, controls.last - controls.first) > _explicit_time(controls, survey)
+
+
+def _explicit_time(controls: Controls, survey: Survey) -> Array:
+    """How far explicit steps get for the cost of a whole course of implicit ones."""
+    tolerance = lax.stop_gradient(controls.tolerance)
     implicit = _BY_BANDS if len(controls.system.stencil.faces) == 1 else _BY_MULTIGRID
     limit = jnp.minimum(implicit * (1e-5 / tolerance) ** (1 / 3), _MOST_STAGES)
     for_all, for_reactions = rock4.stages_in_unit_time(survey, tolerance)
-    return (span * for_all > jnp.maximum(limit, _BEARABLE_TRANSPORT)) | (span * for_reactions > limit)
+    return jnp.minimum(jnp.maximum(limit, _BEARABLE_TRANSPORT) / for_all, limit / for_reactions)
 
 
 def _explicit(t: Array, dt: Array, u: States, controls: Controls, *, reversible: bool) -> tuple[States, Array]:
@@ -39,7 +47,8 @@ def _either(
     t: Array, dt: Array, u: States, controls: Controls, *, is_direct: bool, reversible: bool
 ) -> tuple[States, Array]:
     dt, survey = _beginning(t, dt, u, controls)
-    is_stiff = is_too_stiff(controls, survey)
+    is_early = t + dt - controls.first < _HEAD_START * _explicit_time(controls, survey)
+    is_stiff = is_too_stiff(controls, survey) & ~is_early
     # Under vmap both kinds run, so the one that is not wanted is given nothing to do.
     return lax.cond(
         is_stiff,

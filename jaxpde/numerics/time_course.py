@@ -12,21 +12,23 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, ArrayLike
 
 from jaxpde.errors import InputError
+from jaxpde.numerics.diagnosis import is_diagnosing, note_failure
 from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, Solution
-from jaxpde.numerics.error_control import Controls, error_floor, reachable, stiffness, time_margin
+from jaxpde.numerics.error_control import Controls, error_floor, reachable, stiffness, surveyed, time_margin
 from jaxpde.numerics.feedback import may_grow
 from jaxpde.numerics.finite_volumes import Discretisation, System
 from jaxpde.numerics.linearised import is_open_line
 from jaxpde.numerics.locality import structure_of
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.stencil import States, largest
-from jaxpde.numerics.stepping import advance
-from jaxpde.numerics.stiff import BANDED, EXPLICIT, STIFF
+from jaxpde.numerics.stepping import Progress, Stepper, advance
+from jaxpde.numerics.stiff import BANDED, EXPLICIT, MAX_STEPS, STIFF, is_too_stiff
 
 # Where the equation depends on time, at least this many steps cover the whole span, and the time between two
 # breakpoints. A step reads its inputs at both ends and in between, so none that lasts as long is missed.
 _STEPS_IN_SPAN = 200
 _STEPS_BETWEEN_BREAKPOINTS = 8
+_UNBOUNDED = 1e6  # a failure at this many times the first size is put down to growth
 
 Times = ArrayLike | Sequence[ArrayLike]
 
@@ -66,12 +68,7 @@ def time_course(
     beginnings = jnp.append(marks[0], ends[:-1])
     delays = jnp.append(jnp.zeros(len(marks) - 1), _delays(named, edges))[order] if named.size else None
 
-    structure = structure_of(partial(frozen.unmixed, marks[0]), first)
-    stepper = STIFF
-    if setting.light:
-        stepper = EXPLICIT._replace(is_plain=structure.is_plain)
-    elif structure.is_local and is_open_line(system):
-        stepper = BANDED._replace(is_plain=structure.is_plain)
+    stepper = _stepper_for(frozen, first, setting.light)
     sizes = largest(first)
     probes, largest_size, first_step = marks[:1], sizes.max(), 0.01 * span
     if system.depends_on_time:
@@ -80,21 +77,25 @@ def time_course(
         )
         largest_size = jnp.maximum(largest_size, _size_of_inputs(frozen, first, probes, span))
     floor, tolerance = error_floor(sizes, largest_size), reachable(setting.tolerance, cells.dtype)
-    grows: ArrayLike = pde.reaction is not None
-    if stepper is STIFF:
-        grows = pde.reaction is not None and may_grow(frozen, jnp.where(sizes > 0, sizes, 1), probes)
+    grows = jnp.asarray(pde.reaction is not None)
+    if stepper is STIFF and pde.reaction is not None:
+        grows = may_grow(frozen, jnp.where(sizes > 0, sizes, 1), probes)
 
     def reach(carry: tuple[States, Array], row: tuple[Array, ...]) -> tuple[tuple[States, Array], States]:
         (state, next_step), (beginning, end, delay) = carry, row
+        controls = Controls(
+            system, floor, (end - beginning).astype(cells.dtype), tolerance, grows, marks[0], marks[-1]
+        )
         state, next_step = advance(
             stepper,
             state,
-            Controls(system, floor, (end - beginning).astype(cells.dtype), tolerance, jnp.asarray(grows), span),
+            controls,
             start=beginning,
             end=end,
             first_step=next_step,
             tolerance=tolerance,
             longest_step=_longest_step(beginning, breaks, span) if system.depends_on_time else jnp.inf,
+            on_failure=partial(_explain, controls, largest_size, setting.light) if is_diagnosing() else None,
         )
         if named.size:
             # A later jump leaves the earlier rate at work for longer.
@@ -114,6 +115,35 @@ def time_course(
             is_valid, _at_times(1, states, edges[1:], frozen, span), jnp.nan
         )
     return pde.named(jnp.moveaxis(states, 1, 0))
+
+
+def _stepper_for(system: System, like: States, is_light: bool) -> Stepper:
+    if not is_light and not is_open_line(system):
+        return STIFF
+    structure = structure_of(partial(system.unmixed, 0), like)
+    if is_light:
+        return EXPLICIT._replace(is_plain=structure.is_plain)
+    return BANDED._replace(is_plain=structure.is_plain) if structure.is_local else STIFF
+
+
+def _explain(
+    controls: Controls, size: Array, is_light: bool, has_failed: Array, u: States, progress: Progress
+) -> None:
+    """Note the first reason that fits. `u` is the last good state, and `size` that of the start and the inputs."""
+    system, t = lax.stop_gradient(controls.system), progress.time
+    reasons = {
+        "the initial state was not finite": ~jnp.isfinite(u).all(),
+        "the state grew without bound": (size > 0) & (jnp.abs(u).max() > _UNBOUNDED * size),
+        "the rate was not finite, or a diffusion was negative": ~jnp.isfinite(system.rate(t, u)).all(),
+        "the system was too stiff for a light solve": is_light & is_too_stiff(controls, surveyed(system, t, u)),
+        f"it took more than {MAX_STEPS:,} steps from one time to the next": progress.attempts >= MAX_STEPS,
+        "the rate was not finite, or without bound, just beyond this time": jnp.array(True),
+    }
+    # After a failure, later spans make no attempt.
+    is_unexplained = has_failed & (progress.attempts > 0)
+    for reason, fits in reasons.items():
+        note_failure("time_course", is_unexplained & fits, reason, t)
+        is_unexplained &= ~fits
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

@@ -23,19 +23,19 @@ def invaded(diffusion=1.0, growth=1.0, exponent=1.0):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_a_fisher_front_keeps_its_speed(dtype):
+def test_a_fisher_front_keeps_its_speed(dtype, light):
     pde = jp.ReactionDiffusion(1.0, reaction=lambda u, x, t: u * (1 - u))
     solve = jax.jit(lambda setting: jp.time_course(pde, START, [90.0], setting)[0])
     for tolerance, slack in ((1e-2, 1e-2), (1e-6, 3e-4)):
-        u = solve(jp.Setting(jp.Grid((250,)), tolerance=tolerance, dtype=dtype))
+        u = solve(jp.Setting(jp.Grid((250,)), tolerance=tolerance, dtype=dtype, light=light))
         assert float(u.sum()) == pytest.approx(invaded(), rel=slack)
         assert abs(u[-1]) < 1e-20
 
 
-def test_a_front_has_the_right_gradient_with_a_fitted_exponent():
+def test_a_front_has_the_right_gradient_with_a_fitted_exponent(light):
     def length(p):
         pde = jp.ReactionDiffusion(p[0], reaction=lambda u, x, t: p[1] * u * (1 - u ** p[2]))
-        return jp.time_course(pde, START, [90.0], jp.Setting(jp.Grid((250,)), tolerance=1e-6)).sum()
+        return jp.time_course(pde, START, [90.0], jp.Setting(jp.Grid((250,)), tolerance=1e-6, light=light)).sum()
 
     p, move = np.array([1.0, 1.0, 0.7]), np.array([1.0, 0.5, 2.0])
     expected = (invaded(*(p + 1e-3 * move)) - invaded(*(p - 1e-3 * move))) / 2e-3
@@ -59,7 +59,7 @@ def test_implicit_steps_seed_nothing_ahead_of_a_front_or_behind_a_wall(optimised
     assert not cells[1:].any()
 
 
-def test_singular_reactions_leave_zeros_alone_and_have_finite_gradients():
+def test_singular_reactions_leave_zeros_alone_and_have_finite_gradients(light):
     def reaction(p, u):
         return {
             "power": (u["power"] / p[0]) ** p[1] * (1 - u["power"]),
@@ -71,7 +71,7 @@ def test_singular_reactions_leave_zeros_alone_and_have_finite_gradients():
     def final(p):
         names = ("power", "root", "gompertz", "ratio")
         pde = jp.ReactionDiffusion(dict.fromkeys(names, 0.0), reaction=lambda u, x, t: reaction(p, u))
-        setting = jp.Setting(jp.Grid((2,)), tolerance=1e-6)
+        setting = jp.Setting(jp.Grid((2,)), tolerance=1e-6, light=light)
         states = jp.time_course(pde, np.array([0.0, 0.5]), [60.0], setting)
         return jnp.stack([states[name][0] for name in names])
 
@@ -82,7 +82,7 @@ def test_singular_reactions_leave_zeros_alone_and_have_finite_gradients():
     np.testing.assert_allclose(slopes[:3, 1], [0, 1.6, 0], atol=1e-4)
 
 
-def test_a_reaction_sees_zeros_outside_the_domain():
+def test_a_reaction_sees_zeros_outside_the_domain(light):
     pde = jp.ReactionDiffusion(1.0, reaction=lambda u, x, t: jnp.sum(u), domain=np.arange(6) < 2)
-    states = jax.jit(lambda: jp.time_course(pde, 1.0, [1.0], jp.Setting(jp.Grid((6,)))))()
+    states = jax.jit(lambda: jp.time_course(pde, 1.0, [1.0], jp.Setting(jp.Grid((6,)), light=light)))()
     np.testing.assert_allclose(states[0, :2], np.exp(2), rtol=1e-7)

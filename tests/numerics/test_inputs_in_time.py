@@ -28,15 +28,16 @@ def at_boundary(dose):
     return jp.ReactionDiffusion(1.0, DECAY, boundary={"left": jp.Flux(lambda x, t: 4 * dose(t))})
 
 
-def final_mean(pde, initial=0.0, tolerance=1e-8, **options):
-    return jp.time_course(pde, initial, [10.0, END], jp.Setting(GRID, tolerance=tolerance), **options)[1].mean()
+def final_mean(pde, initial=0.0, tolerance=1e-8, light=False, **options):
+    setting = jp.Setting(GRID, tolerance=tolerance, light=light)
+    return jp.time_course(pde, initial, [10.0, END], setting, **options)[1].mean()
 
 
 @pytest.mark.parametrize("place", [in_reaction, at_boundary])
-def test_a_dose_of_a_two_hundredth_of_the_span_is_found(place):
+def test_a_dose_of_a_two_hundredth_of_the_span_is_found(place, light):
     @jax.jit
     def dosed(onset, initial, tolerance):
-        return final_mean(place(lambda t: box(t, 2.0, onset, 1.0)), initial, tolerance)
+        return final_mean(place(lambda t: box(t, 2.0, onset, 1.0)), initial, tolerance, light)
 
     for onset in np.linspace(10, 198, 7):
         for initial, tolerance in ((0.0, 1e-8), (1e-30, 1e-8), (1.0, 1e-3)):
@@ -44,20 +45,20 @@ def test_a_dose_of_a_two_hundredth_of_the_span_is_found(place):
             assert float(dosed(onset, initial, tolerance)) == pytest.approx(float(expected), rel=10 * tolerance)
 
 
-def test_a_bell_fills_an_empty_system_and_has_derivatives_by_its_size_and_time():
+def test_a_bell_fills_an_empty_system_and_has_derivatives_by_its_size_and_time(light):
     def dosed(p):
-        return final_mean(in_reaction(lambda t: p[0] * jax.scipy.stats.norm.pdf(t, p[1], 0.25)))
+        return final_mean(in_reaction(lambda t: p[0] * jax.scipy.stats.norm.pdf(t, p[1], 0.25)), light=light)
 
     each = np.exp(-DECAY * (END - 83.3) + (DECAY * 0.25) ** 2 / 2)
     slopes = jax.jit(jax.jacfwd(dosed))(np.array([2.0, 83.3]))
     np.testing.assert_allclose(slopes, [each, 2 * DECAY * each], rtol=1e-4)
 
 
-def test_a_named_dose_of_any_length_has_derivatives_by_its_size_time_and_width():
+def test_a_named_dose_of_any_length_has_derivatives_by_its_size_time_and_width(light):
     def dosed(p):
         # In any order, repeated, and beyond the span.
         breakpoints = [p[1] + p[2], p[1], p[1], -5.0, 300.0]
-        return final_mean(at_boundary(lambda t: box(t, *p)), breakpoints=breakpoints)
+        return final_mean(at_boundary(lambda t: box(t, *p)), light=light, breakpoints=breakpoints)
 
     both = jax.jit(jax.value_and_grad(dosed))
     for p in np.array([[2, 57.3, 1e-3], [2, 10, 5], [2, 0, 0.01], [0, 30, 1]]):

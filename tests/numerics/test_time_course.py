@@ -14,20 +14,27 @@ COMPILE_BOUND = True
 LINE = jp.Grid((24,), 0.5)
 
 
-def course(pde, initial, times, grid=LINE, tolerance=1e-8, **options):
+def course(pde, initial, times, grid=LINE, tolerance=1e-8, light=False, **options):
     return jax.jit(
-        lambda: jp.time_course(pde, initial, times, jp.Setting(grid, tolerance=tolerance), **options)
+        lambda: jp.time_course(pde, initial, times, jp.Setting(grid, tolerance=tolerance, light=light), **options)
     )()
 
 
 @pytest.fixture
-def few_steps(monkeypatch):
-    """Makes a solve fail if it takes more than 150 attempts to get from one output to the next."""
-    monkeypatch.setattr("jaxpde.numerics.time_course.STIFF", stiff.STIFF._replace(max_steps=150))
+def limit_steps(monkeypatch):
+    """Makes a solve fail if it takes more than so many attempts to get from one output to the next."""
+
+    def limit(attempts):
+        for name in ("STIFF", "BANDED"):
+            stepper = getattr(stiff, name)._replace(max_steps=attempts)
+            monkeypatch.setattr(f"jaxpde.numerics.time_course.{name}", stepper)
+
+    return limit
 
 
-@pytest.mark.parametrize("diffusion", [0.0, 1.0, 1e3, 1e9])
-def test_rough_data_match_the_matrix_exponential_in_few_steps(diffusion, few_steps):
+@pytest.mark.parametrize(("diffusion", "attempts"), [(0.0, 150), (1.0, 150), (1e3, 1000), (1e9, 150)])
+def test_rough_data_match_the_matrix_exponential_in_few_steps(diffusion, attempts, limit_steps):
+    limit_steps(attempts)  # at 1e3, many explicit steps still cost less than a few with multigrid
     grid, times = jp.Grid((13, 17), (0.5, 0.3)), [0.0, 0.01, 1.0, 1.0, 8.0]
     initial = np.random.default_rng(0).random(grid.shape)
     rates, modes = linalg.eigh(no_flux_laplacian(grid.shape, grid.spacing).toarray())
@@ -37,7 +44,7 @@ def test_rough_data_match_the_matrix_exponential_in_few_steps(diffusion, few_ste
     np.testing.assert_allclose(states.reshape(5, -1), expected, atol=3e-6)
 
 
-def test_the_error_follows_the_tolerance():
+def test_the_error_follows_the_tolerance(light):
     laplacian, initial = no_flux_laplacian(LINE.shape, 0.5).toarray(), np.exp(-np.arange(24.0))
 
     def reaction(u, x, t):
@@ -56,10 +63,12 @@ def test_the_error_follows_the_tolerance():
         lambda s: jp.time_course(jp.ReactionDiffusion(1.0, reaction=reaction), initial, [9], s, start=1)
     )
     for tolerance in (1e-3, 1e-6, 1e-10):
-        assert np.abs(solve(jp.Setting(LINE, tolerance=tolerance)) - exact).max() < 30 * tolerance
+        assert np.abs(solve(jp.Setting(LINE, tolerance=tolerance, light=light)) - exact).max() < 30 * tolerance
 
 
-def test_robertsons_stiff_kinetics_take_few_steps(few_steps):
+def test_robertsons_stiff_kinetics_take_few_steps(limit_steps):
+    limit_steps(150)
+
     def rates(a, b, c):
         return -0.04 * a + 1e4 * b * c, 0.04 * a - 1e4 * b * c - 3e7 * b**2, 3e7 * b**2
 
@@ -98,20 +107,20 @@ def test_mass_is_conserved_on_a_mask():
     np.testing.assert_allclose(states[-1][domain], ndimage.mean(initial, parts, parts[domain]), rtol=1e-6)
 
 
-def test_an_input_that_jumps_is_not_stepped_over():
+def test_an_input_that_jumps_is_not_stepped_over(light):
     @jax.jit
     def total(onset, initial):
         pde = jp.ReactionDiffusion(1.0, boundary={"left": jp.Flux(lambda x, t: jnp.where(t > onset, 1.0, 0.0))})
-        return 0.5 * jp.time_course(pde, initial, [10.0], jp.Setting(LINE, tolerance=1e-8)).sum()
+        return 0.5 * jp.time_course(pde, initial, [10.0], jp.Setting(LINE, tolerance=1e-8, light=light)).sum()
 
     for onset in np.linspace(0.3, 9.9, 25):
         for initial in (0.0, 1.0):
             assert total(onset, initial) == pytest.approx(12 * initial + 10 - onset, abs=1e-4)
 
 
-def test_a_blow_up_is_nan_from_then_on():
+def test_a_blow_up_is_nan_from_then_on(light):
     states = course(
-        jp.ReactionDiffusion(1.0, reaction=lambda u, x, t: u**2), 1.0, [0.5, 1.5, 2.0], tolerance=1e-5
+        jp.ReactionDiffusion(1.0, reaction=lambda u, x, t: u**2), 1.0, [0.5, 1.5, 2.0], tolerance=1e-5, light=light
     )
     np.testing.assert_allclose(states[0], 2, rtol=1e-4)
     assert np.isnan(states[1:]).all()
