@@ -10,15 +10,19 @@ from jax.extend.core import Jaxpr, JaxprEqn, Literal
 from jaxpde.numerics.stencil import States
 
 _ELEMENTWISE = frozenset(
-    """abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp convert_element_type copy cos cosh
-    div eq erf erfc exp exp2 expm1 floor ge gt integer_pow is_finite le log log1p logistic lt max min mul ne neg
-    not optimization_barrier or pow rem round rsqrt select_n sign sin sinh sqrt square stop_gradient sub tan tanh
-    xor""".split()  # noqa: SIM905
+    """
+    abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp convert_element_type copy cos
+    cosh div eq erf erfc exp exp2 expm1 floor ge gt integer_pow is_finite le log log1p logistic lt max min mul
+    ne neg not optimization_barrier or pow rem round rsqrt select_n sign sin sinh sqrt square stop_gradient
+    sub tan tanh xor
+    """.split()  # noqa: SIM905
 )
 # These keep the cells apart if they only touch the axes before the grid's.
 _ALONG_AXES = frozenset(
-    """broadcast_in_dim concatenate reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum reshape slice
-    split squeeze stack unstack""".split()  # noqa: SIM905
+    """
+    broadcast_in_dim concatenate reduce_and reduce_max reduce_min reduce_or reduce_prod reduce_sum reshape
+    slice split squeeze stack unstack
+    """.split()  # noqa: SIM905
 )
 _FLOAT_REDUCTIONS = {"reduce_max", "reduce_min", "reduce_prod", "reduce_sum"}
 _PLAIN = (_ELEMENTWISE | _ALONG_AXES | {"dynamic_slice", "iota", "pad", "rev", "transpose"}) - _FLOAT_REDUCTIONS
@@ -27,7 +31,7 @@ _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 
 
 class Structure(NamedTuple):
-    """Whether each cell's result depends on that cell's state alone, and whether `one_kernel` can hold it all."""
+    """Whether each cell's result depends on its own state alone, and whether `one_kernel` can hold it."""
 
     is_local: bool
     is_plain: bool

@@ -7,22 +7,26 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
-from jaxtyping import Array
+from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.basins import follow
 from jaxpde.numerics.conservation import Conservation, find_conservation
+from jaxpde.numerics.diagnosis import note_failure
 from jaxpde.numerics.equation import PerSpecies, is_zero
 from jaxpde.numerics.feedback import may_have_rivals
 from jaxpde.numerics.finite_volumes import Discretisation, System
 from jaxpde.numerics.kernels import one_kernel
 from jaxpde.numerics.linearised import Linearised, is_open_line
 from jaxpde.numerics.locality import Structure, structure_of
-from jaxpde.numerics.relaxation import DISTURBANCE, relax, relax_undisturbed, sizes_of
-from jaxpde.numerics.stencil import States, acts_within_cells, blocks_of, times, worst_case
+from jaxpde.numerics.relaxation import DISTURBANCE, Relaxed, relax, relax_undisturbed, sizes_of
+from jaxpde.numerics.stencil import States, acts_within_cells, blocks_of, largest, times, worst_case
 
 _TRACE = 1e-3
 _GENTLE_DISTURBANCE = 1e-4  # enough to leave an unstable state, but not a small basin
+# To explain a failure: the share of its peak at which a species is gone, and the growth that has no bound.
+_SPENT, _UNBOUNDED = 1e-9, 1e10
 
 
 class _SteadyEquation(eqx.Module):
@@ -80,33 +84,69 @@ def stable_state(cells: Discretisation, initial: PerSpecies | None, non_negative
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _root(options: _Options, equation: _SteadyEquation, start: States, tolerance: Array) -> States:
-    def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-        is_small = equation.is_exact and equation.structure.is_plain and is_open_line(equation.system)
-        return one_kernel(function) if is_small else function
+    def relaxed(begin: States, disturbance: ArrayLike) -> Relaxed:
+        if options.light:
+            return relax_undisturbed(equation, begin, tolerance, options.non_negative)
+        return relax(equation, begin, tolerance, options.non_negative, disturbance)
 
-    non_negative = options.non_negative
-    if options.light:
-        found = compiled(lambda: relax_undisturbed(equation, start, tolerance, non_negative))().u
-        if not options.is_start_given:
-            return found
-        return jnp.where(may_have_rivals(equation.system, start, found), jnp.nan, found)
-    relaxed = compiled(lambda begin, disturbance: relax(equation, begin, tolerance, non_negative, disturbance))
-    if not options.is_start_given:
-        return relaxed(start, DISTURBANCE).u
+    if equation.is_exact and equation.structure.is_plain and is_open_line(equation.system):
+        relaxed = one_kernel(relaxed)
+    if options.is_start_given and not options.light:
+        end = _in_basin(relaxed, equation.system, start, options.non_negative)
+    else:
+        end = relaxed(start, np.asarray(DISTURBANCE, start.dtype))
+    _explain(equation.system, start, end, options)
+    if options.is_start_given and options.light:
+        return jnp.where(may_have_rivals(equation.system, start, end.u), jnp.nan, end.u)
+    return end.u
 
-    # Relaxation is quick, but its long steps can cross into another basin. Where there may be one, a second
-    # round relaxes from the end of an accurate time course. As a loop, the relaxation is compiled once.
-    def take_round(carry: tuple[States, Array, Array]) -> tuple[States, Array, Array]:
-        begin, is_first, _ = carry
-        disturbance = jnp.where(is_first, DISTURBANCE, _GENTLE_DISTURBANCE).astype(start.dtype)
-        found = relaxed(begin, disturbance).u
-        is_in_doubt = is_first & may_have_rivals(equation.system, start, found)
-        followed = follow(equation.system, start, is_in_doubt)
+
+def _in_basin(
+    relaxed: Callable[[States, ArrayLike], Relaxed], system: System, start: States, non_negative: bool
+) -> Relaxed:
+    """The state that `start` leads to.
+
+    Relaxation is quick, but its long steps can cross into another basin. Where there may be one, a second
+    round relaxes from the end of an accurate time course. As a loop, the relaxation is compiled once.
+    """
+
+    def take_round(carry: tuple[Relaxed, Array, Array]) -> tuple[Relaxed, Array, Array]:
+        before, is_first, _ = carry
+        found = relaxed(before.last, jnp.where(is_first, DISTURBANCE, _GENTLE_DISTURBANCE).astype(start.dtype))
+        is_in_doubt = is_first & may_have_rivals(system, start, found.u)
+        followed = follow(system, start, is_in_doubt)
         if non_negative:
             followed = jnp.maximum(followed, 0)
-        return jnp.where(is_in_doubt, followed, found), jnp.array(False), is_in_doubt
+        return found._replace(last=jnp.where(is_in_doubt, followed, found.last)), jnp.array(False), is_in_doubt
 
-    return lax.while_loop(lambda carry: carry[2], take_round, (start, jnp.array(True), jnp.array(True)))[0]
+    yes = jnp.array(True)
+    return lax.while_loop(
+        lambda carry: carry[2], take_round, (Relaxed(start, yes, yes, largest(start)), yes, yes)
+    )[0]
+
+
+def _explain(system: System, start: States, end: Relaxed, options: _Options) -> None:
+    """Note the first of the reasons for a failure that applies."""
+    is_spent = end.last < _SPENT * end.peak
+    is_drained = options.non_negative & is_spent & (system.rate(0, jnp.where(is_spent, 0, end.last)) < 0)
+    reasons = {
+        "a rate is not finite at the initial state": ~jnp.isfinite(system.rate(0, start)).all(),
+        "the time course from `initial` does not settle: it may oscillate, or grow without bound": jnp.isnan(
+            end.last
+        ).any(),
+        "there is no steady state, as more enters or is made than can leave or decay": (
+            end.peak.max() > _UNBOUNDED * jnp.maximum(jnp.abs(start).max(), _TRACE)
+        ),
+        "the steady state would be negative. If that is meant, pass non_negative=False": is_drained.any(),
+        "the steady state is unstable, and no stable one was reached from it: the system may oscillate": (
+            end.was_steady
+        ),
+        "the iteration did not converge. The system may oscillate, or `initial` may help": True,
+    }
+    is_unexplained = ~end.is_stable & ~jnp.isnan(system.stencil.conductance()).any()
+    for reason, applies in reasons.items():
+        note_failure("steady_state", is_unexplained & applies, reason)
+        is_unexplained &= jnp.logical_not(applies)
 
 
 @_root.defjvp

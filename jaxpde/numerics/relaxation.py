@@ -2,6 +2,7 @@
 
 Long steps also settle on unstable states. So unless a state is provably stable, it is disturbed, and followed
 again with steps that resolve growth and oscillation. That leads back to it, or on to a stable one.
+A light solve only tests the first state that it finds, and gives up if that fails.
 
 The steps' control has the usual form (Hairer and Wanner, Solving Ordinary Differential Equations II, IV.8),
 with the turning of the velocity as its error. The constants are empirical.
@@ -21,7 +22,7 @@ from jaxpde.numerics.linearised import Linearised, own_rates
 from jaxpde.numerics.stability import StabilityTest
 from jaxpde.numerics.stencil import States, jitter, times, worst_case
 
-_MAX_STEPS, _MAX_UNDISTURBED_STEPS = 800, 400
+_MAX_STEPS, _MAX_UNDISTURBED_STEPS = 800, 200
 DISTURBANCE = 0.01
 _SEEDING = 0.1  # of the disturbance, added also where a species is absent
 
@@ -62,11 +63,16 @@ class SteadyEquation(Protocol):
 
 
 class Relaxed(NamedTuple):
-    """The state, or NaN. `was_found` tells if there was a steady one, and `peak` how large the species got."""
+    """The `last` state, whether it `is_stable`, whether any was steady, and how large each species got."""
 
-    u: States
-    was_found: Array
+    last: States
+    is_stable: Array
+    was_steady: Array
     peak: Array
+
+    @property
+    def u(self) -> States:
+        return jnp.where(self.is_stable, self.last, jnp.nan)
 
 
 class _Iterate(NamedTuple):
@@ -86,7 +92,7 @@ class _Iterate(NamedTuple):
     newton_reach: Array
     largest: Array
     peak: Array
-    disturbed: Array
+    disturbed: Array | bool
     steps: Array
     converged: Array
 
@@ -126,7 +132,7 @@ def relax(
         move = linearised.solve(jacobian, shift, _FORCING, push)
         move = _saturated(equation, now.u, linearised, shift, move)
         now = _judged(now, linearised.sizes, rate, dt, move, goal, non_negative)
-        return lax.cond(now.converged & ~now.disturbed, disturb, lambda now: now, now)
+        return lax.cond(now.converged & jnp.logical_not(now.disturbed), disturb, lambda now: now, now)
 
     def disturb(now: _Iterate) -> _Iterate:
         scale, noise = now.sizes, disturbance * jitter(now.u)
@@ -136,7 +142,7 @@ def relax(
 
     first = _begin(start, sizes_of(start, 0), False, False)
     end = lax.while_loop(lambda now: ~now.converged & (now.steps < _MAX_STEPS), advance, first)
-    return Relaxed(jnp.where(end.converged, end.u, jnp.nan), end.disturbed, end.peak)
+    return Relaxed(end.u, end.converged, jnp.asarray(end.disturbed), end.peak)
 
 
 def relax_undisturbed(equation: SteadyEquation, start: States, tolerance: Array, non_negative: bool) -> Relaxed:
@@ -148,7 +154,7 @@ def relax_undisturbed(equation: SteadyEquation, start: States, tolerance: Array,
 
     def advance(carry: tuple[_Iterate, StabilityTest]) -> tuple[_Iterate, StabilityTest]:
         now, test = carry
-        now = now._replace(disturbed=False)
+        now = now._replace(disturbed=False)  # known now, so the second pass is not compiled
         linearised, rate = equation.linearised(now.u, now.sizes), equation.rate(now.u)
         dt, shift, push = _implicit_step(now, linearised, rate)
         tested, *problem = test.problem(linearised)
@@ -171,7 +177,7 @@ def relax_undisturbed(equation: SteadyEquation, start: States, tolerance: Array,
 
     first = _begin(start, sizes_of(start, 0), False, False), StabilityTest.begin(start)
     end, test = lax.while_loop(unfinished, advance, first)
-    return Relaxed(jnp.where(test.is_stable, end.u, jnp.nan), end.converged, end.peak)
+    return Relaxed(end.u, test.is_stable, end.converged, end.peak)
 
 
 def _goal(tolerance: Array) -> Array:
@@ -214,7 +220,9 @@ def _saturated(equation: SteadyEquation, u: States, before: Linearised, shift: A
     if len(u) == 1:
         return move
     after = equation.linearised(u + jnp.maximum(move, 0), before.sizes)
-    old, new = (shift + each.transport_rates() + jnp.maximum(-own_rates(each.blocks), 0) for each in (before, after))
+    old, new = (
+        shift + each.transport_rates() + jnp.maximum(-own_rates(each.blocks), 0) for each in (before, after)
+    )
     return jnp.where((move > 0) & (new > old) & (old > 0), move * (old / new), move)
 
 

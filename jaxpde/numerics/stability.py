@@ -19,10 +19,11 @@ from jaxpde.numerics.stencil import States, jitter, worst_case
 
 _MARGIN_OVER_ROUNDING = 16  # so that a conserved total, whose rate is zero, does not pass
 _COMPARISON_TOLERANCE, _SWEEP_TOLERANCE = 1e-6, 1e-3
-_SHIFT_RATIO = 2
-_UNCHANGED = 0.1  # the shift is below all that is left of the noise if it changes by less than this
+_SHIFT_RATIO = 3
+_UNCHANGED = 0.3  # the shift is below all that is left of the noise if it changes by less than this
 # Of noise that was about 1 in each cell. It is also about the chance that an unstable mode had less than this.
 _DEAD = 1e-5
+_GROWN = 1e4  # more than a stable system is likely to amplify it for a while
 _MAX_SOLVES = 200
 
 
@@ -70,6 +71,6 @@ class StabilityTest(NamedTuple):
         return StabilityTest(
             noise,
             jnp.where(starts_again, fastest, self.shift / _SHIFT_RATIO),
-            jnp.where(jnp.isfinite(left), self.solves + 1, _MAX_SOLVES),
+            jnp.where(left < _GROWN**2 * noise.size, self.solves + 1, _MAX_SOLVES),
             is_proved | (left < _DEAD**2),
         )

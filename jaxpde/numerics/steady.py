@@ -9,6 +9,7 @@ from jaxtyping import Array
 
 from jaxpde.numerics.arrays import AnyArray
 from jaxpde.numerics.boundary import Flux, NoFlux, Periodic
+from jaxpde.numerics.diagnosis import note_failure
 from jaxpde.numerics.direct import solve_chain, solve_no_flux
 from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, Solution, is_zero
 from jaxpde.numerics.finite_volumes import Discretisation
@@ -17,6 +18,10 @@ from jaxpde.numerics.multigrid import build_multigrid, rough_cycle
 from jaxpde.numerics.nonlinear import stable_state
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.stencil import States
+
+_NOTHING_LEAVES = (
+    "there is no steady state, as nothing decays or leaves, in the whole domain or in a part of it"
+)
 
 
 def steady_state(
@@ -33,6 +38,7 @@ def steady_state(
             return steady_state(ReactionDiffusion(p["D"], decay=1.0, source=setting.inputs["cells"]), setting)
     """
     cells = Discretisation(pde, setting)
+    note_failure("steady_state", jnp.isnan(cells.diffusion).any(), "a diffusion coefficient is negative or NaN")
     if pde.reaction is not None or initial is not None:
         return pde.named(stable_state(cells, initial, non_negative))
     shares = zip(
@@ -50,12 +56,16 @@ def steady_state(
 def _linear(cells: Discretisation) -> States:
     """The steady state of one species without a reaction."""
     decay = jnp.where(cells.decay >= 0, cells.decay, jnp.nan)
+    note_failure(
+        "steady_state", jnp.isnan(decay).any(), "a decay is negative or NaN. Write growth as a reaction"
+    )
     supply = jnp.broadcast_to(
         cells.volume * cells.source + cells.inflow(jnp.zeros((), cells.dtype)), cells.shape
     )
     conditions = cells.conditions[0].values()
     is_uniform = cells.pde.domain is None and cells.diffusion.size == decay.size == 1
     if is_uniform and all(isinstance(condition, NoFlux | Flux) for condition in conditions):
+        note_failure("steady_state", (decay == 0).any(), _NOTHING_LEAVES)
         coupling = cells.diffusion.reshape(()) / cells.spacing**2
         return solve_no_flux(supply[0], jnp.where(decay > 0, decay, jnp.nan).reshape(()), coupling)[None]
     sink, supply = _close_idle_regions(cells, cells.volume * decay, supply)
@@ -75,20 +85,26 @@ def _linear(cells: Discretisation) -> States:
         inside = jnp.where(multigrid.levels[0].inverse_diagonal[0] != 0, scale * b, 0)
         return conjugate_gradients(multigrid.apply, rough_cycle(multigrid), inside, tolerance)[0]
 
-    return lax.custom_linear_solve(
+    u = lax.custom_linear_solve(
         lambda u: stencil.outflow(u) + (stencil.leak() + sink) * u, supply, solve, symmetric=True
     )
+    is_well_posed = jnp.isfinite(scale) & jnp.isfinite(supply).all()
+    note_failure("steady_state", is_well_posed & jnp.isnan(u).any(), "the linear solver did not converge")
+    return u
 
 
 def _close_idle_regions(cells: Discretisation, sink: Array, supply: States) -> tuple[Array, States]:
     """A region that nothing leaves stays empty if nothing enters it, and otherwise has no steady state."""
     decay: AnyArray = cells.pde.decay
     if not is_zero(decay) and not jnp.ndim(decay):
-        return sink, jnp.where(decay + cells.stencil.leak().max() > 0, supply, jnp.nan)
+        loss = decay + cells.stencil.leak().max()
+        note_failure("steady_state", loss == 0, _NOTHING_LEAVES)
+        return sink, jnp.where(loss > 0, supply, jnp.nan)
     regions = cells.stencil.regions()
     losses = jnp.broadcast_to(sink + cells.stencil.leak(), cells.shape)[0]
     is_closed = (
         jax.ops.segment_sum(lax.stop_gradient(losses).ravel(), regions.ravel(), regions.size)[regions] == 0
     )
     fills_up = jnp.any(is_closed[None] & (supply != 0))
+    note_failure("steady_state", fills_up, _NOTHING_LEAVES)
     return sink + is_closed[None] * cells.volume, supply * jnp.where(fills_up, jnp.nan, 1)
