@@ -1,37 +1,53 @@
-"""The default local method: damped Newton steps within bounds."""
+"""The default local method: damped Newton steps within bounds.
 
+It runs in NumPy, so that none of it is compiled with a model. All arrays have a leading axis of starts.
+"""
+
+import time
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import ArrayLike, Float, PyTree
 
-from jaxpde.numerics.arrays import AnyArray
-from jaxpde.optimize.local import LocalMethod, State, Status
+from jaxpde.optimize.damped_step import LocalModel, dot, times
+from jaxpde.optimize.local import Method, State, Status
+from jaxpde.optimize.noise_levels import NoiseLevel, at_best_levels, noise_levels
+from jaxpde.problem.expansion import Quadratic
 from jaxpde.problem.layout import Box
-from jaxpde.problem.objective import Objective
+from jaxpde.runtime.evaluator import Evaluator, Jacobians
 
 _TRIALS = 24
 _CORRECTIONS = 4
 _PATIENCE = 10
+_FIRST_DAMPING, _DAMPING_NEAR_OPTIMUM = 0.1, 1e-9  # of the largest curvature
 # A step must gain this share of what the quadratic promised. Lucky long steps land in rugged country.
 _LEAST_GAIN = 0.4
+_GOOD_ENOUGH = 0.9  # a step that gains this share is not corrected
+
+
+class _Memory(NamedTuple):
+    """A negative `damping` is a share of the largest curvature, which the first step finds.
+
+    `gradient` is that at the state's point, or NaN if it and the curvature have yet to be evaluated there.
+    `rejections` counts the steps that have failed in this iteration.
+    """
+
+    damping: np.ndarray
+    gradient: np.ndarray
+    rejections: np.ndarray
 
 
 class _Trial(NamedTuple):
-    x: Array
-    value: Array
-    damping: Array
-    tries: Array
-    evaluations: Array
-    accepted: Array
+    """Where a step led, the objective's model there, and the evaluations that it took."""
+
+    x: np.ndarray
+    reached: Quadratic
+    spent: np.ndarray | int
 
 
-class BoundedNewton(LocalMethod):
+class BoundedNewton(Method):
     """Levenberg–Marquardt for any noise model, with bounds.
 
     The damping acts in the parameters' natural units and follows Nielsen's gain-ratio rule. Negative
@@ -58,124 +74,135 @@ class BoundedNewton(LocalMethod):
         self.stalled_below = np.asarray(stalled_below, float)
 
     def init(self, x: Float[ArrayLike, " n"], *, near_optimum: bool = False) -> State:
-        # The memory is the damping. A negative one is a share of the largest curvature, which a step finds.
-        return State.at(x, np.zeros(np.shape(x)[-1:] * 2), np.asarray(-1e-9 if near_optimum else -0.1))
+        size = np.shape(x)[-1]
+        damping = np.asarray(-_DAMPING_NEAR_OPTIMUM if near_optimum else -_FIRST_DAMPING)
+        return State.at(x, np.zeros((size, size)), _Memory(damping, np.full(size, np.nan), np.asarray(0)))
 
-    def step(self, objective: Objective, box: Box, state: State, tolerance: Array) -> State:
-        # One linearisation, and as many trial steps as it takes to go downhill.
-        x = jnp.asarray(state.x)
-        (value, gradient, curvature), jacobians = objective.quadratic(x, tolerance, roughly=True)
-        finite = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(curvature).all()
-        held = ((x <= box.lower) & (gradient >= 0)) | ((x >= box.upper) & (gradient <= 0)) | ~finite
-        slope = jnp.where(held, 0, gradient * box.unit)
-        bend, promise = _make_convex(_without(held, curvature * jnp.outer(box.unit, box.unit)), slope)
-        likelihood_unit = objective.likelihood_unit(value)
-        converged = promise <= self.converged_below * likelihood_unit
-        lowest, highest = (jnp.where(held, 0, (bound - x) / box.unit) for bound in (box.lower, box.upper))
-
-        def after(move: Array) -> Array:
-            inside = jnp.clip(x + move * box.unit, box.lower, box.upper)
-            return jnp.select([held, move <= lowest, move >= highest], [x, box.lower, box.upper], inside)
-
-        def revisit(move: Array) -> tuple[Array, Array]:
-            (reached, gradient, _), _ = objective.quadratic(after(move), tolerance, jacobians)
-            return reached, jnp.where(held, 0, gradient * box.unit) - bend @ move
-
-        def attempt(last: _Trial) -> _Trial:
-            solve = partial(_bounded_solve, bend + last.damping * jnp.eye(x.size), lowest, highest)
-            move = solve(slope)
-            expected = -move @ (slope + 0.5 * bend @ move)
-            if objective.has_costly_jacobian:
-                move, reached, spent = _follow_valley(move, revisit, solve, good_enough=value - 0.9 * expected)
-            else:
-                reached, spent = objective(after(move), tolerance), jnp.ones((), int)
-            gain = (value - reached) / expected
-            accepted = (expected > 0) & (gain > _LEAST_GAIN) & jnp.isfinite(reached)
-            factor = jnp.where(accepted, jnp.maximum(1 / 3, 1 - (2 * gain - 1) ** 3), 3.0)
-            # A damping far below the curvature along the step would be raised many times to no effect.
-            effective = jnp.where(
-                accepted | (last.tries < 2), 0, jnp.nan_to_num(0.1 * (move @ bend @ move) / (move @ move))
-            )
-            damping = jnp.maximum(last.damping * factor, effective)
-            return _Trial(after(move), reached, damping, last.tries + 1, last.evaluations + spent, accepted)
-
-        running = state.status == Status.RUNNING
-        allowed = jnp.where(finite & running, jnp.where(converged, 1, _TRIALS), 0)
-        largest = jnp.maximum(jnp.diag(bend).max(), jnp.abs(slope).max())
-        damping = jnp.maximum(
-            jnp.where(state.memory < 0, -state.memory * largest, state.memory), 1e-15 * largest
+    def advance(
+        self, evaluator: Evaluator, state: State, box: Box, tolerance: float, limit: int, seconds: float
+    ) -> State:
+        """Move the running starts on for about `seconds`, and to no more than `limit` iterations."""
+        end, state, levels = (
+            time.perf_counter() + seconds,
+            jax.tree.map(np.array, state),
+            noise_levels(evaluator),
         )
-        trial = lax.while_loop(
-            lambda trial: ~trial.accepted & (trial.tries < allowed),
-            attempt,
-            _Trial(x, value, damping, jnp.zeros((), int), state.evaluations + 1, jnp.array(False)),
-        )
-        reached = jnp.where(trial.accepted, trial.value, value)
-        iterations = state.iterations + 1
-        due = iterations % _PATIENCE == 0
-        stalled = ~trial.accepted | (due & (state.earlier - reached <= self.stalled_below * likelihood_unit))
-        status = jnp.select(
-            [~finite, converged, stalled, iterations >= self.max_iterations],
-            [Status.FAILED, Status.CONVERGED, Status.STALLED, Status.ITERATION_LIMIT],
-            Status.RUNNING,
-        )
-        new = State(
-            x=jnp.where(trial.accepted, trial.x, x),
-            value=reached,
-            curvature=curvature,
-            memory=trial.damping,
-            earlier=jnp.where(due, reached, state.earlier),
+        while (running := np.flatnonzero(state.is_running(limit))).size:
+            own_box, own = jax.tree.map(lambda leaf: leaf[running], (box, state))
+            moved = self._round(evaluator, levels, own_box, own, tolerance)
+            for whole, rows in zip(jax.tree.leaves(state), jax.tree.leaves(moved), strict=True):
+                whole[running] = rows
+            if time.perf_counter() > end:
+                break
+        return state
+
+    @np.errstate(all="ignore")  # a search visits points where nothing is finite
+    def _round(
+        self, evaluator: Evaluator, levels: list[NoiseLevel], box: Box, state: State, tolerance: float
+    ) -> State:
+        """One Jacobian for each start. A cheap one comes with each trial step; a costly one serves several."""
+        jacobians: Jacobians = []
+        if (is_unknown := np.isnan(state.memory.gradient).any(axis=1)).any():
+            x, (value, gradient, curvature), jacobians = _expanded(evaluator, levels, box, state.x, tolerance)
+            known = state._replace(x=x, value=value, curvature=curvature, evaluations=state.evaluations + 1)
+            state = _chosen(is_unknown, known._replace(memory=state.memory._replace(gradient=gradient)), state)
+        model = LocalModel(box, state.x, Quadratic(state.value, state.memory.gradient, state.curvature))
+        likelihood_unit = evaluator.objective.likelihood_unit(state.value)
+
+        def try_straight(move: np.ndarray, *_: np.ndarray) -> _Trial:
+            return _Trial(*_expanded(evaluator, levels, box, model.after(move), tolerance)[:2], spent=1)
+
+        def try_curved(move: np.ndarray, damping: np.ndarray, enough: np.ndarray) -> _Trial:
+            move, value, spent = _follow_valley(evaluator, jacobians, tolerance, model, damping, move, enough)
+            return _Trial(model.after(move), Quadratic(value, move * np.nan, state.curvature), spent)
+
+        if not jacobians:
+            return self._attempt(model, try_straight, state, likelihood_unit)
+        trying = np.ones(len(state.x), bool)
+        while trying.any():
+            state = _chosen(trying, self._attempt(model, try_curved, state, likelihood_unit), state)
+            trying = state.memory.rejections > 0
+        return state
+
+    def _attempt(
+        self, model: LocalModel, tried: Callable[..., _Trial], state: State, likelihood_unit: np.ndarray
+    ) -> State:
+        """One trial step. An iteration ends when one succeeds, or when there is no point in another."""
+        damping, gradient, rejections = state.memory
+        damping = np.maximum(np.where(damping < 0, -damping * model.largest, damping), 1e-15 * model.largest)
+        move = model.solve(damping, model.slope)
+        along = dot(move, times(model.bend, move))
+        expected = -dot(move, model.slope) - along / 2
+        x, reached, spent = tried(move, damping, state.value - _GOOD_ENOUGH * expected)
+        gain = (state.value - reached.value) / expected
+        accepted = (expected > 0) & (gain > _LEAST_GAIN) & np.isfinite(reached.value)
+        # A damping far below the curvature along the step would be raised many times to no effect.
+        raised = np.fmax(3 * damping, np.where(rejections < 2, 0, 0.1 * along / dot(move, move)))
+        lowered = damping * np.maximum(1 / 3, 1 - (2 * gain - 1) ** 3)
+        value = np.where(accepted, reached.value, state.value)
+        converged = model.promise <= self.converged_below * likelihood_unit
+        has_ended = accepted | converged | ~model.is_finite | (rejections + 1 >= _TRIALS)
+        iterations = state.iterations + has_ended
+        due = has_ended & (iterations % _PATIENCE == 0)
+        is_slow = due & (state.earlier - value <= self.stalled_below * likelihood_unit)
+        status = np.where(iterations >= self.max_iterations, Status.ITERATION_LIMIT, Status.RUNNING)
+        status[is_slow | (has_ended & ~accepted)] = Status.STALLED
+        status[converged] = Status.CONVERGED
+        status[~model.is_finite] = Status.FAILED
+        return State(
+            x=np.where(accepted[:, None], x, state.x),
+            value=value,
+            curvature=np.where(accepted[:, None, None], reached.curvature, state.curvature),
+            memory=_Memory(
+                damping=np.where(accepted, lowered, raised),
+                gradient=np.where(accepted[:, None], reached.gradient, gradient),
+                rejections=np.where(has_ended, 0, rejections + 1),
+            ),
+            earlier=np.where(due, value, state.earlier),
             iterations=iterations,
-            evaluations=trial.evaluations,
+            evaluations=state.evaluations + spent,
             status=status,
         )
-        return jax.tree.map(lambda new, old: jnp.where(running, new, old), new, state)
 
 
-def _without(held: Array, matrix: Array) -> Array:
-    return jnp.where(held[:, None] | held[None, :], 0, matrix)
-
-
-def _make_convex(curvature: Array, slope: Array) -> tuple[Array, Array]:
-    """The curvature with its negative eigenvalues mirrored, and the gain that an undamped step promises."""
-    eigenvalues, vectors = jnp.linalg.eigh(curvature)
-    sizes = jnp.abs(eigenvalues)
-    floor = 1e-14 * sizes.max() + np.finfo(float).tiny
-    return (vectors * sizes[None, :]) @ vectors.T, 0.5 * jnp.sum((slope @ vectors) ** 2 / (sizes + floor))
-
-
-def _bounded_solve(matrix: Array, lowest: Array, highest: Array, slope: Array) -> Array:
-    """A step down the convex quadratic within a box: pin the entries that leave it, and solve again."""
-
-    def solve(carry: AnyArray) -> AnyArray:
-        move, pinned, _ = carry
-        kept = jnp.where(pinned, move, 0)
-        factor = jax.scipy.linalg.cho_factor(_without(pinned, matrix) + jnp.diag(pinned), lower=True)
-        move = jax.scipy.linalg.cho_solve(factor, jnp.where(pinned, kept, -slope - matrix @ kept))
-        outside = ~pinned & ((move < lowest) | (move > highest))
-        return jnp.clip(move, lowest, highest), pinned | outside, outside.any()
-
-    return lax.while_loop(lambda carry: carry[2], solve, (jnp.zeros_like(slope), lowest == highest, True))[0]
+def _expanded(
+    evaluator: Evaluator, levels: list[NoiseLevel], box: Box, points: np.ndarray, tolerance: float
+) -> tuple[np.ndarray, Quadratic, Jacobians]:
+    """The `points` with the noise at its best `levels`, the objective's model there, and any Jacobians."""
+    shares, jacobians = evaluator.shares(points, tolerance)
+    points, shares = at_best_levels(levels, points, shares, box)
+    return points, evaluator.total(points, shares), jacobians
 
 
 def _follow_valley(
-    move: Array,
-    revisit: Callable[[Array], tuple[Array, Array]],
-    solve: Callable[[Array], Array],
-    good_enough: Array,
-) -> tuple[AnyArray, AnyArray, AnyArray]:
+    evaluator: Evaluator,
+    jacobians: Jacobians,
+    tolerance: float,
+    model: LocalModel,
+    damping: np.ndarray,
+    move: np.ndarray,
+    good_enough: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Bend a straight step back into a curved valley. Returns the best step, its value, and the solves spent.
 
-    `revisit` gives the value after a step, and the slope that the old Jacobian and the new residuals imply
-    at its foot. Solving again with that slope is geodesic acceleration, repeated while it helps.
+    The old Jacobian and the residuals after a step imply a slope at the step's foot. Solving again with that
+    slope is geodesic acceleration, which is repeated while it helps.
     """
+    best, least, spent = move, np.full(len(move), np.inf), np.zeros(len(move), int)
+    goes_on = model.is_finite
+    while goes_on.any():
+        points = model.after(move)
+        reached, gradient, _ = evaluator.total(points, evaluator.shares(points, tolerance, jacobians)[0])
+        corrected = model.solve(damping, model.scaled(gradient) - times(model.bend, move))
+        is_better = goes_on & (reached < least)
+        best, least = np.where(is_better[:, None], move, best), np.where(is_better, reached, least)
+        contracts = dot(corrected - move, corrected - move) < dot(move, move)
+        spent = spent + goes_on
+        goes_on = is_better & contracts & (spent <= _CORRECTIONS) & (reached > good_enough)
+        move = np.where(goes_on[:, None], corrected, move)
+    return best, least, spent
 
-    def correct(carry: AnyArray) -> AnyArray:
-        move, best, least, spent, _ = carry
-        reached, slope = revisit(move)
-        corrected, better = solve(slope), reached < least
-        contracts = jnp.linalg.norm(corrected - move) < jnp.linalg.norm(move)
-        again = better & contracts & (spent < _CORRECTIONS) & (reached > good_enough)
-        return corrected, jnp.where(better, move, best), jnp.where(better, reached, least), spent + 1, again
 
-    return lax.while_loop(lambda carry: carry[4], correct, (move, move, jnp.inf, 0, True))[1:4]
+def _chosen(where: np.ndarray, first: PyTree, second: PyTree) -> PyTree:
+    """For each start, the first pytree's entries or the second's."""
+    return jax.tree.map(lambda one, other: np.where(where, one.T, other.T).T.copy(), first, second)

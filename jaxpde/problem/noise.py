@@ -128,6 +128,11 @@ class Noise(eqx.Module):
         """Whether it is given by `log_density`. It then takes a camera's whole numbers as exact."""
         return type(self).loss is Noise.loss
 
+    @property
+    def has_only_a_fitted_sigma(self) -> bool:
+        """Whether it is normal on its own scale, and its one parameter is the standard deviation."""
+        return False
+
     def parameters(self, spread: float) -> dict[str, Parameter]:
         """Its parameters, with ranges for data whose standard deviation is `spread`.
 
@@ -203,9 +208,10 @@ class Noise(eqx.Module):
             return None
         return kink_curvature(self._around(residuals, p), residuals.low, leverage, for_search=for_search)
 
-    def link(self, prediction: Array) -> Array:
+    def link(self, prediction: AnyArray) -> AnyArray:
         """The `prediction` on the scale where the noise is additive."""
-        return jnp.log(jnp.maximum(prediction, _TINY)) if self.log else prediction
+        module = np if isinstance(prediction, np.ndarray) else jnp
+        return module.log(module.maximum(prediction, _TINY)) if self.log else prediction
 
     def _unlinked(self, location: ArrayLike) -> Array:
         return jnp.exp(location) if self.log else jnp.asarray(location)
