@@ -35,6 +35,9 @@ _LEAST_LEFT = 1e-3  # of a value after one step, to keep it positive: the fracti
 # hundredth of its length as error, so the last may be longer than the tolerance.
 _FORCING = 3e-3
 _GOAL_OVER_TOLERANCE, _LOOSEST_GOAL, _GOAL_OVER_ROUNDING = 30, 1e-3, 1e3
+# That holds only if the last step changes no value by more than a share of itself. Where uptake saturates
+# early, a nearly empty cell can hold a front back, so that one step is short and the next is long again.
+_LINEAR_SHARE, _NEGLIGIBLE_LEAP = 0.1, 1e-8
 
 # The steps in pseudo-time. Those after the disturbance must resolve its growth, so they are more careful.
 _FIRST_STEP = 0.3  # of the time in which the fastest disturbance grows by e
@@ -99,6 +102,24 @@ class _Iterate(NamedTuple):
     @property
     def sizes(self) -> Array:
         return _off_zero(jnp.maximum(self.largest, _SMALLEST_SHARE * self.peak))
+
+
+class _Measures(NamedTuple):
+    """A step, relative to the `sizes` after it.
+
+    - `length`, `leap`: the longest change, and the most by which one exceeds a share of its cell's value.
+    - `square`, `overlap`, `earlier_square`: the dot products of the step and the one at the earlier velocity.
+    - `is_hopeless`: whether a rate was not finite before it.
+    """
+
+    largest: Array
+    sizes: Array
+    length: Array
+    leap: Array
+    square: Array
+    overlap: Array
+    earlier_square: Array
+    is_hopeless: Array
 
 
 def sizes_of(u: States, least: ArrayLike) -> Array:
@@ -232,20 +253,8 @@ def _judged(
     """The iteration after the `move`, or ready to try a shorter one."""
     u, is_newton = now.u, now.newton_reach > 0
     moved = jnp.maximum(u + move, _LEAST_LEFT * u) if non_negative else u + move
-    step, before = move * (1 / scale), now.velocity * (dt / scale)
-    *products, invalid, largest, longest = reduced(
-        range(1, u.ndim),
-        sums=[step * step, step * before, before * before, jnp.where(jnp.isfinite(rate), 0, rate)],
-        maxima=[jnp.abs(moved), jnp.abs(move)],
-    )
-    grown = jnp.maximum(largest, scale)
-    *products, invalid, length = (
-        total.reshape(())
-        for total in reduced(
-            [0], sums=[*(each * (scale / grown) ** 2 for each in products), invalid], maxima=[longest / grown]
-        )
-    )
-    kept, error = _change_of_velocity(*products)
+    step = _measured(now, scale, rate, dt, move, moved)
+    length, (kept, error) = step.length, _change_of_velocity(step)
     is_compared = (now.last_dt > 0) & (length > _ROUNDING)
     error = jnp.where(is_compared, error / jnp.where(now.disturbed, _DISTURBED_TURN, _TURN), 0)
     accepted = jnp.where(is_newton, length < now.newton_reach, error < _REJECTED_ABOVE) & jnp.isfinite(length)
@@ -261,7 +270,7 @@ def _judged(
         has_settled * jnp.where(now.disturbed, _DISTURBED_NEWTON_REACH, _NEWTON_REACH),
     )
     is_step_in_time = accepted & ~is_newton
-    is_hopeless = invalid != 0
+    rounding = _GOAL_OVER_ROUNDING * jnp.finfo(u.dtype).eps
     return _Iterate(
         u=jnp.where(accepted, moved, u),
         velocity=jnp.where(is_step_in_time, (moved - u) / dt, now.velocity),
@@ -270,19 +279,34 @@ def _judged(
             is_step_in_time, dt, jnp.where(accepted | (dt < _FORGET_BELOW * now.last_dt), 0, now.last_dt)
         ),
         newton_reach=jnp.where(accepted, reach, 0),
-        largest=jnp.where(accepted, largest, now.largest),
-        peak=jnp.where(accepted, jnp.maximum(now.peak, grown), now.peak),
+        largest=jnp.where(accepted, step.largest, now.largest),
+        peak=jnp.where(accepted, jnp.maximum(now.peak, step.sizes), now.peak),
         disturbed=jnp.asarray(now.disturbed),
-        steps=jnp.where(is_hopeless, _MAX_STEPS, now.steps + 1),
-        converged=is_newton & (length <= goal),
+        steps=jnp.where(step.is_hopeless, _MAX_STEPS, now.steps + 1),
+        converged=is_newton & (length <= goal) & (step.leap <= jnp.maximum(_NEGLIGIBLE_LEAP, rounding)),
     )
 
 
-def _change_of_velocity(square: Array, overlap: Array, earlier_square: Array) -> tuple[Array, Array]:
+def _measured(now: _Iterate, scale: Array, rate: States, dt: Array, move: States, moved: States) -> _Measures:
+    """All in one pass over the cells, which compiles in two thirds of the time that one for each would."""
+    step, before = move * (1 / scale), now.velocity * (dt / scale)
+    *products, invalid, largest, longest, leap = reduced(
+        range(1, move.ndim),
+        sums=[step * step, step * before, before * before, jnp.where(jnp.isfinite(rate), 0, rate)],
+        maxima=[jnp.abs(moved), jnp.abs(move), jnp.abs(move) - _LINEAR_SHARE * jnp.abs(now.u)],
+    )
+    sizes = jnp.maximum(largest, scale)
+    rescaled = [product * (scale / sizes) ** 2 for product in products]
+    totals = reduced([0], sums=[*rescaled, invalid], maxima=[longest / sizes, leap / sizes])
+    square, overlap, earlier_square, invalid, length, leap = (total.reshape(()) for total in totals)
+    return _Measures(largest, sizes, length, leap, square, overlap, earlier_square, invalid != 0)
+
+
+def _change_of_velocity(step: _Measures) -> tuple[Array, Array]:
     """The share of the earlier velocity that is left, and how much the velocity turned, grew or reversed."""
-    norm = jnp.maximum(earlier_square, jnp.finfo(square.dtype).tiny)
-    kept = overlap / norm
-    turned = jnp.sqrt(jnp.maximum(square / norm - kept**2, 0))
+    norm = jnp.maximum(step.earlier_square, jnp.finfo(step.square.dtype).tiny)
+    kept = step.overlap / norm
+    turned = jnp.sqrt(jnp.maximum(step.square / norm - kept**2, 0))
     return kept, jnp.maximum(turned, jnp.maximum(kept - 1, -_REVERSAL_WEIGHT * kept))
 
 

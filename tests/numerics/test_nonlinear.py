@@ -294,3 +294,19 @@ def test_a_wide_batch_in_single_precision_gives_the_power_law(optimised):
     states = jax.jit(jax.vmap(state))(np.geomspace(1e-4, 1e4, 400, dtype=np.float32))
     assert states.dtype == np.float32
     np.testing.assert_allclose(states * (1 + grid.centres()[0]) ** 2, 6, rtol=4e-4)
+
+
+def test_a_loose_tolerance_does_not_stop_at_a_front_that_is_held_back():
+    """Uptake is saturated wherever there is anything, so the profile is a parabola that ends in a front."""
+    grid = jp.Grid((200,), 0.1)
+
+    def state(reach, half_saturation):
+        pde = jp.ReactionDiffusion(
+            1.0, reaction=lambda u, x, t: -u / (half_saturation + u), boundary={"left": jp.Flux(reach)}
+        )
+        return jp.steady_state(pde, jp.Setting(grid, tolerance=1e-5, light=True))
+
+    solve = jax.jit(state)
+    for reach in (3.0, 5.0, 8.0):
+        parabola = np.maximum(reach - grid.centres()[0], 0) ** 2 / 2
+        np.testing.assert_allclose(solve(reach, 1e-5), parabola, atol=5e-3)
