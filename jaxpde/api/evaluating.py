@@ -13,11 +13,11 @@ import numpy as np
 
 from jaxpde.errors import InputError
 from jaxpde.numerics.arrays import join_static, split_static
+from jaxpde.numerics.failures import errors_as_nan
 from jaxpde.numerics.grid import Grid
 from jaxpde.numerics.observation import interpolate, resample
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.experiment import Experiment
-from jaxpde.problem.failures import errors_as_nan
 from jaxpde.problem.mistakes import pointing_at_mistakes
 from jaxpde.problem.problem import Problem
 from jaxpde.problem.trees import WithTrees

@@ -8,10 +8,11 @@ import jax
 import numpy as np
 
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
-from jaxpde.problem.assembly import label_of
+from jaxpde.problem.assembly import label_of, surrogate_terms
 from jaxpde.problem.nan_origins import Sighting, Watched
 from jaxpde.problem.problem import Problem
 from jaxpde.problem.sensitivity import NO_SUCH_MODE
+from jaxpde.problem.term import Term
 from jaxpde.text import listed, rounded
 
 _MOST_POINTS, _MOST_CAUSES, _MOST_VALUES = 20, 3, 16
@@ -38,7 +39,7 @@ def explain_failure(problem: Problem, points: Sequence[np.ndarray]) -> str:
         return (
             "The objective and its gradient are finite where they stopped, as with "
             f"{_values(problem, points[0])}. "
-            "So the model fails on the coarser grid of the search, or its curvature is not finite. "
+            "So it is the curvature, or the next step, that is not. "
             "Narrow the parameters' ranges or starts, or try the local method lbfgs."
         )
     sentences = [
@@ -54,6 +55,7 @@ class _Examination:
     def __init__(self, problem: Problem):
         self.problem = problem
         self._watched = cache(self._watch)
+        self._surrogates = cache(partial(_surrogates, problem))
 
     def causes(self, x: np.ndarray) -> Iterator[_Cause]:
         problem = self.problem
@@ -72,6 +74,21 @@ class _Examination:
             yield from self._in_noise(index, x, is_slope=True)
         for index in experiments:
             yield from self._in_prediction(index, x, TIGHT_TOLERANCE, is_slope=False)
+        for index in experiments:
+            yield from self._on_coarse_grid(index, x)
+
+    def _on_coarse_grid(self, index: int, x: np.ndarray) -> Iterator[_Cause]:
+        """A large problem is explored there first."""
+        for term in self._surrogates(index)[:1]:
+            for is_slope in (False, True):
+                seen = self._watched(_coarse_prediction, index, is_slope=is_slope)(x)
+                if not np.isfinite(seen.value).all():
+                    text = (
+                        f"the {'gradient' if is_slope else 'value'} fails for "
+                        f"{label_of(self.problem.experiments[index], index)} on the coarse grid of "
+                        f"{term.setting.cells.shape} cells that a fit explores on, where inputs are averaged."
+                    )
+                    yield _Cause(("coarse", index, is_slope), " ".join([text, *_places(seen, is_slope)]))
 
     def _in_prediction(
         self, index: int, x: np.ndarray, tolerance: float, *, is_slope: bool
@@ -137,6 +154,16 @@ class _Examination:
 
 def _prediction(problem: Problem, index: int, tolerance: float, x: Any) -> Any:
     return problem.predict_term(problem.terms[index], x, tolerance)
+
+
+def _surrogates(problem: Problem, index: int) -> list[Term]:
+    return surrogate_terms(problem.experiments[index], problem.terms[index])
+
+
+def _coarse_prediction(problem: Problem, index: int, x: Any) -> Any:
+    """At the values that are used."""
+    term = _surrogates(problem, index)[0]
+    return term.observations.chunks.select(problem.predict_term(term, x, _SEARCH_TOLERANCE).ravel())
 
 
 def _penalty(problem: Problem, index: int, x: Any) -> Any:

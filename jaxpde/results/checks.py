@@ -138,7 +138,7 @@ def _identifiability(record: Record) -> Iterator[Finding]:
             "what is known from elsewhere.",
         )
     if not found.undetermined and not found.weak:
-        others = " that is no tree" if record.fitted_trees else ""
+        others = f" other than {listed(record.fitted_trees)}" if record.fitted_trees else ""
         yield note("parameters", f"The data determine every parameter{others}.")
     if record.fitted_trees:
         yield note(

@@ -1,3 +1,5 @@
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -51,6 +53,27 @@ def test_a_line_within_a_loop_is_found():
 
     text = explained(predict)
     assert "first at the index [2]" in text and "`rate = jnp.log(1.5 - t)`" in text
+
+
+def test_a_solve_is_named_with_its_line_and_its_time():
+    def predict(p, setting):
+        # It is 1 / (1 − k·t), which has no value beyond t = 1/2.
+        y = jp.ode_course(lambda y, t: p["k"] * y**2, 1.0, setting.inputs["t"], setting)
+        return y
+
+    assert re.search(
+        r"ode_course, called at .*`y = jp.ode_course.*`, gave up at t = 0\.(5|499)", explained(predict)
+    )
+
+
+def test_a_failure_on_the_coarse_grid_alone_is_found():
+    def predict(p, setting):
+        return jnp.log(jnp.abs(setting.inputs["signs"]) - 0.9) * p["k"]
+
+    signs = (-1.0) ** np.indices((200, 200)).sum(axis=0)
+    experiment = jp.Experiment(predict, jp.Image(signs + 0.5), inputs={"signs": signs})
+    text = explain_failure(jp.Problem({"k": jp.Parameter(1, 10)}, [experiment]), [np.zeros(2)])
+    assert "on the coarse grid" in text and "`return jnp.log(" in text
 
 
 def negative(p, setting):
