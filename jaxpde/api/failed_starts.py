@@ -5,6 +5,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxpde.numerics.setting import TIGHT_TOLERANCE
@@ -167,11 +168,11 @@ def _coarse_prediction(problem: Problem, index: int, x: Any) -> Any:
 
 
 def _penalty(problem: Problem, index: int, x: Any) -> Any:
-    return jax.numpy.asarray(problem.penalties[index](problem.unpack(x)), float)
+    return jnp.asarray(problem.penalties[index](problem.unpack(x)), float)
 
 
 def _loss(problem: Problem, index: int, x: Any) -> Any:
-    return problem.terms[index].value(problem.layout.coordinates.natural(x), np.asarray(_SEARCH_TOLERANCE))
+    return problem.terms[index].value(problem.layout.coordinates.natural(x), jnp.asarray(_SEARCH_TOLERANCE))
 
 
 def _places(seen: Sighting, is_slope: bool) -> list[str]:

@@ -52,5 +52,6 @@ def _state(
         return State(name, is_input, values, spacing)
     own = next((np.ravel(each).astype(float) for each in times if np.size(each) == len(values)), None)
     positions = experiment.positions
-    is_at_positions = own is None and positions is not None and positions.shape == (len(values), 1)
-    return State(name, is_input, values, spacing, own, positions[:, 0] if is_at_positions else None)
+    if own is None and positions is not None and positions.shape == (len(values), 1):
+        return State(name, is_input, values, spacing, positions=positions[:, 0])
+    return State(name, is_input, values, spacing, own)

@@ -214,9 +214,7 @@ def _saturated(equation: SteadyEquation, u: States, before: Linearised, shift: A
     if len(u) == 1:
         return move
     after = equation.linearised(u + jnp.maximum(move, 0), before.sizes)
-    old, new = (
-        shift + each.transport_rates() + jnp.maximum(-own_rates(each.blocks), 0) for each in (before, after)
-    )
+    old, new = (shift + each.transport_rates() + jnp.maximum(-own_rates(each.blocks), 0) for each in (before, after))
     return jnp.where((move > 0) & (new > old) & (old > 0), move * (old / new), move)
 
 

@@ -48,6 +48,10 @@ class Structure:
         static = tuple(None if eqx.is_inexact_array(leaf) else _hashable(leaf) for leaf in leaves)
         return Structure(treedef, static, tuple(arrays), tuple(array.shape for array in arrays.values()))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As a tree, since the treedef of an Equinox module does not survive the way to a worker."""
+        return Structure.of, (self.build(np.zeros(sum(self.sizes))),)
+
     @property
     def sizes(self) -> list[int]:
         return [math.prod(shape) for shape in self.shapes]

@@ -102,7 +102,7 @@ class Prediction(Tabular):
         return "\n".join([*aligned([list(columns), *rows]), "", *remarks])
 
     def _coordinates(self) -> list[tuple[str, np.ndarray]]:
-        shape, spacing = self.value.shape, [] if self.spacing is None else self.spacing
+        shape, spacing = self.value.shape, np.zeros(0) if self.spacing is None else self.spacing
         leading = len(shape) - len(spacing)
         coordinates = [
             self.axes.get(axis, (f"index_{axis}", np.arange(shape[axis]))) for axis in range(leading)

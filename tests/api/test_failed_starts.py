@@ -58,11 +58,10 @@ def test_a_line_within_a_loop_is_found():
 def test_a_solve_is_named_with_its_line_and_its_time():
     def predict(p, setting):
         # It is 1 / (1 − k·t), which has no value beyond t = 1/2.
-        y = jp.ode_course(lambda y, t: p["k"] * y**2, 1.0, setting.inputs["t"], setting)
-        return y
+        return jp.ode_course(lambda y, t: p["k"] * y**2, 1.0, setting.inputs["t"], setting)
 
     assert re.search(
-        r"ode_course, called at .*`y = jp.ode_course.*`, gave up at t = 0\.(5|499)", explained(predict)
+        r"ode_course, called at .*`return jp.ode_course.*`, gave up at t = 0\.(5|499)", explained(predict)
     )
 
 

@@ -1,3 +1,4 @@
+import cloudpickle
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -74,6 +75,13 @@ def test_penalties_and_gradients_see_the_network():
     fixed = problem.with_parameters(net={"value": net})
     assert fixed.n_parameters == 2
     np.testing.assert_allclose(fixed.predict({"gain": 1.0})[0], Z + jax.vmap(net)(X))
+
+
+def test_a_network_survives_the_way_to_a_worker():
+    problem = problem_of()
+    natural = np.linspace(0.1, 1, problem.n_parameters)
+    sent = cloudpickle.loads(cloudpickle.dumps(problem.full))
+    assert sent.coordinates.named(natural)["net"](0.5) == problem.layout.named(natural)["net"](0.5)
 
 
 def test_each_experiment_may_have_its_own_tree():
