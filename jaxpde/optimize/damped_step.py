@@ -14,7 +14,7 @@ class LocalModel:
 
     def __init__(self, box: Box, x: np.ndarray, quadratic: Quadratic):
         value, gradient, curvature = quadratic
-        self._box, self._x = box, x
+        self.box, self._x = box, x
         self.is_finite = np.isfinite(value + gradient.sum(axis=1) + curvature.sum(axis=(1, 2)))
         is_pressed = ((x <= box.lower) & (gradient >= 0)) | ((x >= box.upper) & (gradient <= 0))
         self._held = is_pressed | ~self.is_finite[:, None]
@@ -31,11 +31,11 @@ class LocalModel:
         self.largest = np.maximum(self.bend.diagonal(0, 1, 2), np.abs(self.slope)).max(axis=1)
 
     def scaled(self, gradient: np.ndarray) -> np.ndarray:
-        return np.where(self._held, 0, gradient * self._box.unit)
+        return np.where(self._held, 0, gradient * self.box.unit)
 
     def after(self, move: np.ndarray) -> np.ndarray:
         """The points that a `move` leads to. One that ends on a bound does so exactly."""
-        lower, upper, unit = self._box
+        lower, upper, unit = self.box
         inside = np.minimum(np.maximum(self._x + move * unit, lower), upper)
         bounded = np.where(move <= self._lowest, lower, np.where(move >= self._highest, upper, inside))
         return np.where(self._held, self._x, bounded)

@@ -4,7 +4,6 @@ It runs in NumPy, so that none of it is compiled with a model. All arrays have a
 """
 
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -37,14 +36,6 @@ class _Memory(NamedTuple):
     damping: np.ndarray
     gradient: np.ndarray
     rejections: np.ndarray
-
-
-class _Trial(NamedTuple):
-    """Where a step led, the objective's model there, and the evaluations that it took."""
-
-    x: np.ndarray
-    reached: Quadratic
-    spent: np.ndarray | int
 
 
 class BoundedNewton(Method):
@@ -82,67 +73,62 @@ class BoundedNewton(Method):
         self, evaluator: Evaluator, state: State, box: Box, tolerance: float, limit: int, seconds: float
     ) -> State:
         """Move the running starts on for about `seconds`, and to no more than `limit` iterations."""
-        end, state, levels = (
-            time.perf_counter() + seconds,
-            jax.tree.map(np.array, state),
-            noise_levels(evaluator),
-        )
+        end, state = time.perf_counter() + seconds, jax.tree.map(np.array, state)
+        rounds = _Rounds(self, evaluator, tolerance)
         while (running := np.flatnonzero(state.is_running(limit))).size:
             own_box, own = jax.tree.map(lambda leaf: leaf[running], (box, state))
-            moved = self._round(evaluator, levels, own_box, own, tolerance)
+            moved = rounds.take(own_box, own)
             for whole, rows in zip(jax.tree.leaves(state), jax.tree.leaves(moved), strict=True):
                 whole[running] = rows
             if time.perf_counter() > end:
                 break
         return state
 
+
+class _Rounds:
+    """The method at work on one objective."""
+
+    def __init__(self, method: BoundedNewton, evaluator: Evaluator, tolerance: float):
+        self._method, self._evaluator, self._tolerance = method, evaluator, tolerance
+        self._levels, self._likelihood_unit = noise_levels(evaluator), evaluator.objective.likelihood_unit
+
     @np.errstate(all="ignore")  # a search visits points where nothing is finite
-    def _round(
-        self, evaluator: Evaluator, levels: list[NoiseLevel], box: Box, state: State, tolerance: float
-    ) -> State:
+    def take(self, box: Box, state: State) -> State:
         """One Jacobian for each start. A cheap one comes with each trial step; a costly one serves several."""
         jacobians: Jacobians = []
         if (is_unknown := np.isnan(state.memory.gradient).any(axis=1)).any():
-            x, (value, gradient, curvature), jacobians = _expanded(evaluator, levels, box, state.x, tolerance)
+            x, (value, gradient, curvature), jacobians = self._expanded(box, state.x)
             known = state._replace(x=x, value=value, curvature=curvature, evaluations=state.evaluations + 1)
             state = _chosen(is_unknown, known._replace(memory=state.memory._replace(gradient=gradient)), state)
         model = LocalModel(box, state.x, Quadratic(state.value, state.memory.gradient, state.curvature))
-        likelihood_unit = evaluator.objective.likelihood_unit(state.value)
-        converged = model.promise <= self.converged_below * likelihood_unit
-
-        def try_straight(move: np.ndarray, *_: np.ndarray) -> _Trial:
-            if evaluator.is_large and converged.all():  # the last step needs no Jacobian
-                value = np.add(*evaluator.parts(model.after(move), tolerance))
-                return _Trial(model.after(move), Quadratic(value, move * np.nan, state.curvature), spent=1)
-            return _Trial(*_expanded(evaluator, levels, box, model.after(move), tolerance)[:2], spent=1)
-
-        def try_curved(move: np.ndarray, damping: np.ndarray, enough: np.ndarray) -> _Trial:
-            move, value, spent = _follow_valley(evaluator, jacobians, tolerance, model, damping, move, enough)
-            return _Trial(model.after(move), Quadratic(value, move * np.nan, state.curvature), spent)
-
         if not jacobians:
-            return self._attempt(model, try_straight, state, converged, likelihood_unit)
+            return self._attempt(model, jacobians, state)
         trying = np.ones(len(state.x), bool)
         while trying.any():
-            state = _chosen(trying, self._attempt(model, try_curved, state, converged, likelihood_unit), state)
+            moved = self._attempt(model, jacobians, state)
+            state = moved if trying.all() else _chosen(trying, moved, state)
             trying = state.memory.rejections > 0
         return state
 
-    def _attempt(
-        self,
-        model: LocalModel,
-        tried: Callable[..., _Trial],
-        state: State,
-        converged: np.ndarray,
-        likelihood_unit: np.ndarray,
-    ) -> State:
+    def _attempt(self, model: LocalModel, jacobians: Jacobians, state: State) -> State:
         """One trial step. An iteration ends when one succeeds, or when there is no point in another."""
+        method, likelihood_unit = self._method, self._likelihood_unit(state.value)
+        converged = model.promise <= method.converged_below * likelihood_unit
         damping, gradient, rejections = state.memory
         damping = np.maximum(np.where(damping < 0, -damping * model.largest, damping), 1e-15 * model.largest)
         move = model.solve(damping, model.slope)
         along = dot(move, times(model.bend, move))
         expected = -dot(move, model.slope) - along / 2
-        x, reached, spent = tried(move, damping, state.value - _GOOD_ENOUGH * expected)
+        spent = np.ones(len(move), int)
+        if jacobians:
+            enough = state.value - _GOOD_ENOUGH * expected
+            x, value, spent = self._follow_valley(model, jacobians, damping, move, enough)
+            reached = Quadratic(value, x * np.nan, state.curvature)
+        elif self._evaluator.is_large and converged.all():  # the last step needs no Jacobian
+            x = model.after(move)
+            reached = Quadratic(np.add(*self._evaluator.parts(x, self._tolerance)), x * np.nan, state.curvature)
+        else:
+            x, reached, _ = self._expanded(model.box, model.after(move))
         gain = (state.value - reached.value) / expected
         accepted = (expected > 0) & (gain > _LEAST_GAIN) & np.isfinite(reached.value)
         # A damping far below the curvature along the step would be raised many times to no effect.
@@ -152,8 +138,8 @@ class BoundedNewton(Method):
         has_ended = accepted | converged | ~model.is_finite | (rejections + 1 >= _TRIALS)
         iterations = state.iterations + has_ended
         due = has_ended & (iterations % _PATIENCE == 0)
-        is_slow = due & (state.earlier - value <= self.stalled_below * likelihood_unit)
-        status = np.where(iterations >= self.max_iterations, Status.ITERATION_LIMIT, Status.RUNNING)
+        is_slow = due & (state.earlier - value <= method.stalled_below * likelihood_unit)
+        status = np.where(iterations >= method.max_iterations, Status.ITERATION_LIMIT, Status.RUNNING)
         status[is_slow | (has_ended & ~accepted)] = Status.STALLED
         status[converged] = Status.CONVERGED
         status[~model.is_finite] = Status.FAILED
@@ -172,43 +158,35 @@ class BoundedNewton(Method):
             status=status,
         )
 
+    def _expanded(self, box: Box, points: np.ndarray) -> tuple[np.ndarray, Quadratic, Jacobians]:
+        """The `points` with the noise at its best levels, the objective's model there, and any Jacobians."""
+        shares, jacobians = self._evaluator.shares(points, self._tolerance)
+        points, shares = at_best_levels(self._levels, points, shares, box)
+        return points, self._evaluator.total(points, shares), jacobians
 
-def _expanded(
-    evaluator: Evaluator, levels: list[NoiseLevel], box: Box, points: np.ndarray, tolerance: float
-) -> tuple[np.ndarray, Quadratic, Jacobians]:
-    """The `points` with the noise at its best `levels`, the objective's model there, and any Jacobians."""
-    shares, jacobians = evaluator.shares(points, tolerance)
-    points, shares = at_best_levels(levels, points, shares, box)
-    return points, evaluator.total(points, shares), jacobians
+    def _follow_valley(
+        self, model: LocalModel, jacobians: Jacobians, damping: np.ndarray, move: np.ndarray, enough: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Bend a straight step back into a curved valley. Gives the best end, its value, and the solves spent.
 
-
-def _follow_valley(
-    evaluator: Evaluator,
-    jacobians: Jacobians,
-    tolerance: float,
-    model: LocalModel,
-    damping: np.ndarray,
-    move: np.ndarray,
-    good_enough: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Bend a straight step back into a curved valley. Returns the best step, its value, and the solves spent.
-
-    The old Jacobian and the residuals after a step imply a slope at the step's foot. Solving again with that
-    slope is geodesic acceleration, which is repeated while it helps.
-    """
-    best, least, spent = move, np.full(len(move), np.inf), np.zeros(len(move), int)
-    goes_on = model.is_finite
-    while goes_on.any():
-        points = model.after(move)
-        reached, gradient, _ = evaluator.total(points, evaluator.shares(points, tolerance, jacobians)[0])
-        corrected = model.solve(damping, model.scaled(gradient) - times(model.bend, move))
-        is_better = goes_on & (reached < least)
-        best, least = np.where(is_better[:, None], move, best), np.where(is_better, reached, least)
-        contracts = dot(corrected - move, corrected - move) < dot(move, move)
-        spent = spent + goes_on
-        goes_on = is_better & contracts & (spent <= _CORRECTIONS) & (reached > good_enough)
-        move = np.where(goes_on[:, None], corrected, move)
-    return best, least, spent
+        The old Jacobian and the residuals after a step imply a slope at the step's foot. Solving again with
+        that slope is geodesic acceleration, which is repeated while it helps and the value is above `enough`.
+        """
+        evaluator, goes_on = self._evaluator, model.is_finite
+        best, least, spent = model.after(move), np.full(len(move), np.inf), np.zeros(len(move), int)
+        while goes_on.any():
+            points = model.after(move)
+            reached, gradient, _ = evaluator.total(
+                points, evaluator.shares(points, self._tolerance, jacobians)[0]
+            )
+            is_better, spent = goes_on & (reached < least), spent + goes_on
+            best, least = np.where(is_better[:, None], points, best), np.where(is_better, reached, least)
+            goes_on = is_better & (spent <= _CORRECTIONS) & (reached > enough)
+            if goes_on.any():
+                corrected = model.solve(damping, model.scaled(gradient) - times(model.bend, move))
+                goes_on &= dot(corrected - move, corrected - move) < dot(move, move)
+                move = np.where(goes_on[:, None], corrected, move)
+        return best, least, spent
 
 
 def _chosen(where: np.ndarray, first: PyTree, second: PyTree) -> PyTree:

@@ -115,8 +115,8 @@ class Evaluator:
             gradient[:, place] += share.gradient
             if share.curvature is not None:
                 curvature[:, place[:, None], place] += share.curvature
-        data = value, gradient[:, :-1], curvature[:, :-1, :-1]
-        return Quadratic(*map(np.add, data, self.regularisation(points)))
+        data = Quadratic(value, gradient[:, :-1], curvature[:, :-1, :-1])
+        return Quadratic(*map(np.add, data, self.regularisation(points))) if self._is_regularised else data
 
     def regularisation(self, points: np.ndarray) -> Quadratic:
         """The share of penalties and priors in `total`."""

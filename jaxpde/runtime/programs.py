@@ -94,7 +94,7 @@ class Program:
         with self.room():
             began = time.perf_counter()
             results = self.launch(self._lane_tree.unflatten(map(self.padded, lanes)), len(lanes[0]))
-            return jax.device_get(jax.tree.leaves(results)), time.perf_counter() - began
+            return list(map(np.asarray, jax.tree.leaves(results))), time.perf_counter() - began
 
     def launch(self, lanes: PyTree, count: int) -> PyTree:
         """The results on the device, for `padded` lanes of which the first `count` matter."""
