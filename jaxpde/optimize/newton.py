@@ -12,7 +12,7 @@ from jaxtyping import ArrayLike, Float, PyTree
 
 from jaxpde.optimize.damped_step import LocalModel, dot, times
 from jaxpde.optimize.local import Method, State, Status
-from jaxpde.optimize.noise_levels import NoiseLevel, at_best_levels, noise_levels
+from jaxpde.optimize.noise_levels import at_best_levels, noise_levels
 from jaxpde.problem.expansion import Quadratic
 from jaxpde.problem.layout import Box
 from jaxpde.runtime.evaluator import Evaluator, Jacobians
