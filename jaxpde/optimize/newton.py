@@ -136,10 +136,10 @@ class _Rounds:
         lowered = damping * np.maximum(1 / 3, 1 - (2 * gain - 1) ** 3)
         value = np.where(accepted, reached.value, state.value)
         has_ended = accepted | converged | ~model.is_finite | (rejections + 1 >= _TRIALS)
-        iterations = state.iterations + has_ended
+        iterations: np.ndarray = state.iterations + has_ended
         due = has_ended & (iterations % _PATIENCE == 0)
         is_slow = due & (state.earlier - value <= method.stalled_below * likelihood_unit)
-        status = np.where(iterations >= method.max_iterations, Status.ITERATION_LIMIT, Status.RUNNING)
+        status: np.ndarray = np.where(iterations >= method.max_iterations, Status.ITERATION_LIMIT, Status.RUNNING)
         status[is_slow | (has_ended & ~accepted)] = Status.STALLED
         status[converged] = Status.CONVERGED
         status[~model.is_finite] = Status.FAILED

@@ -66,7 +66,7 @@ def gauss_newton(
     noise: Noise,
     noise_names: tuple[str, ...],
     observations: Observations,
-    is_log: Array,
+    is_log: AnyArray,
     model: Linearisation,
     *,
     for_search: bool,
