@@ -34,7 +34,14 @@ def explain_failure(problem: Problem, points: Sequence[np.ndarray]) -> str:
     examination = _Examination(problem)
     by_kind: dict[object, list[tuple[np.ndarray, str]]] = {}
     for x in points:
-        if cause := next(examination.causes(x), None):
+        try:
+            cause = next(examination.causes(x), None)
+        except Exception as error:  # It runs other libraries' programs anew, and must not hide the failure.
+            return (
+                f"The objective or its gradient was not finite, as with {_values(problem, x)}. "
+                f"The cause could not be traced ({type(error).__name__}). {_NARROW}"
+            )
+        if cause:
             by_kind.setdefault(cause.kind, []).append((x, cause.text))
     if not by_kind:
         return (
