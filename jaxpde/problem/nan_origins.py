@@ -46,7 +46,7 @@ class Watched:
         self._solver_lines: dict[int, Line | None] = {}
         with collected_failures() as self._failures:
             self._traced = jax.make_jaxpr(lambda x: function(x))(x)
-        self._compiled = jax.jit(lambda x: self._run(self._traced, [x], [None]))
+        self._compiled = jax.jit(lambda x: self._run(self._traced, [x], [None], None))
 
     def __call__(self, x: np.ndarray) -> Sighting:
         for log in (self._failures, self._handed_on, self._solver_lines):
@@ -57,8 +57,13 @@ class Watched:
         failures = [(failure, self._solver_lines.get(at)) for at, failure in enumerate(self._failures)]
         return Sighting(value, self._lines[int(origin or 0)], self._lines[handed_on], failures)
 
-    def _run(self, closed: Any, arguments: list[Any], origins: list[Any]) -> tuple[list[Any], list[Any]]:
-        """The jaxpr's results, and their origins: indices of `_lines`, or `None` off the user's lines."""
+    def _run(
+        self, closed: Any, arguments: list[Any], origins: list[Any], caller: Line | None
+    ) -> tuple[list[Any], list[Any]]:
+        """The jaxpr's results, and their origins: indices of `_lines`, or `None` off the user's lines.
+
+        `caller` is the user's line that led into it, as an equation's traceback ends at its own jaxpr.
+        """
         jaxpr = closed.jaxpr
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
         origin_of = dict(zip(jaxpr.invars, origins, strict=True))
@@ -70,23 +75,25 @@ class Watched:
             )
 
         for equation in jaxpr.eqns:
-            results, own = self._step(equation, *read(equation.invars))
+            results, own = self._step(equation, *read(equation.invars), caller)
             values.update(zip(equation.outvars, results, strict=True))
             origin_of.update(zip(equation.outvars, own, strict=True))
         return read(jaxpr.outvars)
 
-    def _step(self, equation: Any, arguments: list[Any], origins: list[Any]) -> tuple[list[Any], list[Any]]:
+    def _step(
+        self, equation: Any, arguments: list[Any], origins: list[Any], caller: Line | None
+    ) -> tuple[list[Any], list[Any]]:
         name, parameters = equation.primitive.name, equation.params
         callers = [Line(frame.file_name, frame.line_num) for frame in _frames_of(equation)]
+        caller = next((each for each in callers if is_users_file(each.file)), caller)
         inner = parameters.get("jaxpr", parameters.get("call_jaxpr"))
         is_users = bool(callers) and is_users_file(callers[0].file)
         if name in _CALLS and not _is_one_operation(equation, inner, is_users):
-            return self._run(inner, arguments, origins)
+            return self._run(inner, arguments, origins, caller)
         if name in _LOOPS_AND_BRANCHES:
-            parameters = jax.tree.map(self._watched, dict(parameters))
+            parameters = jax.tree.map(partial(self._watched, caller), dict(parameters))
         elif name == "debug_callback":
-            line = next((each for each in callers if is_users_file(each.file)), None)
-            parameters = {**parameters, "callback": partial(self._noting, line, parameters["callback"])}
+            parameters = {**parameters, "callback": partial(self._noting, caller, parameters["callback"])}
         results = _evaluated(equation, parameters, arguments)
         inherited = _largest(origins)
         if not is_users or name in _LOOPS_AND_BRANCHES:
@@ -95,13 +102,13 @@ class Watched:
         self._lines.append(callers[0])
         return results, [_origin(each, arguments, inherited, len(self._lines) - 1) for each in results]
 
-    def _watched(self, parameter: Any) -> Any:
+    def _watched(self, caller: Line | None, parameter: Any) -> Any:
         """The body of a loop or a branch, which reports what it hands on."""
         if not isinstance(parameter, ClosedJaxpr):
             return parameter
 
         def body(*arguments: Any) -> list[Any]:
-            results, origins = self._run(parameter, list(arguments), [None for _ in arguments])
+            results, origins = self._run(parameter, list(arguments), [None for _ in arguments], caller)
             self._hand_on(_largest(origins))
             return results
 

@@ -65,6 +65,20 @@ def test_a_solve_is_named_with_its_line_and_its_time():
     )
 
 
+def test_a_line_within_a_reaction_is_found():
+    def predict(p, setting):
+        def reaction(u, x, t):
+            room = jnp.sqrt(2 - u)
+            return 1 + room
+
+        pde = jp.ReactionDiffusion(p["k"], reaction=reaction)
+        return jp.time_course(pde, 1.0, setting.inputs["t"], setting)[:, 0]
+
+    # u reaches 2 at t = 2·(1 − ln 2).
+    text = explained(predict, grid=jp.Grid((4,)))
+    assert re.search(r"time_course, called at .*`return jp.time.*`, gave up at t = 0\.61.*`room = jnp", text)
+
+
 def test_a_failure_on_the_coarse_grid_alone_is_found():
     def predict(p, setting):
         return jnp.log(jnp.abs(setting.inputs["signs"]) - 0.9) * p["k"]
