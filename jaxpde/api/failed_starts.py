@@ -68,18 +68,13 @@ class _Examination:
     def causes(self, x: np.ndarray) -> Iterator[_Cause]:
         problem = self.problem
         experiments, penalties = range(len(problem.terms)), range(len(problem.penalties))
-        for index in experiments:
-            yield from self._in_prediction(index, x, _SEARCH_TOLERANCE, is_slope=False)
-        for index in penalties:
-            yield from self._in_penalty(index, x, is_slope=False)
-        for index in experiments:
-            yield from self._in_noise(index, x, is_slope=False)
-        for index in experiments:
-            yield from self._in_prediction(index, x, _SEARCH_TOLERANCE, is_slope=True)
-        for index in penalties:
-            yield from self._in_penalty(index, x, is_slope=True)
-        for index in experiments:
-            yield from self._in_noise(index, x, is_slope=True)
+        for is_slope in (False, True):
+            for index in experiments:
+                yield from self._in_prediction(index, x, _SEARCH_TOLERANCE, is_slope=is_slope)
+            for index in penalties:
+                yield from self._in_penalty(index, x, is_slope=is_slope)
+            for index in experiments:
+                yield from self._in_noise(index, x, is_slope=is_slope)
         for index in experiments:
             yield from self._in_prediction(index, x, TIGHT_TOLERANCE, is_slope=False)
         for index in experiments:
