@@ -153,8 +153,3 @@ def check_options(starts: int, seed: int, tolerance: float | None, width: int | 
         raise InputError(f"the tolerance must lie between {TIGHT_TOLERANCE:g} and 0.1; got {tolerance:g}.")
     if width is not None and width < 1:
         raise InputError(f"the width must be at least 1; got {width}.")
-
-
-def check_level(level: float) -> None:
-    if not 0 < level < 1:
-        raise InputError(f"the level must lie between 0 and 1, as 0.95 does; got {level:g}.")

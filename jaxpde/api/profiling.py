@@ -12,9 +12,9 @@ import numpy as np
 
 from jaxpde.api.analysing import Fit, analysing
 from jaxpde.api.fit_result import FitResult
-from jaxpde.api.fitting import check_level, check_options
+from jaxpde.api.fitting import check_options
 from jaxpde.api.saving import save
-from jaxpde.errors import InputError
+from jaxpde.errors import InputError, check_level
 from jaxpde.findings import Finding
 from jaxpde.inference.pinning import PinnedFits
 from jaxpde.inference.profiles import Profile, Profiler, Side, crossing

@@ -48,12 +48,13 @@ def moves_of(problem: Problem, x: np.ndarray, uncertainty: Uncertainty, fits: li
     places = [place for place, _ in uncertainty.cells]
     sizes, axes, inverse = _sizes(problem, x, places, fits), np.eye(x.size), uncertainty.spectrum.inverse
     array_sizes = np.concatenate([[each.free.size] * each.free.sum() for each in problem.layout.parameters])
+    is_answer = (sizes > 0) & ~problem.layout.is_weight
     shares: dict[int, list[_Share]] = {}
     extremes = np.zeros(x.size)
     for index, (place, fit) in enumerate(zip(places, fits, strict=True)):
         cells = fit.cells
         # Single numbers come before the entries of arrays.
-        answers = (each for each in place[np.argsort(array_sizes[place], kind="stable")] if sizes[each] > 0)
+        answers = (each for each in place[np.argsort(array_sizes[place], kind="stable")] if is_answer[each])
         # What a first-order step leaves of a large difference from the other experiments is no misfit.
         step = min(np.max(np.abs(fit.step) / sizes[place].clip(1e-300), initial=0), 1) if len(fits) > 1 else 0
         allowance = _CURVATURE * step * np.sqrt(fit.gain)

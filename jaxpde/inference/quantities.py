@@ -65,10 +65,13 @@ def _located(quantity: Quantity, coordinates: Coordinates, x: AnyArray) -> tuple
 
 
 def quantities_of(problem: Problem, x: np.ndarray, wanted: Wanted) -> list[Quantity]:
-    """Names stand for all their free entries. `None` stands for every parameter."""
+    """Names stand for all their free entries. `None` stands for every parameter but the trees."""
     layout = problem.layout
     labels = layout.free_labels()
-    asked = labels if wanted is None else [wanted] if isinstance(wanted, str) else wanted
+    apart_from_trees = [
+        label for label, is_weight in zip(labels, layout.is_weight, strict=True) if not is_weight
+    ]
+    asked = apart_from_trees if wanted is None else [wanted] if isinstance(wanted, str) else wanted
     found: dict[str, Quantity] = {}
     for label, given in asked.items() if isinstance(asked, Mapping) else ((text, text) for text in asked):
         text = "".join(given.split()) if isinstance(given, str) and given == label else None
@@ -77,6 +80,10 @@ def quantities_of(problem: Problem, x: np.ndarray, wanted: Wanted) -> list[Quant
             for index, own in enumerate(labels)
             if text and f"{''.join(own.split())}[".startswith(f"{text}[")
         ]
+        if any(layout.is_weight[each.entry] for each in entries):
+            raise InputError(
+                f"{label}: a tree's weights have no profiles. Give a function of the tree instead."
+            )
         with located(label):
             found |= {each.label: each for each in entries or [_derived(problem, x, label, given)]}
     if not found:

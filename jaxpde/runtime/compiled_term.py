@@ -34,7 +34,7 @@ _MOST_SCORES_IN_SEARCH = 2**24  # above this, so do scores
 _MOST_IN_TURN = 16
 
 # How much of an expansion is computed. Each includes those before it.
-_Wanted = Literal["value", "gradient", "curvature", "scores"]
+_Wanted = Literal["value", "slopes", "curvature", "scores"]
 
 
 class _Likelihood(eqx.Module):
@@ -136,7 +136,7 @@ class CompiledTerm:
         `for_search`, the Jacobian only has to steer. With a `jacobian` from points nearby, the value stays
         exact, the gradient is approximate, and there is no curvature.
         """
-        wanted = "gradient" if jacobian is not None else self._search_wants if for_search else "scores"
+        wanted = "slopes" if jacobian is not None else self._search_wants if for_search else "scores"
         likelihood, model = self._likelihood(wanted, for_search), self.model
 
         def attempt(light: bool, natural: np.ndarray) -> tuple[np.ndarray, tuple[Any, ...]]:
@@ -235,5 +235,5 @@ def _expand(likelihood: _Likelihood, model: Linearisation) -> tuple[Array, Score
         model,
         for_search=likelihood.for_search,
     )
-    parts = quadratic[:2] if likelihood.wanted == "gradient" else quadratic
+    parts = quadratic[:2] if likelihood.wanted == "slopes" else quadratic
     return jnp.concatenate([part.ravel() for part in parts]), scores if likelihood.wanted == "scores" else None

@@ -6,6 +6,7 @@ c is the concentration relative to that before the bleach. Each of its diffusion
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import equinox as eqx
@@ -72,6 +73,15 @@ class _Frames(eqx.Module):
 
 class _Frap(Model):
     natural_bounds = frozenset({("mobile_fraction", "upper")})  # nothing is immobile
+
+    def inputs_following(
+        self, inputs: Mapping[str, np.ndarray], changed: Mapping[str, np.ndarray]
+    ) -> dict[str, np.ndarray]:
+        """The fading is measured in each frame. It is linear between them, and stays as it is beyond."""
+        if "times" not in changed:
+            return {}
+        between = partial(np.interp, changed["times"], inputs["times"])
+        return {"shares": np.apply_along_axis(between, 0, inputs["shares"])}
 
 
 def frap_problem(
