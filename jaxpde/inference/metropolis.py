@@ -31,6 +31,7 @@ _CANDIDATES = 100  # for each point that is picked to fit or to test a guide
 _WIDE = 2.0  # in standard deviations
 _FAR = 5.0  # the same
 _NEGLIGIBLE = 11.0  # in log-density below the median
+_PLAUSIBLE = 2.0  # in the proposal's log-density below that of the chain's own point
 _DRAWS_PER_UNGUIDED = 50  # one so often passes the guide by, and can reach what it wrongly rules out
 
 
@@ -116,7 +117,7 @@ class Metropolis:
 
     def guided_kernel(self, gradient: np.ndarray) -> Kernel | None:
         """The same for a cubic, which must follow it too. `gradient` is the log-likelihood's at the fit."""
-        target, posterior = self._target, self._target.posterior
+        posterior = self._target.posterior
         unit, root = posterior.objective.likelihood_unit(posterior.least), posterior.textbook_root
         wide = round_mixture(self._size, _WIDE)
         guide = uncorrected(posterior.best, Quadratic(posterior.least, unit * gradient, unit * root @ root.T))
@@ -231,7 +232,8 @@ def _advance(target: _Target, kernel: Kernel, chain: _Chain) -> tuple[_Chain, Dr
             point, tried = transition(point, offers[place * steps : (place + 1) * steps], chain.done + place)
         points.append(point)
         # A solve that fails far out in a tail hides nothing.
-        failures.append(any(each.true == -np.inf and each.proposed > point.proposed for each in tried))
+        failed = [each.proposed for each in tried if each.true == -np.inf]
+        failures.append(max(failed, default=-np.inf) > point.proposed - _PLAUSIBLE)
     draws = Draws(
         target.posterior.point(np.array([each.u for each in points]))[0],
         np.array([each.true for each in points]),

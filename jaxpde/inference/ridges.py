@@ -1,7 +1,7 @@
 """Following a posterior's ridges outwards, to find what a normal approximation at the fit would miss.
 
-Each entry is walked both ways while the others follow, as for a rough profile. The normal approximations along the
-way make a mixture that covers curved ridges, and plateaus that reach to a bound.
+Each entry is walked both ways while the others follow, as for a rough profile. The normal approximations along
+the way make a mixture that covers curved ridges, and plateaus that reach to a bound.
 """
 
 import itertools

@@ -6,7 +6,7 @@ the noise and on rounded sizes alone, and is shared by most problems.
 """
 
 import math
-from collections.abc import Callable, Iterator, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -130,18 +130,16 @@ class CompiledTerm:
 
     def predictions(self, natural: np.ndarray, tolerance: float) -> Iterator[np.ndarray]:
         """Those of any number of points, shaped like the data. No loss is computed."""
-        used, shape = self.term.observations.chunks.position, self.term.trace()[1].shape
 
         def attempt(light: bool, natural: np.ndarray) -> tuple[np.ndarray, tuple[Any, ...]]:
-            model = self._predicting(light)
-            with model.room():
-                flat = np.asarray(self._solve(model, natural, tolerance))
-            return flat[:, used].sum(axis=(1, 2)), (flat,)
+            with self.model.value_program(light).room():
+                flat = np.asarray(self.model.values(natural, tolerance, light=light))
+            return flat[:, self.term.observations.chunks.position].sum(axis=(1, 2)), (flat,)
 
         for first in range(0, len(natural), self.batching.width):
             own = natural[first : first + self.batching.width]
             (flat,) = self._lightly(attempt, own)[1]
-            yield from flat[: len(own), : math.prod(shape)].reshape(-1, *shape)
+            yield from (self.model.shaped(lane[None]) for lane in flat[: len(own)])
 
     def expansion(
         self,

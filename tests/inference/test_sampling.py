@@ -12,6 +12,7 @@ from jaxpde.inference.cubic import corrected, points_needed, uncorrected
 from jaxpde.inference.mixing import diagnostics_of
 from jaxpde.problem.expansion import Quadratic
 from jaxpde.problem.noise import Expected, Residuals
+from jaxpde.runtime.evaluator import Evaluator
 from tests.support.linear_model import (
     COUNT,
     DATA,
@@ -89,6 +90,17 @@ def test_workers_give_the_same_draws(samples):
     with ThreadPoolExecutor(2) as executor:
         remote = sampled(samples.fit, chains=2, draws=25, executor=executor)
     np.testing.assert_array_equal(remote.draws["beta"], samples.draws["beta"][:2, :25])
+
+
+def test_a_longer_run_solves_only_for_its_new_draws(samples, tmp_path, monkeypatch):
+    sampled(samples.fit, chains=1, draws=10, out=tmp_path)
+    solved, parts = [], Evaluator.parts
+    monkeypatch.setattr(
+        Evaluator, "parts", lambda self, x, *a, **k: solved.extend(x) or parts(self, x, *a, **k)
+    )
+    longer = sampled(samples.fit, chains=1, draws=30, out=tmp_path)
+    np.testing.assert_array_equal(longer.draws["beta"], samples.draws["beta"][:1, :30])
+    assert len(solved) == longer.to_arviz().sample_stats["n_steps"][0, 10:].sum()
 
 
 def test_an_unknown_sampler_is_refused(samples):
@@ -221,6 +233,7 @@ def test_a_cubic_is_recovered_from_values_and_gradients():
     random = np.random.default_rng(0)
     first, second = random.normal(size=(2, 4))
     x = 3 + random.normal(size=(points_needed(4) + 5, 4)) * [1, 0.1, 10, 1]
+    x[:5] = (x[5:10] + x[10:15]) / 2
     along, across = (x @ first)[:, None], (x @ second)[:, None]
     values, gradients = (along**2 * across).ravel(), 2 * along * across * first + along**2 * second
     cubic = corrected(uncorrected(x[0], Quadratic(1.0, first, np.eye(4))), x[5:], values[5:], gradients[5:])

@@ -99,9 +99,9 @@ def test_a_killed_profile_resumes_to_the_unbroken_result(cli, waves, tmp_path, l
 def test_longer_runs_extend_shorter_ones_and_no_result_is_lost(tmp_path, legs):
     problem, folder = linear_problem(), tmp_path / "run"
     few = fitted(problem, 3, out=folder)
-    short = jp.sample(few, chains=1, draws=10, warmup=20, progress=False, out=folder)
+    short = jp.sample(few, chains=1, draws=10, warmup=20, sampler="nuts", progress=False, out=folder)
     before = len(legs)
-    longer = jp.sample(few, chains=1, draws=30, warmup=20, progress=False, out=folder)
+    longer = jp.sample(few, chains=1, draws=30, warmup=20, sampler="nuts", progress=False, out=folder)
     assert len(legs) - before == 3  # the first gradient, and two legs of ten draws
     np.testing.assert_array_equal(longer.draws["beta"][:, :10], short.draws["beta"])
 
