@@ -11,9 +11,9 @@ import numpy as np
 
 from jaxpde.api.analysing import Fit, analysing
 from jaxpde.api.fit_result import FitResult
-from jaxpde.api.fitting import check_level, check_options
+from jaxpde.api.fitting import check_options
 from jaxpde.api.saving import save
-from jaxpde.errors import InputError, optional
+from jaxpde.errors import InputError, check_level, optional
 from jaxpde.findings import Finding
 from jaxpde.inference.bands import Band, band_of
 from jaxpde.inference.chains import Sampler, run_chains
