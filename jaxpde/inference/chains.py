@@ -3,8 +3,10 @@
 import math
 from typing import Literal
 
+import numpy as np
+
 from jaxpde.inference.draws import Draws, Plan
-from jaxpde.inference.metropolis import Metropolis
+from jaxpde.inference.metropolis import Kernel, Metropolis
 from jaxpde.inference.posterior import Posterior, guided
 from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.optimize.descent import Report
@@ -30,18 +32,27 @@ def run_chains(
     """The draws as chains × draws, and what made them. Chain i depends on the seed and i alone."""
     report(0, plan.chains * plan.draws, math.nan)
     if not only_nuts and problem.n_parameters <= _MOST_FOR_METROPOLIS:
-        metropolis, kernel = Metropolis(problem, posterior, lanes, plan), None
-        if problem.surrogates:
-            kernel = metropolis.guided_kernel(uncertainty.gradient)
-        # On large data, NUTS with a guide of its own is cheaper than Metropolis without one.
-        if kernel is None and not _has_guide_for_nuts(problem, posterior, uncertainty, lanes):
-            kernel = metropolis.kernel()
-        if kernel is not None:
+        metropolis = Metropolis(problem, posterior, lanes, plan)
+        if (kernel := _kernel(metropolis, problem, posterior, uncertainty, lanes)) is not None:
             return metropolis.run(kernel, report), "metropolis"
     # blackjax takes longer to import than a small problem takes to sample.
     from jaxpde.inference.nuts import run_nuts
 
     return run_nuts(problem, posterior, uncertainty, lanes, report, plan), "nuts"
+
+
+def _kernel(
+    metropolis: Metropolis, problem: Problem, posterior: Posterior, uncertainty: Uncertainty, lanes: Lanes
+) -> Kernel | None:
+    try:
+        if not problem.surrogates:
+            return metropolis.kernel()
+        if (kernel := metropolis.guided_kernel(uncertainty.gradient)) is not None:
+            return kernel
+        # On large data, NUTS with a guide of its own is cheaper than Metropolis without one.
+        return None if _has_guide_for_nuts(problem, posterior, uncertainty, lanes) else metropolis.kernel()
+    except np.linalg.LinAlgError:  # a posterior so thin that its covariance is singular
+        return None
 
 
 def _has_guide_for_nuts(problem: Problem, posterior: Posterior, uncertainty: Uncertainty, lanes: Lanes) -> bool:

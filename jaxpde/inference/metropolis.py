@@ -26,7 +26,7 @@ from jaxpde.problem.problem import Problem
 from jaxpde.runtime.evaluator import Evaluator, evaluator_of
 from jaxpde.runtime.lanes import Lanes
 
-_POINTS_PER_CALL = 64
+_POINTS_PER_CALL = 16
 _CANDIDATES = 100  # for each point that is picked to fit or to test a guide
 _WIDE = 2.0  # in standard deviations
 _FAR = 5.0  # the same
@@ -76,7 +76,7 @@ class _Target(NamedTuple):
     def ridges(self) -> tuple[Mixture | None]:
         """The mixture along them, if they can be followed. A worker cannot answer with a bare `None`."""
         posterior, to_u = self.posterior, np.linalg.inv(self.posterior.whitener)
-        with np.errstate(invalid="ignore", over="ignore"):
+        with np.errstate(all="ignore"):
             found = mixture_along_ridges(partial(posterior.expansion, self._expansion), posterior.centre)
         if found is None:
             return (None,)

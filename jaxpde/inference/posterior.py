@@ -93,12 +93,13 @@ class Posterior(eqx.Module):
         (lower, upper, _), to_u = self.box, np.linalg.inv(self.whitener)
         x = np.asarray(self.point(u := to_u @ (unbent - self.centre))[0])
         value, gradient, curvature = objective(x)
-        if not np.isfinite(value + gradient.sum() + curvature.sum()):
+        factor = self.flattening(x) / self.objective.likelihood_unit(value)
+        if not np.isfinite(factor + value + gradient.sum() + curvature.sum()):
             return Quadratic(np.asarray(np.inf), gradient, curvature)
         below, above = (
             (1 + np.tanh(past / self.softness / 2)) / 2 for past in (lower - unbent, unbent - upper)
         )
-        rate, factor = 1 - below - above, self.flattening(x) / self.objective.likelihood_unit(value)
+        rate = 1 - below - above
         root = Spectrum.of(factor * curvature).root * rate[:, None]
         bend = (below * (1 - below) + above * (1 - above)) / self.softness**2
         return Quadratic(
