@@ -17,7 +17,7 @@ from jaxpde.numerics.diagnosis import note_failure
 from jaxpde.numerics.equation import PerSpecies, is_zero
 from jaxpde.numerics.feedback import may_have_rivals
 from jaxpde.numerics.finite_volumes import Discretisation, System
-from jaxpde.numerics.kernels import one_kernel
+from jaxpde.numerics.kernels import one_kernel, reduced
 from jaxpde.numerics.linearised import Linearised, is_open_line
 from jaxpde.numerics.locality import Structure, structure_of
 from jaxpde.numerics.relaxation import DISTURBANCE, Relaxed, relax, relax_undisturbed, sizes_of
@@ -49,7 +49,8 @@ class _SteadyEquation(eqx.Module):
         local = partial(self.system.local, 0)
         blocks = blocks_of(local, u)
         worst = worst_case(blocks)
-        is_dominant = (worst.sum(axis=0) <= 0).all() | (times(worst, scale) <= 0).all()
+        (column_sums,) = reduced([0], sums=[worst])
+        is_dominant = (column_sums <= 0).all() | (times(worst, scale) <= 0).all()
         return is_dominant & (self.structure.is_local or acts_within_cells(local, blocks, u, scale))
 
     def linearised(self, u: States, scale: Array) -> Linearised:
@@ -69,7 +70,7 @@ def stable_state(cells: Discretisation, initial: PerSpecies | None, non_negative
     system = cells.system(steady=True)
     start = cells.states("the initial state", _TRACE if initial is None else initial)
     pde, conservation = cells.pde, None
-    structure = structure_of(partial(system.local, 0), start)
+    structure = structure_of(partial(system.unmixed, 0), start)
     # The light test of stability needs the whole Jacobian. It also refuses a state with a conserved total.
     light = cells.setting.light and structure.is_local
     # No total is kept if every species decays.
@@ -129,11 +130,10 @@ def _explain(system: System, start: States, end: Relaxed, options: _Options) -> 
     """Note the first of the reasons for a failure that applies."""
     is_spent = end.last < _SPENT * end.peak
     is_drained = options.non_negative & is_spent & (system.rate(0, jnp.where(is_spent, 0, end.last)) < 0)
-    reasons = {
+    is_lost = jnp.isnan(end.last).any()
+    reasons: dict[str, ArrayLike] = {
         "a rate is not finite at the initial state": ~jnp.isfinite(system.rate(0, start)).all(),
-        "the time course from `initial` does not settle: it may oscillate, or grow without bound": jnp.isnan(
-            end.last
-        ).any(),
+        "the time course from `initial` does not settle: it may oscillate, or grow without bound": is_lost,
         "there is no steady state, as more enters or is made than can leave or decay": (
             end.peak.max() > _UNBOUNDED * jnp.maximum(jnp.abs(start).max(), _TRACE)
         ),

@@ -9,6 +9,7 @@ with the turning of the velocity as its error. The constants are empirical.
 Lengths are relative to each species's size.
 """
 
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import jax
@@ -178,10 +179,10 @@ def relax_undisturbed(equation: SteadyEquation, start: States, tolerance: Array,
         now = now._replace(disturbed=False)  # known now, so the second pass is not compiled
         linearised, rate = equation.linearised(now.u, now.sizes), equation.rate(now.u)
         dt, shift, push = _implicit_step(now, linearised, rate)
-        tested, *problem = test.problem(linearised)
-        blocks, shift, forcing, push = (
-            jnp.where(now.converged, *pair)
-            for pair in zip((tested.blocks, *problem), (linearised.blocks, shift, _FORCING, push), strict=True)
+        blocks, shift, forcing, push = jax.tree.map(
+            partial(jnp.where, now.converged),
+            test.problem(linearised),
+            (linearised.blocks, shift, _FORCING, push),
         )
         matrix = linearised._replace(blocks=blocks)
         move = matrix.solve(matrix.apply, shift, forcing, push)

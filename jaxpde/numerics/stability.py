@@ -15,7 +15,7 @@ from jaxtyping import Array
 
 from jaxpde.numerics.kernels import reduced
 from jaxpde.numerics.linearised import Linearised, own_rates
-from jaxpde.numerics.stencil import States, jitter, worst_case
+from jaxpde.numerics.stencil import CellMatrices, States, jitter, worst_case
 
 _MARGIN_OVER_ROUNDING = 16  # so that a conserved total, whose rate is zero, does not pass
 _COMPARISON_TOLERANCE, _SWEEP_TOLERANCE = 1e-6, 1e-3
@@ -44,13 +44,13 @@ class StabilityTest(NamedTuple):
     def has_ended(self) -> Array:
         return self.is_stable | (self.solves >= (_MAX_SOLVES if self.noise.ndim else 1))
 
-    def problem(self, jacobian: Linearised) -> tuple[Linearised, Array, Array, States]:
-        """The matrix, the shift, the tolerance and the right-hand side of the next solve."""
+    def problem(self, jacobian: Linearised) -> tuple[CellMatrices, Array, Array, States]:
+        """The blocks, the shift, the tolerance and the right-hand side of the next solve."""
         is_first = self.solves == 0
         blocks = jnp.where(is_first, worst_case(jacobian.blocks), jacobian.blocks)
         tolerance = jnp.where(is_first, _COMPARISON_TOLERANCE, _SWEEP_TOLERANCE)
         b = jacobian.sizes * jnp.where(is_first, 1, self.noise)
-        return jacobian._replace(blocks=blocks), self.shift, tolerance, b
+        return blocks, self.shift, tolerance, b
 
     def after(self, matrix: Linearised, solution: States) -> "StabilityTest":
         """The test once that solve is done."""

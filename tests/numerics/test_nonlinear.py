@@ -310,3 +310,9 @@ def test_a_loose_tolerance_does_not_stop_at_a_front_that_is_held_back():
     for reach in (3.0, 5.0, 8.0):
         parabola = np.maximum(reach - grid.centres()[0], 0) ** 2 / 2
         np.testing.assert_allclose(solve(reach, 1e-5), parabola, atol=5e-3)
+
+
+@pytest.mark.parametrize("level", [2.0, lambda x, t: jnp.median(t + jnp.arange(5.0))])
+def test_a_long_line_with_any_function_at_its_boundary_is_solved(level):
+    pde = system(lambda a, b: (4 - a**2, a - b), [1, 1], decay=1e-12, boundary=jp.Dirichlet(level))
+    np.testing.assert_allclose(solved(pde, jp.Grid((40_000,)))["b"], 2, rtol=1e-9)
