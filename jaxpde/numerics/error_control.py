@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.kernels import reduced
+from jaxpde.numerics.linearised import own_rates
 from jaxpde.numerics.stencil import CellMatrices, States, blocks_of, identity
 
 
@@ -46,12 +47,14 @@ class Survey(NamedTuple):
     sizes: Array
 
 
-def error_norm(error: States, after: States, sizes: Array, dt: Array, controls: Controls) -> Array:
-    """The root mean square of the relative error of a step, before which the species had these `sizes`."""
+def error_norm(error: States, after: States, survey: Survey, dt: Array, controls: Controls) -> Array:
+    """The root mean square of a step's relative error."""
     (size,) = _largest(after)
+    # Small values count for little, unless they grow by themselves, as in the tail that sets a front's speed.
+    slack = jnp.where(own_rates(survey.blocks) > 0, 1e-3, 0.1).astype(after.dtype) * size
     # A species that starts from nothing has no size of its own yet, but it has a pace.
-    pace = jnp.where(sizes == 0, 1e-3 * controls.span / dt * size, 0)
-    allowed = jnp.abs(after) + (0.1 * size + pace + controls.floor + jnp.finfo(after.dtype).tiny)
+    pace = jnp.where(survey.sizes == 0, 1e-3 * controls.span / dt * size, 0)
+    allowed = jnp.abs(after) + slack + (pace + controls.floor + jnp.finfo(after.dtype).tiny)
     is_inside = (controls.system.volume > 0).astype(after.dtype)
     total, cells = reduced(range(after.ndim), sums=[(error / allowed) ** 2, is_inside])
     return jnp.sqrt(total / cells).reshape(())

@@ -93,7 +93,7 @@ def step(
         first_row, jnp.where(is_wanted & (needed <= longest), count, 0), t + margin, dt - 2 * margin, dt
     )
     final, error = run_loop(_STAGES, plan, u, system, (u, u)) if reversible else _run(plan, u, system)
-    error = error_norm(*lax.stop_gradient((error, final)), survey.sizes, dt, frozen)
+    error = error_norm(*lax.stop_gradient((error, final)), survey, dt, frozen)
     error *= jnp.maximum(frozen.tolerance / _LOOSEST, 1)
     # To the controller, a step near the longest is one whose error is near the tolerance.
     return final, jnp.where(is_wanted, jnp.maximum(error, frozen.tolerance * (needed / longest) ** 4), jnp.inf)
