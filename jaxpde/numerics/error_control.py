@@ -11,14 +11,16 @@ from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.kernels import reduced
-from jaxpde.numerics.stencil import CellMatrices, States, blocks_of
+from jaxpde.numerics.linearised import own_rates
+from jaxpde.numerics.stencil import CellMatrices, States, blocks_of, identity
 
 
 class Controls(NamedTuple):
     """The arguments of a step.
 
     - `floor`: errors are relative to each species's size plus this.
-    - `span`, `whole_span`: the time between two outputs, and from the start to the last.
+    - `span`: the time between two outputs.
+    - `first`, `last`: the times of the start and of the last output.
     - `may_grow`: whether the reactions could amplify an error in an empty cell.
     """
 
@@ -27,7 +29,8 @@ class Controls(NamedTuple):
     span: Array
     tolerance: Array
     may_grow: ArrayLike = True
-    whole_span: ArrayLike = 0.0
+    first: ArrayLike = 0.0
+    last: ArrayLike = 0.0
 
 
 class Survey(NamedTuple):
@@ -44,12 +47,14 @@ class Survey(NamedTuple):
     sizes: Array
 
 
-def error_norm(error: States, after: States, sizes: Array, dt: Array, controls: Controls) -> Array:
-    """The root mean square of the relative error of a step, before which the species had these `sizes`."""
+def error_norm(error: States, after: States, survey: Survey, dt: Array, controls: Controls) -> Array:
+    """The root mean square of a step's relative error."""
     (size,) = _largest(after)
+    # Small values count for little, unless they grow by themselves, as in the tail that sets a front's speed.
+    slack = jnp.where(own_rates(survey.blocks) > 0, 1e-3, 0.1).astype(after.dtype) * size
     # A species that starts from nothing has no size of its own yet, but it has a pace.
-    pace = jnp.where(sizes == 0, 1e-3 * controls.span / dt * size, 0)
-    allowed = jnp.abs(after) + (0.1 * size + pace + controls.floor + jnp.finfo(after.dtype).tiny)
+    pace = jnp.where(survey.sizes == 0, 1e-3 * controls.span / dt * size, 0)
+    allowed = jnp.abs(after) + slack + (pace + controls.floor + jnp.finfo(after.dtype).tiny)
     is_inside = (controls.system.volume > 0).astype(after.dtype)
     total, cells = reduced(range(after.ndim), sums=[(error / allowed) ** 2, is_inside])
     return jnp.sqrt(total / cells).reshape(())
@@ -59,9 +64,10 @@ def surveyed(system: System, t: ArrayLike, u: States) -> Survey:
     system, t, u = lax.stop_gradient((system, t, u))
     blocks = blocks_of(partial(system.local, t), u)
     transport = (2 * system.stencil.conductance() + system.stencil.leak()) * system.inverse_volume
-    # Unlike a row's sum, this does not depend on the species' units.
-    reactions = reduce(jnp.add, jnp.sqrt(jnp.abs(blocks * blocks.swapaxes(0, 1)))) if len(u) > 1 else blocks[0]
-    *rates, sizes = _largest(transport + jnp.abs(reactions), reactions, u)
+    # Unlike a row's sum, this does not depend on the species' units. Growth limits steps only by their error.
+    pairs = jnp.sqrt(jnp.abs(blocks * blocks.swapaxes(0, 1))) if len(u) > 1 else 0
+    reactions = reduce(jnp.add, jnp.where(identity(blocks) > 0, jnp.maximum(-blocks, 0), pairs))
+    *rates, sizes = _largest(transport + reactions, reactions, u)
     fastest, of_reactions = (reduce(jnp.maximum, each).reshape(()) for each in rates)
     return Survey(blocks, fastest, of_reactions, sizes)
 
