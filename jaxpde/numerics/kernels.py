@@ -61,14 +61,21 @@ def reduced(
     arrays = jnp.broadcast_arrays(*sums, *maxima)
     if all(arrays[0].shape[axis] == 1 for axis in axes):
         return tuple(arrays)
-    operations = [lax.add] * len(sums) + [lax.max] * len(maxima)
+    operations = [_add] * len(sums) + [_larger] * len(maxima)
     starts = [0] * len(sums) + [-np.inf] * len(maxima)
-    # XLA leaves a reduction of several arrays alone, so a single one is taken twice.
-    copies = 2 if len(arrays) == 1 else 1
 
     def combine(firsts: list[Array], seconds: list[Array]) -> list[Array]:
-        return [join(*pair) for join, *pair in zip(copies * operations, firsts, seconds, strict=True)]
+        return [join(*pair) for join, *pair in zip(operations, firsts, seconds, strict=True)]
 
     initial = [np.asarray(start, array.dtype) for start, array in zip(starts, arrays, strict=True)]
-    totals = lax.reduce(copies * list(arrays), copies * initial, combine, tuple(axes))
-    return tuple(lax.expand_dims(total, tuple(axes)) for total in totals[: len(arrays)])
+    totals = lax.reduce(list(arrays), initial, combine, tuple(axes))
+    return tuple(lax.expand_dims(total, tuple(axes)) for total in totals)
+
+
+# XLA hands a large reduction to a library if it recognises the operation. These two it does not.
+def _add(first: Array, second: Array) -> Array:
+    return lax.select(jnp.isnan(second), second, first + second)
+
+
+def _larger(first: Array, second: Array) -> Array:
+    return lax.select((second > first) | jnp.isnan(second), second, first)
