@@ -17,7 +17,7 @@ from jaxpde.numerics.rock4 import STAGES, TABLE, Stage, reach
 EXPONENTIAL = np.array([1 / math.factorial(power) for power in range(5)])
 UNDAMPED = 1.0  # the polynomials are orthogonal on [−reach, −UNDAMPED]
 LAST_SHARE = 0.9  # the time of the last stage is free, and this one keeps the coefficients small
-ESTIMATE = 0.005  # for du/dt = λu, the estimate of the error is this times (λ · step)⁴
+ESTIMATE = 0.0025  # for du/dt = λu, the estimate of the error is this times (λ · step)⁴
 MISS = 3.0  # the most by which the estimate for inputs in time may fall short at a jump
 GUESS = (-0.1, 2.6, -2.0, -0.86, -4.5, 0.8, -0.16, 2.9, 0.16)
 

@@ -93,13 +93,16 @@ class Discretisation:
         stencil = Stencil(self._areas, (), self.stencil.periodic) if self._is_uniform else self.stencil
         sides = [side * inverse_volume for axis in range(self.grid.ndim) for side in stencil.sides(axis)]
 
-        def terms(t: Array, u: States) -> tuple[States, States, States]:
+        def mixing(u: States) -> States:
+            beside = neighbours(u, stencil.periodic)
+            total = reduce(jnp.add, (side * (other - u) for side, other in zip(sides, beside, strict=True)))
+            return self._diffusivity * total if self._is_uniform else total
+
+        def terms(t: Array, u: States) -> tuple[States, ...]:
             t = jnp.zeros((), self.dtype) if steady else t
             local = self.local(t, u)
             unmixed = local + (self.inflow(t) - leak * u) * inverse_volume if self._openings else local
-            beside = neighbours(u, stencil.periodic)
-            mixing = reduce(jnp.add, (side * (other - u) for side, other in zip(sides, beside, strict=True)))
-            return unmixed + (self._diffusivity * mixing if self._is_uniform else mixing), unmixed, local
+            return unmixed + mixing(u), unmixed, local, self.volume * mixing(u * inverse_volume)
 
         traced = jax.make_jaxpr(terms)(np.zeros((), self.dtype), jax.ShapeDtypeStruct(self.shape, self.dtype))
         frozen = lax.stop_gradient((self.stencil, self.volume))
@@ -254,8 +257,15 @@ class System(eqx.Module):
         """The rate without any transport."""
         return self._term(2, t, u)
 
+    def pull_back(self, t: Any, u: States, on_rate: States) -> States:
+        """The cotangent of `u`. Diffusion is symmetric, and runs faster as it is than as JAX transposes it."""
+        (on_unmixed,) = jax.vjp(partial(self.unmixed, t), u)[1](on_rate)
+        return on_unmixed + self._term(3, t, on_rate)
+
     def _term(self, place: int, t: Any, u: States) -> States:
-        jaxpr, _ = dce_jaxpr(self.jaxpr, [each == place for each in range(3)], instantiate=True)
+        jaxpr, _ = dce_jaxpr(
+            self.jaxpr, [each == place for each in range(len(self.jaxpr.outvars))], instantiate=True
+        )
         return jaxpr_as_fun(ClosedJaxpr(jaxpr, []))(*self.constants, jnp.asarray(t, u.dtype), u)[0]
 
 

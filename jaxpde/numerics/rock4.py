@@ -12,11 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, PyTree
+from jaxtyping import Array
 
 from jaxpde.numerics.error_control import Controls, Survey, error_norm, margin_of_step
 from jaxpde.numerics.finite_volumes import System
-from jaxpde.numerics.linear_map import Loop, run_loop
 from jaxpde.numerics.stencil import States
 
 STAGES = (5, 6, 7, 8, 9, 10, 12, 14, 16, 19, 22, 26, 31, 37, 44, 52, 62, 74)
@@ -24,7 +23,7 @@ TABLE = Path(__file__).with_suffix(".csv")
 
 _ROUNDING_GROWTH = 0.02  # a step multiplies rounding errors by less than this times (step · stiffness)⁴
 _REACTIONS_PER_STAGE = 2.0  # errors keep step · stiffness near this for each stage, if reactions are stiff
-_LOOSEST = 1e-4  # as a tolerance: longer steps slow the growth in the tail that sets a front's speed
+_LOOSEST = 1e-5  # as a tolerance: longer steps slow the growth in the tail that sets a front's speed
 _KEPT = 6  # the last stages, which are no recurrence that could run backwards
 
 
@@ -58,8 +57,8 @@ class _Plan(NamedTuple):
         row = lax.dynamic_index_in_dim(rows, self.first_row + index, 0, False, allow_negative_indices=False)
         return Stage(*jnp.unstack(row))
 
-    def slope(self, stage: Stage, system: System, u: States) -> States:
-        return self.dt * system.rate(self.beginning + stage.share * self.length, u)
+    def time(self, stage: Stage) -> Array:
+        return self.beginning + stage.share * self.length
 
 
 def reach(stages: Any) -> Any:
@@ -80,23 +79,27 @@ def stages_in_unit_time(survey: Survey, tolerance: Array) -> tuple[Array, Array]
 
 
 def step(
-    t: Array, dt: Array, u: States, controls: Controls, survey: Survey, is_wanted: Array, *, reversible: bool
+    t: Array, dt: Array, u: States, controls: Controls, survey: Survey, is_wanted: Array
 ) -> tuple[States, Array]:
-    """The next state, and its relative error. It takes longer to trace if it is `reversible`."""
-    system, frozen = controls.system, lax.stop_gradient(controls)
-    needed, longest = 1.02 * dt * survey.stiffness, _longest_reach(frozen.tolerance)
-    too_short = reach(np.array(STAGES[:-1], u.dtype)) < needed
-    first_row = jnp.sum(too_short * (np.array(STAGES[:-1]) + 1))
-    count = STAGES[0] + system.depends_on_time + jnp.sum(too_short * np.diff(STAGES))
-    margin = margin_of_step(t, dt)
-    plan = _Plan(
-        first_row, jnp.where(is_wanted & (needed <= longest), count, 0), t + margin, dt - 2 * margin, dt
-    )
-    final, error = run_loop(_STAGES, plan, u, system, (u, u)) if reversible else _run(plan, u, system)
+    """The next state, and its relative error."""
+    frozen = lax.stop_gradient(controls)
+    plan, load = _planned(t, dt, frozen, survey, is_wanted)
+    final, error, _ = _take_stages(plan, u, controls.system, keep=False)
     error = error_norm(*lax.stop_gradient((error, final)), survey, dt, frozen)
-    error *= jnp.maximum(frozen.tolerance / _LOOSEST, 1)
     # To the controller, a step near the longest is one whose error is near the tolerance.
-    return final, jnp.where(is_wanted, jnp.maximum(error, frozen.tolerance * (needed / longest) ** 4), jnp.inf)
+    error = jnp.maximum(error * jnp.maximum(frozen.tolerance / _LOOSEST, 1), frozen.tolerance * load**4)
+    return final, jnp.where(is_wanted, error, jnp.inf)
+
+
+def _planned(t: Array, dt: Array, controls: Controls, survey: Survey, is_wanted: Array) -> tuple[_Plan, Array]:
+    """The stages that a step needs, and its length over that of the longest. A longer one gets none."""
+    needed = 1.02 * dt * survey.stiffness
+    load = needed / _longest_reach(controls.tolerance)
+    too_short = reach(np.array(STAGES[:-1], dt.dtype)) < needed
+    first_row = jnp.sum(too_short * (np.array(STAGES[:-1]) + 1))
+    count = STAGES[0] + controls.system.depends_on_time + jnp.sum(too_short * np.diff(STAGES))
+    margin = margin_of_step(t, dt)
+    return _Plan(first_row, jnp.where(is_wanted & (load <= 1), count, 0), t + margin, dt - 2 * margin, dt), load
 
 
 def _longest_reach(tolerance: Array) -> Array:
@@ -104,12 +107,8 @@ def _longest_reach(tolerance: Array) -> Array:
     return jnp.minimum(clean, reach(STAGES[-1]))
 
 
-def _run(plan: _Plan, u: States, system: System) -> tuple[States, States]:
-    return _record(plan, u, system, keep=False)[:2]
-
-
-def _record(plan: _Plan, u: States, system: System, *, keep: bool = True) -> tuple[States, States, Any]:
-    """The final state, its error, and a tape with the states at the last stages."""
+def _take_stages(plan: _Plan, u: States, system: System, *, keep: bool) -> tuple[States, States, Any]:
+    """The final state, its error, and if `keep` the states at the last stages."""
 
     def updated(stage: Stage, state: States, move: States, error: States, slope: States) -> tuple[States, ...]:
         on_error = stage.error_with_inputs if system.depends_on_time else stage.error
@@ -125,40 +124,57 @@ def _record(plan: _Plan, u: States, system: System, *, keep: bool = True) -> tup
         state, move, error = updated(plan.stage(index - 1), *registers)
         if keep:
             kept = lax.dynamic_update_index_in_dim(kept, state, index % _KEPT, 0)
-        return (state, move, error, plan.slope(plan.stage(index), system, state)), kept
+        return (state, move, error, plan.dt * system.rate(plan.time(plan.stage(index)), state)), kept
 
     nothing, kept = jnp.zeros_like(u), jnp.zeros((_KEPT, *u.shape), u.dtype) if keep else None
     registers, kept = lax.fori_loop(0, plan.count, evaluate, ((u, nothing, nothing, nothing), kept))
     final, _, error = updated(plan.stage(plan.count - 1), *registers)
-    return final, error, (plan, kept)
+    return final, error, kept
 
 
-def _pull_back(tape: Any, _: States, moving: PyTree, fixed: PyTree, on_final: States) -> tuple[States, PyTree]:
-    """The stages in reverse. Earlier states than those kept follow from later ones, to within the tolerance."""
-    plan, kept = tape
+def pull_back(
+    t: Array,
+    dt: Array,
+    u: States,
+    moving: Controls,
+    fixed: Controls,
+    survey: Survey,
+    is_wanted: Array,
+    on_final: States,
+) -> tuple[States, Controls]:
+    """The cotangents of a step's state and of the controls that move.
+
+    Earlier stages than those kept follow from later ones, to within the tolerance.
+    """
+    controls = eqx.combine(moving, fixed)
+    plan, _ = _planned(t, dt, lax.stop_gradient(controls), survey, is_wanted)
+    *_, kept = _take_stages(plan, u, controls.system, keep=True)
 
     def undo(done: Array, carry: Any) -> Any:
         (later, state, slope), on_state, on_move, on_moving = carry
         index = plan.count - 1 - done
         stage, following = plan.stage(index), plan.stage(index + 1)
-        is_kept = done < _KEPT
-        move = (later - state - following.move_by_slope * slope) / jnp.where(is_kept, 1, following.move_by_move)
-        earlier = jnp.where(is_kept, lax.dynamic_index_in_dim(kept, index % _KEPT, 0, False), state - move)
-        slope, pull = jax.vjp(
-            lambda u, moving: plan.slope(stage, eqx.combine(moving, fixed), u), earlier, moving
+        is_kept, time = done < _KEPT, plan.time(stage)
+        move = (later - state - following.move_by_slope * slope) * (
+            1 / jnp.where(is_kept, 1, following.move_by_move)
         )
-        more_on_state, more_on_moving = pull(stage.state_by_slope * on_state + stage.move_by_slope * on_move)
+        earlier = jnp.where(is_kept, lax.dynamic_index_in_dim(kept, index % _KEPT, 0, False), state - move)
+        on_rate = dt * stage.state_by_slope * on_state + dt * stage.move_by_slope * on_move
+        rate, pull = jax.vjp(lambda moving: eqx.combine(moving, fixed).system.rate(time, earlier), moving)
         return (
-            (state, earlier, slope),
-            on_state + more_on_state,
+            (state, earlier, dt * rate),
+            on_state + controls.system.pull_back(time, earlier, on_rate),
             stage.state_by_move * on_state + stage.move_by_move * on_move,
-            jax.tree.map(jnp.add, on_moving, more_on_moving),
+            jax.tree.map(jnp.add, on_moving, *pull(on_rate)),
         )
 
-    nothing = jnp.zeros_like(on_final)
-    first = (nothing,) * 3, on_final, nothing, jax.tree.map(jnp.zeros_like, moving)
+    # The step of a failed solve is NaN, and has no stages.
+    nothing = 0 * dt * on_final
+    first = (
+        (nothing,) * 3,
+        on_final + nothing,
+        nothing,
+        jax.tree.map(lambda leaf: jnp.full_like(leaf, 0 * dt), moving),
+    )
     _, on_state, _, on_moving = lax.fori_loop(0, plan.count, undo, first)
     return on_state, on_moving
-
-
-_STAGES = Loop(_run, _record, lambda tape, u, system: _run(tape[0], u, system)[0], _pull_back)

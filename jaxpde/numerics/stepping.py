@@ -21,8 +21,6 @@ _CHECKPOINTS = 32
 _GROWTH, _GROWTH_AT_REST = 5.0, 1.25  # the most from one step to the next
 
 Step = Callable[[Array, Array, PyTree, PyTree], tuple[PyTree, Array]]
-# From an index, a state and the arguments to the next state.
-Body = Callable[[Array, PyTree, PyTree], PyTree]
 
 
 class Stepper(NamedTuple):
@@ -30,13 +28,16 @@ class Stepper(NamedTuple):
 
     `step(t, dt, state, args)` gives the next state and the size of its local error, relative to the
     state. That error shrinks as dt to the power `order`. `step` must not close over traced values.
-    If it has no reverse pass, `reversible_step` is a version that has. If it `is_plain`, `one_kernel` can hold it.
+
+    - `pull_back(t, dt, state, moving, fixed, cotangent)`: the cotangents of the state and of the `args` that
+      move, for a step that JAX cannot reverse.
+    - `is_plain`: whether `one_kernel` can hold the step.
     """
 
     step: Step
     order: int
     max_steps: int
-    reversible_step: Step | None = None
+    pull_back: Callable[..., tuple[PyTree, PyTree]] | None = None
     is_plain: bool = False
 
 
@@ -59,6 +60,10 @@ class _Span(NamedTuple):
 class _Tape(NamedTuple):
     times: Array
     steps: Array
+
+    def step(self, index: Array) -> tuple[Array, Array]:
+        """When a step began, and its length."""
+        return self.times[index], self.times[index + 1] - self.times[index]
 
 
 def advance(
@@ -84,10 +89,8 @@ def advance(
     loop = Loop(
         lambda *given: _adapt(stepper, *given, record=False)[:2],
         partial(_adapt, stepper, record=True),
-        lambda tape, state, args: _replay(partial(_taped_step, stepper.step, tape), tape.steps, state, args),
-        lambda tape, *given: _pull_back(
-            partial(_taped_step, stepper.reversible_step or stepper.step, tape), tape.steps, *given
-        ),
+        partial(_replay, stepper),
+        partial(_pull_back, stepper),
         stepper.is_plain,
     )
     state, progress = run_loop(loop, span, state, args, (state, Progress(span.end, span.end, np.int32(0))))
@@ -102,8 +105,7 @@ def advance(
 
 def _adapt(
     stepper: Stepper, span: _Span, state: PyTree, args: PyTree, *, record: bool
-) -> tuple[PyTree, Progress, _Tape | None]:
-
+) -> tuple[PyTree, Progress, Any]:
     def unfinished(carry: tuple[PyTree, Progress, Any]) -> Array:
         t, wanted, attempts = carry[1]
         shortest = 1e-15 * jnp.abs(t) + 1e-25 * (span.end - span.start)
@@ -123,54 +125,62 @@ def _adapt(
         proposed = (arrival - t) * factor
         # A step that the end cut short says nothing against a longer one.
         wanted = jnp.where((ratio < 0.1) & (remaining <= 1), jnp.maximum(proposed, wanted), proposed)
-        if record:
-            tape = _Tape(tape.times.at[tape.steps + 1].set(arrival), tape.steps + accepted)
+        if tape is not None:
+            times = lax.dynamic_update_index_in_dim(tape.times, arrival, tape.steps + 1, 0)
+            tape = _Tape(times, tape.steps + accepted)
         state = jax.tree.map(partial(jnp.where, accepted), candidate, state)
         return state, Progress(jnp.where(accepted, arrival, t), wanted, attempts + 1), tape
 
     blank = _Tape(jnp.full(stepper.max_steps + 1, span.start), jnp.zeros((), int)) if record else None
     first = Progress(span.start, span.first_step, jnp.zeros((), np.int32))
     state, progress, tape = lax.while_loop(unfinished, attempt, (state, first, blank))
-    if record:
+    if tape is not None:
         # After a failure, one NaN step spoils all the cotangents.
         arrived = progress.time >= span.end
         tape = _Tape(jnp.where(arrived, tape.times, jnp.nan), jnp.where(arrived, tape.steps, 1))
     return state, progress, tape
 
 
-def _taped_step(step: Step, tape: _Tape, index: Array, state: PyTree, args: PyTree) -> PyTree:
-    return step(tape.times[index], tape.times[index + 1] - tape.times[index], state, args)[0]
+def _buffer(like: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: jnp.zeros((_CHECKPOINTS, *leaf.shape), leaf.dtype), like)
 
 
-def _replay(body: Body, count: Array, state: PyTree, args: PyTree) -> PyTree:
-    return lax.fori_loop(0, count, lambda index, now: body(index, now, args), state)
+def _put(buffer: PyTree, slot: Any, state: PyTree) -> PyTree:
+    return jax.tree.map(
+        lambda leaves, leaf: lax.dynamic_update_index_in_dim(leaves, leaf, slot, 0), buffer, state
+    )
+
+
+def _stored(buffer: PyTree, slot: Array) -> PyTree:
+    return jax.tree.map(lambda leaves: lax.dynamic_index_in_dim(leaves, slot, keepdims=False), buffer)
+
+
+def _replay(stepper: Stepper, tape: _Tape, state: PyTree, args: PyTree) -> PyTree:
+    return lax.fori_loop(0, tape.steps, lambda index, now: stepper.step(*tape.step(index), now, args)[0], state)
 
 
 def _pull_back(
-    body: Body, count: Array, state: PyTree, moving: PyTree, fixed: PyTree, cotangent: PyTree
+    stepper: Stepper, tape: _Tape, state: PyTree, moving: PyTree, fixed: PyTree, cotangent: PyTree
 ) -> tuple[PyTree, PyTree]:
-    def step(index: Array, state: PyTree, moving: PyTree) -> PyTree:
-        return body(index, state, eqx.combine(moving, fixed))
-
-    stride = jnp.maximum(1, -(-count // _CHECKPOINTS))
-    blank = jax.tree.map(lambda leaf: jnp.zeros((_CHECKPOINTS, *leaf.shape), leaf.dtype), state)
-
-    def stored(buffer: PyTree, slot: Array) -> PyTree:
-        return jax.tree.map(lambda leaves: leaves[slot], buffer)
+    def pull_step(t: Array, dt: Array, state: PyTree, cotangent: PyTree) -> tuple[PyTree, PyTree]:
+        if stepper.pull_back is not None:
+            return stepper.pull_back(t, dt, state, moving, fixed, cotangent)
+        _, pull = jax.vjp(
+            lambda state, moving: stepper.step(t, dt, state, eqx.combine(moving, fixed))[0], state, moving
+        )
+        return pull(cotangent)
 
     def replay(buffer: PyTree, state: PyTree, first: Any, last: Array, slot: Callable[[Any], Array]) -> PyTree:
         """`buffer`, with the state before each step from `first` to `last` put in that step's slot."""
 
-        def put(buffer: PyTree, index: Any, state: PyTree) -> PyTree:
-            return jax.tree.map(lambda leaves, leaf: leaves.at[slot(index)].set(leaf), buffer, state)
-
         def take_step(index: Array, carry: Any) -> Any:
-            state = step(index, carry[0], moving)
-            return state, put(carry[1], index + 1, state)
+            state, _ = stepper.step(*tape.step(index), carry[0], eqx.combine(moving, fixed))
+            return state, _put(carry[1], slot(index + 1), state)
 
-        return lax.fori_loop(first, last, take_step, (state, put(buffer, first, state)))[1]
+        return lax.fori_loop(first, last, take_step, (state, _put(buffer, slot(first), state)))[1]
 
-    last = jnp.maximum(count - 1, 0) // stride * stride
+    stride, blank = jnp.maximum(1, -(-tape.steps // _CHECKPOINTS)), _buffer(state)
+    last = jnp.maximum(tape.steps - 1, 0) // stride * stride
     checkpoints = replay(blank, state, 0, last, lambda index: -(-index // stride))
 
     def undo_stretch(carry: Any) -> Any:
@@ -180,7 +190,7 @@ def _pull_back(
         begin = jnp.maximum(checkpoint * stride, end - _CHECKPOINTS)
         states = replay(
             states,
-            stored(checkpoints, checkpoint),
+            _stored(checkpoints, checkpoint),
             checkpoint * stride,
             end - 1,
             lambda index: index % _CHECKPOINTS,
@@ -188,11 +198,12 @@ def _pull_back(
 
         def undo_step(done: Array, cotangents: Any) -> Any:
             index = end - 1 - done
-            _, pull = jax.vjp(partial(step, index), stored(states, index % _CHECKPOINTS), moving)
-            on_state, on_moving = pull(cotangents[0])
+            on_state, on_moving = pull_step(
+                *tape.step(index), _stored(states, index % _CHECKPOINTS), cotangents[0]
+            )
             return on_state, jax.tree.map(jnp.add, cotangents[1], on_moving)
 
         return begin, lax.fori_loop(0, end - begin, undo_step, cotangents), states
 
-    cotangents = cotangent, jax.tree.map(jnp.zeros_like, moving)
-    return lax.while_loop(lambda carry: carry[0] > 0, undo_stretch, (count, cotangents, blank))[1]
+    first = tape.steps, (cotangent, jax.tree.map(jnp.zeros_like, moving)), blank
+    return lax.while_loop(lambda carry: carry[0] > 0, undo_stretch, first)[1]

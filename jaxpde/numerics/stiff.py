@@ -1,8 +1,10 @@
 """The steppers for reaction–diffusion systems, and the choice between explicit and implicit steps."""
 
-from collections.abc import Callable
 from functools import partial
+from typing import Any
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
@@ -38,23 +40,46 @@ def _explicit_time(controls: Controls, survey: Survey) -> Array:
     return jnp.minimum(jnp.maximum(limit, _BEARABLE_TRANSPORT) / for_all, limit / for_reactions)
 
 
-def _explicit(t: Array, dt: Array, u: States, controls: Controls, *, reversible: bool) -> tuple[States, Array]:
+def _explicit(t: Array, dt: Array, u: States, controls: Controls) -> tuple[States, Array]:
     dt, survey = _beginning(t, dt, u, controls)
-    return rock4.step(t, dt, u, controls, survey, ~is_too_stiff(controls, survey), reversible=reversible)
+    return rock4.step(t, dt, u, controls, survey, ~is_too_stiff(controls, survey))
 
 
-def _either(
-    t: Array, dt: Array, u: States, controls: Controls, *, is_direct: bool, reversible: bool
-) -> tuple[States, Array]:
+def _pull_explicit(t: Array, dt: Array, u: States, moving: Controls, fixed: Controls, on_final: States) -> Any:
+    dt, survey = _beginning(t, dt, u, eqx.combine(moving, fixed))
+    return rock4.pull_back(t, dt, u, moving, fixed, survey, jnp.array(True), on_final)
+
+
+def _either(t: Array, dt: Array, u: States, controls: Controls, *, is_direct: bool) -> tuple[States, Array]:
     dt, survey = _beginning(t, dt, u, controls)
-    is_early = t + dt - controls.first < _HEAD_START * _explicit_time(controls, survey)
-    is_stiff = is_too_stiff(controls, survey) & ~is_early
+    is_implicit = _is_implicit(t + dt, controls, survey)
     # Under vmap both kinds run, so the one that is not wanted is given nothing to do.
     return lax.cond(
-        is_stiff,
-        lambda: rodas.step(t, dt, u, controls, survey, is_stiff, is_direct=is_direct),
-        lambda: rock4.step(t, dt, u, controls, survey, ~is_stiff, reversible=reversible),
+        is_implicit,
+        lambda: rodas.step(t, dt, u, controls, survey, is_implicit, is_direct=is_direct),
+        lambda: rock4.step(t, dt, u, controls, survey, ~is_implicit),
     )
+
+
+def _pull_either(
+    t: Array, dt: Array, u: States, moving: Controls, fixed: Controls, on_final: States, *, is_direct: bool
+) -> Any:
+    dt, survey = _beginning(t, dt, u, eqx.combine(moving, fixed))
+    is_implicit = _is_implicit(t + dt, eqx.combine(moving, fixed), survey)
+
+    def implicit(u: States, moving: Controls) -> States:
+        return rodas.step(t, dt, u, eqx.combine(moving, fixed), survey, is_implicit, is_direct=is_direct)[0]
+
+    return lax.cond(
+        is_implicit,
+        lambda: jax.vjp(implicit, u, moving)[1](jnp.where(is_implicit, on_final, 0)),
+        lambda: rock4.pull_back(t, dt, u, moving, fixed, survey, ~is_implicit, on_final),
+    )
+
+
+def _is_implicit(arrival: Array, controls: Controls, survey: Survey) -> Array:
+    is_early = arrival - controls.first < _HEAD_START * _explicit_time(controls, survey)
+    return is_too_stiff(controls, survey) & ~is_early
 
 
 def _beginning(t: Array, dt: Array, u: States, controls: Controls) -> tuple[Array, Survey]:
@@ -62,10 +87,9 @@ def _beginning(t: Array, dt: Array, u: States, controls: Controls) -> tuple[Arra
     return dt, surveyed(controls.system, t + margin_of_step(t, dt), u)
 
 
-def _stepper(step: Callable[..., tuple[States, Array]]) -> Stepper:
-    return Stepper(partial(step, reversible=False), 4, MAX_STEPS, partial(step, reversible=True))
-
-
-EXPLICIT = _stepper(_explicit)  # it fails where the system is too stiff
-BANDED = _stepper(partial(_either, is_direct=True))  # for a line with ends, whose reactions do not couple cells
-STIFF = _stepper(partial(_either, is_direct=False))  # for any system
+# It fails where the system is too stiff.
+EXPLICIT = Stepper(_explicit, 4, MAX_STEPS, _pull_explicit)
+# For a line with two ends, whose reactions do not couple cells.
+BANDED = Stepper(partial(_either, is_direct=True), 4, MAX_STEPS, partial(_pull_either, is_direct=True))
+# For any system.
+STIFF = Stepper(partial(_either, is_direct=False), 4, MAX_STEPS, partial(_pull_either, is_direct=False))
