@@ -32,6 +32,10 @@ class Controls(NamedTuple):
     first: ArrayLike = 0.0
     last: ArrayLike = 0.0
 
+    @property
+    def whole_span(self) -> Array:
+        return jnp.maximum(self.span, self.last - self.first)
+
 
 class Survey(NamedTuple):
     """A state as a step sees it at its beginning. None of this is differentiated.
@@ -47,7 +51,7 @@ class Survey(NamedTuple):
     sizes: Array
 
 
-def error_norm(error: States, after: States, survey: Survey, dt: Array, controls: Controls) -> Array:
+def error_norm(error: States, after: States, survey: Survey, t: Array, dt: Array, controls: Controls) -> Array:
     """The root mean square of a step's relative error."""
     (size,) = _largest(after)
     # Small values count for little, unless they grow by themselves, as in the tail that sets a front's speed.
@@ -57,7 +61,12 @@ def error_norm(error: States, after: States, survey: Survey, dt: Array, controls
     allowed = jnp.abs(after) + slack + (pace + controls.floor + jnp.finfo(after.dtype).tiny)
     is_inside = (controls.system.volume > 0).astype(after.dtype)
     total, cells = reduced(range(after.ndim), sums=[(error / allowed) ** 2, is_inside])
-    return jnp.sqrt(total / cells).reshape(())
+    norm = jnp.sqrt(total / cells).reshape(())
+    # A state at rest shows no error, but its derivatives need not be at rest. Steps then grow only slowly.
+    cautious = (0.1 * (t - controls.first) + 0.01 * controls.whole_span).astype(norm.dtype)
+    return jnp.where(
+        norm < 0.01 * jnp.finfo(norm.dtype).eps, controls.tolerance * (0.7 * dt / cautious) ** 4, norm
+    )
 
 
 def surveyed(system: System, t: ArrayLike, u: States) -> Survey:

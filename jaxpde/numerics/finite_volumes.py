@@ -77,7 +77,7 @@ class Discretisation:
             rates += self._given["source"] if self._given["source"].size == len(u) else self.source
         if not is_zero(self.pde.decay):
             rates -= u * (self._given["decay"] if self._given["decay"].size == len(u) else self.decay)
-        return self._inside(rates)
+        return jnp.broadcast_to(self._inside(rates), u.shape)
 
     def inflow(self, t: Array) -> Array:
         """What enters through the boundaries, apart from the leak."""

@@ -85,7 +85,7 @@ def step(
     frozen = lax.stop_gradient(controls)
     plan, load = _planned(t, dt, frozen, survey, is_wanted)
     final, error, _ = _take_stages(plan, u, controls.system, keep=False)
-    error = error_norm(*lax.stop_gradient((error, final)), survey, dt, frozen)
+    error = error_norm(*lax.stop_gradient((error, final)), survey, t, dt, frozen)
     # To the controller, a step near the longest is one whose error is near the tolerance.
     error = jnp.maximum(error * jnp.maximum(frozen.tolerance / _LOOSEST, 1), frozen.tolerance * load**4)
     return final, jnp.where(is_wanted, error, jnp.inf)

@@ -98,5 +98,5 @@ def step(
     moves, _ = lax.scan(stage, jnp.zeros((len(STAGE_TIMES), *u.shape), u.dtype), rows)
     final = u + (combine(on_states[-1], moves) + moves[-1])
     strictness = jnp.where(has_front, jnp.maximum(frozen.tolerance / _STEPS_AT_A_FRONT, _OWN_ERROR), _OWN_ERROR)
-    error = error_norm(*lax.stop_gradient((moves[-1], final)), survey, dt, frozen)
+    error = error_norm(*lax.stop_gradient((moves[-1], final)), survey, t, dt, frozen)
     return final, strictness * error

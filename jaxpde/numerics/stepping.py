@@ -18,7 +18,6 @@ from jaxtyping import Array, ArrayLike, PyTree
 from jaxpde.numerics.linear_map import Loop, run_loop
 
 _CHECKPOINTS = 32
-_GROWTH, _GROWTH_AT_REST = 5.0, 1.25  # the most from one step to the next
 
 Step = Callable[[Array, Array, PyTree, PyTree], tuple[PyTree, Array]]
 
@@ -119,9 +118,7 @@ def _adapt(
         candidate, error = stepper.step(t, arrival - t, state, args)
         ratio = lax.stop_gradient(error) / span.tolerance
         accepted = ratio <= 1
-        # A state at rest shows no error, but its derivatives need not be at rest.
-        growth = jnp.where(error < jnp.finfo(error.dtype).eps / 100, _GROWTH_AT_REST, _GROWTH)
-        factor = jnp.where(ratio < jnp.inf, jnp.clip(0.85 * ratio ** (-1 / stepper.order), 0.1, growth), 0.1)
+        factor = jnp.where(ratio < jnp.inf, jnp.clip(0.85 * ratio ** (-1 / stepper.order), 0.1, 5.0), 0.1)
         proposed = (arrival - t) * factor
         # A step that the end cut short says nothing against a longer one.
         wanted = jnp.where((ratio < 0.1) & (remaining <= 1), jnp.maximum(proposed, wanted), proposed)

@@ -28,7 +28,7 @@ _HEAD_START = (
 
 def is_too_stiff(controls: Controls, survey: Survey) -> Array:
     """Whether explicit steps would take longer than implicit ones."""
-    return jnp.maximum(controls.span, controls.last - controls.first) > _explicit_time(controls, survey)
+    return controls.whole_span > _explicit_time(controls, survey)
 
 
 def _explicit_time(controls: Controls, survey: Survey) -> Array:

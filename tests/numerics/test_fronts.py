@@ -35,7 +35,9 @@ def test_a_fisher_front_keeps_its_speed(dtype, light):
 def test_a_front_has_the_right_gradient_with_a_fitted_exponent(light):
     def length(p):
         pde = jp.ReactionDiffusion(p[0], reaction=lambda u, x, t: p[1] * u * (1 - u ** p[2]))
-        return jp.time_course(pde, START, [90.0], jp.Setting(jp.Grid((250,)), tolerance=1e-6, light=light)).sum()
+        return jp.time_course(
+            pde, START, [90.0], jp.Setting(jp.Grid((250,)), tolerance=1e-6, light=light)
+        ).sum()
 
     p, move = np.array([1.0, 1.0, 0.7]), np.array([1.0, 0.5, 2.0])
     expected = (invaded(*(p + 1e-3 * move)) - invaded(*(p - 1e-3 * move))) / 2e-3

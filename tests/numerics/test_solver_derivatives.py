@@ -1,5 +1,7 @@
 """Each solver under jit, vmap and both modes of differentiation."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -89,13 +91,25 @@ def test_steady_derivatives_are_right_and_a_nan_start_harms_no_other(solver):
 
 
 @pytest.mark.slow
-def test_so_are_those_of_exponential_and_of_implicit_steps(optimised):
+def test_so_are_those_of_explicit_and_of_implicit_steps(optimised):
     check(in_time, (3.0,), (1e7,))
 
 
-def small_time_course(x):
+def small_time_course(x, light=False):
     pde = jp.ReactionDiffusion(x[0], x[1], reaction=lambda u, _, t: x[2] * u * (1 - u))
-    return jp.time_course(pde, x[3] * ROUGH[0], [1.0], jp.Setting(jp.Grid((12,))))
+    return jp.time_course(pde, x[3] * ROUGH[0], [1.0], jp.Setting(jp.Grid((12,)), light=light))
+
+
+def test_so_are_those_of_a_light_time_course():
+    check(partial(small_time_course, light=True))
+
+
+def test_a_time_course_has_a_gradient_under_a_checkpoint():
+    def size(x):
+        return jnp.sum(small_time_course(x, light=True) ** 2)
+
+    expected = central_differences(jax.jit(size), X, 1e-4)
+    np.testing.assert_allclose(jax.jit(jax.grad(jax.checkpoint(size)))(X), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("solver", [multigrid, conserving, small_time_course])

@@ -7,6 +7,8 @@ from scipy import integrate, linalg, ndimage
 
 import jaxpde as jp
 from jaxpde.numerics import stiff
+from jaxpde.numerics.diagnosis import collected_failures
+from tests.support.differences import central_differences
 from tests.support.sparse_laplacian import no_flux_laplacian
 
 COMPILE_BOUND = True
@@ -16,7 +18,9 @@ LINE = jp.Grid((24,), 0.5)
 
 def course(pde, initial, times, grid=LINE, tolerance=1e-8, light=False, **options):
     return jax.jit(
-        lambda: jp.time_course(pde, initial, times, jp.Setting(grid, tolerance=tolerance, light=light), **options)
+        lambda: jp.time_course(
+            pde, initial, times, jp.Setting(grid, tolerance=tolerance, light=light), **options
+        )
     )()
 
 
@@ -120,7 +124,11 @@ def test_an_input_that_jumps_is_not_stepped_over(light):
 
 def test_a_blow_up_is_nan_from_then_on(light):
     states = course(
-        jp.ReactionDiffusion(1.0, reaction=lambda u, x, t: u**2), 1.0, [0.5, 1.5, 2.0], tolerance=1e-5, light=light
+        jp.ReactionDiffusion(1.0, reaction=lambda u, x, t: u**2),
+        1.0,
+        [0.5, 1.5, 2.0],
+        tolerance=1e-5,
+        light=light,
     )
     np.testing.assert_allclose(states[0], 2, rtol=1e-4)
     assert np.isnan(states[1:]).all()
@@ -149,3 +157,62 @@ def test_a_turing_system_agrees_with_py_pde():
     states = course(ours, dict(zip("ab", initial, strict=True)), [30], jp.Grid((24, 32), (1, 0.75)))
     assert np.ptp(expected[0]) > 2
     np.testing.assert_allclose([states["a"][0], states["b"][0]], expected, atol=1e-5)
+
+
+def test_a_light_solve_is_nan_where_explicit_steps_would_take_too_long():
+    pde = jp.ReactionDiffusion(1.0, decay=1e9, source=1e9)
+    assert np.isnan(course(pde, 0.0, [1.0], light=True)).all()
+    np.testing.assert_allclose(course(pde, 0.0, [1.0]), 1, rtol=1e-7)
+
+
+@pytest.mark.parametrize("periodic", [False, True])
+def test_a_stiff_line_and_its_derivatives_match_the_matrix_exponential(periodic):
+    laplacian, initial = no_flux_laplacian(LINE.shape, 0.5).toarray(), np.exp(-np.arange(24.0))
+    if periodic:
+        laplacian[np.ix_([0, -1], [0, -1])] += 4 * np.array([[-1, 1], [1, -1]])
+
+    def exact(p):
+        exchange = np.kron(1e6 * np.array([[-1, p[1]], [1, -p[1]]]), np.eye(24))
+        matrix = np.kron(np.diag([p[0], 0]), laplacian) + exchange
+        return (linalg.expm(2 * matrix) @ np.append(initial, 0 * initial))[24:28].sum()
+
+    def bound(p):
+        def reaction(u, x, t):
+            binding = 1e6 * (u["free"] - p[1] * u["bound"])
+            return {"free": -binding, "bound": binding}
+
+        boundary = jp.Periodic() if periodic else jp.NoFlux()
+        pde = jp.ReactionDiffusion({"free": p[0], "bound": 0}, reaction=reaction, boundary=boundary)
+        return jp.time_course(pde, {"free": initial}, [2], jp.Setting(LINE, tolerance=1e-7))["bound"][
+            0, :4
+        ].sum()
+
+    p = np.array([1.5, 0.4])
+    slopes = jax.jit(jax.jacfwd(bound) if periodic else jax.grad(bound))(p)
+    np.testing.assert_allclose(slopes, central_differences(exact, p, 1e-3), rtol=1e-4)
+
+
+def test_a_state_at_rest_has_the_right_derivative():
+    def dosed(size):
+        pde = jp.ReactionDiffusion(1.0, 0.5, size * (np.arange(24) < 3))
+        return jp.time_course(pde, 0.0, [4.0], jp.Setting(LINE, tolerance=1e-5, light=True))[0]
+
+    matrix = no_flux_laplacian(LINE.shape, 0.5).toarray() - 0.5 * np.eye(24)
+    expected = np.linalg.solve(matrix, (linalg.expm(4 * matrix) - np.eye(24)) @ (np.arange(24) < 3))
+    np.testing.assert_allclose(jax.jit(jax.jacfwd(dosed))(0.0), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("reaction", "reason", "time"),
+    [
+        (lambda u, x, t: u**2, "grew without bound", 1),
+        (lambda u, x, t: jnp.sqrt(-u), "rate was not finite", 0),
+        (lambda u, x, t: jnp.where(t > 1.5, jnp.nan, -u), "rate was not finite", 1.5),
+        (lambda u, x, t: jnp.sin(1e6 * t), "20,000 steps", 0),
+    ],
+)
+def test_a_failure_is_explained_once(reaction, reason, time):
+    with collected_failures() as failures:
+        course(jp.ReactionDiffusion(1.0, reaction=reaction), 1.0, [0.5, 2, 3], jp.Grid((2,)), light=True)
+    (failure,) = failures
+    assert reason in failure.reason and failure.time == pytest.approx(time, abs=0.02)
