@@ -5,7 +5,7 @@ import os
 from functools import partial
 
 from benchmarks.common import in_new_process, machine
-from benchmarks.speed import beside_diffrax, circuits, cores, gradients, images, own_fits, solvers
+from benchmarks.speed import beside_diffrax, circuits, cores, gradients, images, own_fits, solvers, steppers
 
 # Each job, and whether it runs on one core.
 JOBS = {
@@ -17,6 +17,7 @@ JOBS = {
     "sampling": (own_fits.sampling, False),
     "ode-solvers": (beside_diffrax.well_mixed, True),
     "circuit-solvers": (beside_diffrax.circuits, True),
+    "steppers": (steppers.beside_diffrax, True),
     "image": (images.beside_numpy, False),
     "process": (images.as_a_process, False),
     "sparse": (images.beside_sparse_lu, False),

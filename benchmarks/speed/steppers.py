@@ -33,7 +33,7 @@ def beside_diffrax(seed: int) -> list[Row]:
         _race(
             "RODAS by bands, fast binding on 100 cells", _binding(1e3), uncaged, jp.Grid((100,)), 2, "Kvaerno5"
         ),
-        _race("RODAS by multigrid, fast binding on 17²", _binding(3e4), patch, jp.Grid((17, 17), 6), 2),
+        _race("RODAS by multigrid, fast binding on 17²", _binding(1e4), patch, jp.Grid((17, 17), 6), 2),
     ]
 
 
@@ -62,9 +62,11 @@ def _race(job: str, pde: jp.ReactionDiffusion, initial, grid: jp.Grid, end: floa
     cells = Discretisation(pde, jp.Setting(grid))
     system, first = cells.system(), cells.states("the initial state", initial)
 
+    time_course = jp.time_course  # its first use imports modules, which would void the first trace
+
     @jax.jit
     def ours(tolerance):
-        states = jp.time_course(pde, initial, [end], jp.Setting(grid, tolerance=tolerance))
+        states = time_course(pde, initial, [end], jp.Setting(grid, tolerance=tolerance))
         return jax.numpy.concatenate(jax.tree.leaves(states))
 
     def theirs(name: str, tolerance):
@@ -86,7 +88,7 @@ def _race(job: str, pde: jp.ReactionDiffusion, initial, grid: jp.Grid, end: floa
 
     def at_equal_error(name: str) -> tuple[float, float]:
         solve = jax.jit(partial(theirs, name)).lower(TOLERANCE).compile()
-        for tolerance in (1e-4, 1e-5, 1e-6, 1e-7):
+        for tolerance in (3e-5, 3e-6, 3e-7):
             seconds, their_error = run(solve, tolerance)
             # An error that is far below the tolerance need not be matched.
             if their_error <= max(error, TOLERANCE):
