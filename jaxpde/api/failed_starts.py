@@ -34,7 +34,14 @@ def explain_failure(problem: Problem, points: Sequence[np.ndarray]) -> str:
     examination = _Examination(problem)
     by_kind: dict[object, list[tuple[np.ndarray, str]]] = {}
     for x in points:
-        if cause := next(examination.causes(x), None):
+        try:
+            cause = next(examination.causes(x), None)
+        except Exception as error:  # It runs other libraries' programs anew, and must not hide the failure.
+            return (
+                f"The objective or its gradient was not finite, as with {_values(problem, x)}. "
+                f"The cause could not be traced ({type(error).__name__}). {_NARROW}"
+            )
+        if cause:
             by_kind.setdefault(cause.kind, []).append((x, cause.text))
     if not by_kind:
         return (
@@ -61,18 +68,13 @@ class _Examination:
     def causes(self, x: np.ndarray) -> Iterator[_Cause]:
         problem = self.problem
         experiments, penalties = range(len(problem.terms)), range(len(problem.penalties))
-        for index in experiments:
-            yield from self._in_prediction(index, x, _SEARCH_TOLERANCE, is_slope=False)
-        for index in penalties:
-            yield from self._in_penalty(index, x, is_slope=False)
-        for index in experiments:
-            yield from self._in_noise(index, x, is_slope=False)
-        for index in experiments:
-            yield from self._in_prediction(index, x, _SEARCH_TOLERANCE, is_slope=True)
-        for index in penalties:
-            yield from self._in_penalty(index, x, is_slope=True)
-        for index in experiments:
-            yield from self._in_noise(index, x, is_slope=True)
+        for is_slope in (False, True):
+            for index in experiments:
+                yield from self._in_prediction(index, x, _SEARCH_TOLERANCE, is_slope=is_slope)
+            for index in penalties:
+                yield from self._in_penalty(index, x, is_slope=is_slope)
+            for index in experiments:
+                yield from self._in_noise(index, x, is_slope=is_slope)
         for index in experiments:
             yield from self._in_prediction(index, x, TIGHT_TOLERANCE, is_slope=False)
         for index in experiments:
