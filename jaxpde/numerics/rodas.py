@@ -1,6 +1,7 @@
 """Implicit steps of fourth order, whose cost does not depend on the stiffness: the Rosenbrock method RODAS."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -88,14 +89,15 @@ def step(
 
     on_states, on_rates = square_table(STAGE_STATES, u.dtype), square_table(STAGE_RATES, u.dtype)
 
-    def stage(moves: Array, row: tuple) -> tuple[Array, None]:
-        index, (share, on_drift), on_states, on_rates = row
+    # The index is counted in the loop: a table of them would be batched by vmap, and its update be a scatter.
+    def stage(carry: tuple[Array, Array], row: tuple) -> tuple[tuple[Array, Array], None]:
+        (index, moves), ((share, on_drift), on_states, on_rates) = carry, row
         push = rate_at(share, combine(on_states, moves)) + combine(on_rates / dt, moves)
         push += 0 if drift is None else on_drift * drift
-        return lax.dynamic_update_index_in_dim(moves, solve(push), index, 0), None
+        return (index + 1, lax.dynamic_update_index_in_dim(moves, solve(push), index, 0)), None
 
-    rows = np.arange(len(STAGE_TIMES)), np.array(STAGE_TIMES, u.dtype), on_states, on_rates
-    moves, _ = lax.scan(stage, jnp.zeros((len(STAGE_TIMES), *u.shape), u.dtype), rows)
+    first: Any = 0, jnp.zeros((len(STAGE_TIMES), *u.shape), u.dtype)
+    (_, moves), _ = lax.scan(stage, first, (np.array(STAGE_TIMES, u.dtype), on_states, on_rates))
     final = u + (combine(on_states[-1], moves) + moves[-1])
     strictness = jnp.where(has_front, jnp.maximum(frozen.tolerance / _STEPS_AT_A_FRONT, _OWN_ERROR), _OWN_ERROR)
     error = error_norm(*lax.stop_gradient((moves[-1], final)), survey, t, dt, frozen)
