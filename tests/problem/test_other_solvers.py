@@ -136,5 +136,5 @@ def test_nor_does_it_spoil_sampling():
 @pytest.mark.parametrize("local", ["lbfgs", "bfgs"])
 def test_a_gradient_that_is_nan_in_both_modes_gives_no_fit(local):
     experiment = jp.Experiment(lambda p, _: p["a"] * jnp.exp(-jnp.sqrt((p["k"] * T) ** 2)), DATA)
-    with pytest.raises(jp.SolveError, match="gradient was not finite"):
+    with pytest.raises(jp.SolveError, match="the gradient fails"):
         fitted(jp.Problem(PARAMETERS, [experiment]), 2, local=local)
