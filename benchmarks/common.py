@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest import mock
 
 import jaxpde as jp
 from jaxpde.runtime.cache import keep_compiled_programs
@@ -63,6 +64,12 @@ def in_new_process(job: Callable[..., Any], *arguments: Any, cores: int | None =
             return pool.submit(job, *arguments).result()
     finally:
         os.sched_setaffinity(0, every)
+
+
+def with_cache(cache: str, job: Callable[..., Any], *arguments: Any) -> Any:
+    """`in_new_process`, with compiled programs kept in the folder `cache`."""
+    with mock.patch.dict(os.environ, JAXPDE_CACHE=cache):
+        return in_new_process(job, *arguments)
 
 
 def on_every_core(study: Callable[..., Any], cases: Sequence[tuple]) -> list[Any]:

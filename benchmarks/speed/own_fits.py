@@ -1,7 +1,6 @@
 """Fits of a user's own models beside SciPy and the release 0.1.0, in CPU seconds."""
 
 import io
-import os
 import subprocess
 import sys
 import tarfile
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
-from benchmarks.common import in_new_process
+from benchmarks.common import with_cache
 from benchmarks.peers import least_squares
 from benchmarks.speed import notebook, own_models
 from benchmarks.speed.row import Row
@@ -40,14 +39,9 @@ _TARGETS = {
 }
 
 
-def _with_cache(cache: str, job: Callable[..., Any], *arguments: Any) -> Any:
-    with mock.patch.dict(os.environ, JAXPDE_CACHE=cache):
-        return in_new_process(job, *arguments)
-
-
 def _afresh(job: Callable[..., Any], *arguments: Any) -> Any:
     with tempfile.TemporaryDirectory() as cache:
-        return _with_cache(cache, job, *arguments)
+        return with_cache(cache, job, *arguments)
 
 
 def _in_release(job: Callable[..., Any], *arguments: Any) -> Any:
@@ -69,9 +63,9 @@ def beside_scipy(name: str, seed: int, starts: int = STARTS) -> list[Row]:
     targets, job = _TARGETS[name], own_models.PEERS[name](seed)
     steps = ("compiled", "unchanged", "edited") if name == "fisher" else ("compiled", "edited")
     with tempfile.TemporaryDirectory() as cache:
-        ours = _with_cache(cache, notebook.fit_own_model, name, steps, starts, seed)
+        ours = with_cache(cache, notebook.fit_own_model, name, steps, starts, seed)
         if name == "fisher":
-            next_process = _with_cache(cache, notebook.fit_own_model, name, (), starts, seed)
+            next_process = with_cache(cache, notebook.fit_own_model, name, (), starts, seed)
     # The model's parameters come before those of the noise.
     points = latin_hypercube(getattr(own_models, name)(0, seed).layout, starts, seed)[:, : len(job.bounds)]
     peer = least_squares.fit(job, points)
