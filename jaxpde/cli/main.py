@@ -253,7 +253,7 @@ def sample(
     scheduler: Scheduler = None,
     quiet: Quiet = False,
 ) -> None:
-    """Sample the posterior by NUTS, and write DIR/samples.nc and prediction bands."""
+    """Sample the posterior, and write DIR/samples.nc and prediction bands."""
     with _running():
         found = jaxpde.sample(
             folder,

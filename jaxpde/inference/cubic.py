@@ -24,7 +24,7 @@ class Cubic(NamedTuple):
     whitener: np.ndarray
     tensor: np.ndarray
 
-    def __call__(self, x: np.ndarray) -> np.ndarray:
+    def values(self, x: np.ndarray) -> np.ndarray:
         (value, gradient, curvature), move = self.quadratic, x - self.best
         z = (x - self.centre) @ self.whitener
         z = _with_one(z / np.maximum(np.linalg.norm(z, axis=1, keepdims=True), 1))
@@ -56,7 +56,7 @@ def corrected(cubic: Cubic, x: np.ndarray, values: np.ndarray, gradients: np.nda
         design[terms[:, place], :, np.arange(len(terms))] += np.delete(factors, place, axis=2).prod(axis=2).T
     design[0] = factors.prod(axis=2)  # the values' equations take the place of the slope along the 1
     slopes = (gradients - cubic.quadratic.gradient - (x - cubic.best) @ cubic.quadratic.curvature) @ root.T
-    wanted = np.vstack([values - cubic(x), slopes.T]).ravel()
+    wanted = np.vstack([values - cubic.values(x), slopes.T]).ravel()
 
     tensor = np.zeros_like(cubic.tensor)
     coefficients = np.linalg.lstsq(design.reshape(-1, len(terms)), wanted)[0]

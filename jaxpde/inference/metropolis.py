@@ -29,8 +29,8 @@ from jaxpde.runtime.lanes import Lanes
 _POINTS_PER_CALL = 16
 _CANDIDATES = 100  # for each point that is picked to fit or to test a guide
 _WIDE = 2.0  # in standard deviations
-_FAR = 5.0  # the same
-_NEGLIGIBLE = 11.0  # in log-density below the median
+_FAR = 8.0  # the same
+_NEGLIGIBLE, _UNDERRATED = 11.0, 1.0  # in log-density: below the fit's, and above the guide's
 _PLAUSIBLE = 2.0  # in the proposal's log-density below that of the chain's own point
 _DRAWS_PER_UNGUIDED = 50  # one so often passes the guide by, and can reach what it wrongly rules out
 
@@ -80,8 +80,7 @@ class _Target(NamedTuple):
             found = mixture_along_ridges(partial(posterior.expansion, self._expansion), posterior.centre)
         if found is None:
             return (None,)
-        roots = np.linalg.qr((to_u @ found.roots).mT, mode="r").mT
-        return (Mixture(found.shares, (found.centres - posterior.centre) @ to_u.T, roots),)
+        return (Mixture(found.shares, (found.centres - posterior.centre) @ to_u.T, to_u @ found.roots),)
 
     def log_density(self, objective: Callable[[np.ndarray], np.ndarray], u: np.ndarray) -> np.ndarray:
         """It is −∞ where the `objective` has no value."""
@@ -116,21 +115,28 @@ class Metropolis:
         return Kernel(proposal) if proposal else None
 
     def guided_kernel(self, gradient: np.ndarray) -> Kernel | None:
-        """The same for a cubic, which must follow it too. `gradient` is the log-likelihood's at the fit."""
+        """The same with a cubic, which must follow it too. `gradient` is the log-likelihood's at the fit.
+
+        Where that would hide a plateau, no guide will do, and this is the plain `kernel`.
+        """
         posterior = self._target.posterior
         unit, root = posterior.objective.likelihood_unit(posterior.least), posterior.textbook_root
         wide = round_mixture(self._size, _WIDE)
         guide = uncorrected(posterior.best, Quadratic(posterior.least, unit * gradient, unit * root @ root.T))
-        if not (proposal := self._proposal(guide, wide, (self._task, guide))):
+        if not (proposal := self._proposal(guide.values, wide, (self._task, guide))):
             return None
         x = np.asarray(posterior.point(self._picked(guide, proposal, points_needed(self._size)))[0])
         found = self._checkpointed(_Target.values_and_gradients, x)
         if not np.isfinite(found).all():
             return None
         guide = corrected(guide, x, found[:, 0], found[:, 1:])
-        if not (proposal := self._proposal(guide, wide, (self._task, guide))):
+        if self._hides_plateau(guide):
+            return self.kernel()
+        if not (proposal := self._proposal(guide.values, wide, (self._task, guide))):
             return None
-        if not self._is_faithful(guide, proposal):
+        probes = self._picked(guide, proposal, PROBES)
+        true, guided = self._true(probes), self._target.log_density(guide.values, probes)
+        if not np.isfinite(true).all() or np.std(true - guided) > GUIDE_ERROR:
             return None
         # The guide costs next to nothing, so each draw takes more of its steps.
         return Kernel(proposal._replace(steps=2 * proposal.steps), guide)
@@ -138,8 +144,8 @@ class Metropolis:
     def run(self, kernel: Kernel, report: Report) -> Draws:
         """The draws as chains × draws. Each chain starts at the fit, and its first few draws are dropped."""
         target, plan, origin = self._target, self._plan, np.zeros((1, self._size))
-        true = target.log_density(partial(self._checkpointed, _Target.values), origin)
-        guided = target.log_density(kernel.guide, origin) if kernel.guide else true
+        true = self._true(origin)
+        guided = target.log_density(kernel.guide.values, origin) if kernel.guide else true
         start = _Point(origin[0], true[0], guided[0], kernel.proposal.mixture.log_density(origin)[0])
         return draw_chains(
             self._lanes,
@@ -157,24 +163,22 @@ class Metropolis:
         log_density = partial(self._target.log_density, objective)
         return learn_proposal(log_density, given, self._plan.seed, self._lanes, task)
 
-    def _is_faithful(self, guide: Cubic, proposal: Proposal) -> bool:
-        """Whether it is close where the chains will go, and hides no plateau far out along any entry."""
-        target, whitener = self._target, self._target.posterior.whitener
+    def _true(self, u: np.ndarray) -> np.ndarray:
+        return self._target.log_density(partial(self._checkpointed, _Target.values), u)
+
+    def _hides_plateau(self, guide: Cubic) -> bool:
+        """Whether the posterior is still high, far out along some entry, where the guide's is lower."""
+        whitener = self._target.posterior.whitener
         axes = _FAR * whitener / np.linalg.norm(whitener, axis=1, keepdims=True)
-        u = np.vstack([self._picked(guide, proposal, PROBES), axes, -axes])
-        true = target.log_density(partial(self._checkpointed, _Target.values), u)
-        near, far = np.split(true, [PROBES])
-        if not np.isfinite(near).all():
-            return False
-        errors, far_errors = np.split(true - target.log_density(guide, u), [PROBES])
-        is_hidden = (far > np.median(near) - _NEGLIGIBLE) & (far_errors > np.median(errors) + 1)
-        return np.std(errors) < GUIDE_ERROR and not is_hidden.any()
+        u = np.vstack([np.zeros(self._size), axes, -axes])
+        true, guided = self._true(u), self._target.log_density(guide.values, u)
+        return bool(np.any((true > true[0] - _NEGLIGIBLE) & (true > guided + _UNDERRATED)))
 
     def _picked(self, guide: Cubic, proposal: Proposal, count: int) -> np.ndarray:
         """Some draws from the guide's posterior, by importance resampling."""
         random = np.random.default_rng([self._plan.seed, count, 1])
         u = proposal.mixture.draw(_CANDIDATES * count, random)
-        weights = normalised(self._target.log_density(guide, u) - proposal.mixture.log_density(u))
+        weights = normalised(self._target.log_density(guide.values, u) - proposal.mixture.log_density(u))
         return random.choice(u, count, replace=False, p=weights)
 
     def _in_parallel(self, function: Callable[[_Target, np.ndarray], np.ndarray], x: np.ndarray) -> np.ndarray:
@@ -196,7 +200,7 @@ def _advance(target: _Target, kernel: Kernel, chain: _Chain) -> tuple[_Chain, Dr
     (mixture, steps), guide = kernel
     random = np.random.default_rng([chain.seed, chain.number, chain.done, 1])
     u = mixture.draw(DRAWS_PER_CALL * steps, random)
-    steering = target.log_density(guide or target.values, u)
+    steering = target.log_density((guide or target).values, u)
     # Under a guide, the true density is found only for a point that survives.
     offers = list(map(_Point, u, steering, steering, mixture.log_density(u)))
 

@@ -14,7 +14,7 @@ _POINTS_AT_ONCE = 500
 
 
 class Mixture(NamedTuple):
-    """Each component's share, centre, and triangular root of its scale matrix."""
+    """Each component's share, centre, and root R of its scale matrix R·Rᵀ."""
 
     shares: np.ndarray
     centres: np.ndarray
@@ -34,7 +34,7 @@ class Mixture(NamedTuple):
     def log_parts(self, points: np.ndarray) -> np.ndarray:
         """Components × points: the terms of the density."""
         whitened = np.linalg.inv(self.roots) @ (points.T - self.centres[..., None])
-        heights = np.log(self.shares) - np.log(np.abs(np.diagonal(self.roots, axis1=1, axis2=2))).sum(axis=1)
+        heights = np.log(self.shares) - np.linalg.slogdet(self.roots)[1]
         distances = np.einsum("kin,kin->kn", whitened, whitened)
         return heights[:, None] - (_DEGREES + points.shape[1]) / 2 * np.log1p(distances / _DEGREES)
 

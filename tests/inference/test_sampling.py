@@ -229,6 +229,28 @@ def test_a_wrong_guide_leaves_a_large_images_posterior_exact(sampler, optimised,
     np.testing.assert_allclose(whitened.std(axis=0), 1, atol=0.08)
 
 
+def test_a_guide_hides_no_plateau_of_a_large_image(optimised):
+    """The slope b lies 3.3 standard errors above zero, and may be far smaller on its log scale."""
+    rows = np.mgrid[-1:1:160j, 0:1:160j][0]
+    noise, error = np.random.default_rng(0).normal(0, SIGMA, rows.shape), SIGMA / np.linalg.norm(rows)
+    data = noise - rows * np.sum(rows * noise) / np.sum(rows**2) + 3.3 * error * rows
+    experiment = jp.Experiment(
+        lambda p, setting: p["b"] * setting.inputs["rows"],
+        jp.Image(data),
+        inputs={"rows": rows},
+        pointwise=True,
+    )
+    parameters = {"b": jp.Parameter(1e-20, 1, start=(1e-3, 1)), "sigma": jp.Parameter(value=SIGMA)}
+    problem = jp.Problem(parameters, [experiment])
+    found = sampled(fitted(problem, refine=False), chains=2, adjust=False)
+    b = np.geomspace(1e-20, 1, 20_000)
+    density = stats.norm.pdf(b / error, 3.3)
+    assert problem.surrogates and found.sampler == "metropolis"
+    assert np.mean(found.draws["b"] < error / 10) == pytest.approx(
+        density[b < error / 10].sum() / density.sum(), abs=0.05
+    )
+
+
 def test_a_cubic_is_recovered_from_values_and_gradients():
     random = np.random.default_rng(0)
     first, second = random.normal(size=(2, 4))
@@ -237,7 +259,7 @@ def test_a_cubic_is_recovered_from_values_and_gradients():
     along, across = (x @ first)[:, None], (x @ second)[:, None]
     values, gradients = (along**2 * across).ravel(), 2 * along * across * first + along**2 * second
     cubic = corrected(uncorrected(x[0], Quadratic(1.0, first, np.eye(4))), x[5:], values[5:], gradients[5:])
-    np.testing.assert_allclose(cubic(x[:5]), values[:5], rtol=1e-7)
+    np.testing.assert_allclose(cubic.values(x[:5]), values[:5], rtol=1e-7)
 
 
 @pytest.mark.parametrize("share", [0.0005, 0.025, 0.4])
