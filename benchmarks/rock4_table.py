@@ -1,8 +1,8 @@
 """Derives the coefficients of jaxpde.numerics.rock4, and writes them: `python -m benchmarks.rock4_table`.
 
 The construction is Abdulle's (SIAM J. Sci. Comput. 23, 2041). The stability polynomial is a quartic w times a
-polynomial that is orthogonal for the weight w²/√(1 − x²). The latter's recurrence gives the first stages. The last
-four are solved for from the conditions of fourth order, here in a form that needs only two registers.
+polynomial that is orthogonal for the weight w²/√(1 − x²). The latter's recurrence gives the first stages. The
+last four are found from the conditions of fourth order, here in a form that needs only two registers.
 """
 
 import math

@@ -28,9 +28,9 @@ class Controls(NamedTuple):
     floor: Array
     span: Array
     tolerance: Array
-    may_grow: ArrayLike = True
-    first: ArrayLike = 0.0
-    last: ArrayLike = 0.0
+    may_grow: Array
+    first: Array | float = 0.0
+    last: Array | float = 0.0
 
     @property
     def whole_span(self) -> Array:
@@ -40,20 +40,22 @@ class Controls(NamedTuple):
 class Survey(NamedTuple):
     """A state as a step sees it at its beginning. None of this is differentiated.
 
+    - `controls`: those of the step.
     - `blocks`: the reactions' Jacobian in each cell.
     - `stiffness`, `reactions`: bounds on the fastest rate of all, and on that of the reactions.
     - `sizes`: each species's largest magnitude.
     """
 
+    controls: Controls
     blocks: CellMatrices
     stiffness: Array
     reactions: Array
     sizes: Array
 
 
-def error_norm(error: States, after: States, survey: Survey, t: Array, dt: Array, controls: Controls) -> Array:
+def error_norm(error: States, after: States, survey: Survey, t: Array, dt: Array) -> Array:
     """The root mean square of a step's relative error."""
-    (size,) = _largest(after)
+    controls, (size,) = survey.controls, _largest(after)
     # Small values count for little, unless they grow by themselves, as in the tail that sets a front's speed.
     slack = jnp.where(own_rates(survey.blocks) > 0, 1e-3, 0.1).astype(after.dtype) * size
     # A species that starts from nothing has no size of its own yet, but it has a pace.
@@ -69,8 +71,7 @@ def error_norm(error: States, after: States, survey: Survey, t: Array, dt: Array
     )
 
 
-def surveyed(system: System, t: ArrayLike, u: States) -> Survey:
-    system, t, u = lax.stop_gradient((system, t, u))
+def _bounds(system: System, t: ArrayLike, u: States) -> tuple[Array, ...]:
     blocks = blocks_of(partial(system.local, t), u)
     transport = (2 * system.stencil.conductance() + system.stencil.leak()) * system.inverse_volume
     # Unlike a row's sum, this does not depend on the species' units. Growth limits steps only by their error.
@@ -78,11 +79,16 @@ def surveyed(system: System, t: ArrayLike, u: States) -> Survey:
     reactions = reduce(jnp.add, jnp.where(identity(blocks) > 0, jnp.maximum(-blocks, 0), pairs))
     *rates, sizes = _largest(transport + reactions, reactions, u)
     fastest, of_reactions = (reduce(jnp.maximum, each).reshape(()) for each in rates)
-    return Survey(blocks, fastest, of_reactions, sizes)
+    return blocks, fastest, of_reactions, sizes
+
+
+def surveyed(controls: Controls, t: ArrayLike, u: States) -> Survey:
+    controls, u = lax.stop_gradient((controls, u))
+    return Survey(controls, *_bounds(controls.system, t, u))
 
 
 def stiffness(system: System, t: ArrayLike, u: States) -> Array:
-    return surveyed(system, t, u).stiffness
+    return _bounds(*lax.stop_gradient((system, t, u)))[1]
 
 
 def _largest(*fields: States) -> list[Array]:

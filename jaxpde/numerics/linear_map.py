@@ -35,8 +35,8 @@ class Loop(NamedTuple):
     - `run(limits, state, args)`: the result, and notes on the run, which have no derivatives.
     - `record(limits, state, args)`: the same, and a tape.
     - `replay(tape, state, args)`: the result again.
-    - `pull_back(tape, state, moving, fixed, cotangent)`: the cotangents of the state and of the `args` that move.
-      The others, such as masks and input fields, carry no derivatives.
+    - `pull_back(tape, state, moving, fixed, cotangent)`: the cotangents of the state and of the `args` that
+      move. The others, such as masks and input fields, carry no derivatives.
     - `is_plain`: whether `one_kernel` can hold `run`.
 
     None may close over traced values.
@@ -120,6 +120,8 @@ def _loop_jvp(loop: Loop, shapes: PyTree, primals: Any, tangents: Any) -> Any:
 
     parts, vector = _parted(primals[1:], tangents[1:])
     constants = primals[0], *parts
+    tree: Any
+    result_tree: Any
     leaves, tree = jax.tree.flatten((constants, vector))
     results, result_tree = jax.tree.flatten((shapes, shapes[0]))
     outputs = _jvp_primitive.bind(

@@ -44,17 +44,17 @@ class Stage(NamedTuple):
 
 
 class _Plan(NamedTuple):
-    """`count` rows of the table make a step of `dt`. Inputs are read from `beginning` on, for a `length`."""
+    """So many `rows` of the table make a step of `dt`. Inputs are read from `beginning` on, for a `length`."""
 
     first_row: Array
-    count: Array
+    rows: Array
     beginning: Array
     length: Array
     dt: Array
 
     def stage(self, index: Array) -> Stage:
-        rows = table().astype(self.dt.dtype)
-        row = lax.dynamic_index_in_dim(rows, self.first_row + index, 0, False, allow_negative_indices=False)
+        entries = table().astype(self.dt.dtype)
+        row = lax.dynamic_index_in_dim(entries, self.first_row + index, 0, False, allow_negative_indices=False)
         return Stage(*jnp.unstack(row))
 
     def time(self, stage: Stage) -> Array:
@@ -82,22 +82,22 @@ def step(
     t: Array, dt: Array, u: States, controls: Controls, survey: Survey, is_wanted: Array
 ) -> tuple[States, Array]:
     """The next state, and its relative error."""
-    frozen = lax.stop_gradient(controls)
-    plan, load = _planned(t, dt, frozen, survey, is_wanted)
+    tolerance = survey.controls.tolerance
+    plan, load = _planned(t, dt, survey, is_wanted)
     final, error, _ = _take_stages(plan, u, controls.system, keep=False)
-    error = error_norm(*lax.stop_gradient((error, final)), survey, t, dt, frozen)
+    error = error_norm(*lax.stop_gradient((error, final)), survey, t, dt)
     # To the controller, a step near the longest is one whose error is near the tolerance.
-    error = jnp.maximum(error * jnp.maximum(frozen.tolerance / _LOOSEST, 1), frozen.tolerance * load**4)
+    error = jnp.maximum(error * jnp.maximum(tolerance / _LOOSEST, 1), tolerance * load**4)
     return final, jnp.where(is_wanted, error, jnp.inf)
 
 
-def _planned(t: Array, dt: Array, controls: Controls, survey: Survey, is_wanted: Array) -> tuple[_Plan, Array]:
+def _planned(t: Array, dt: Array, survey: Survey, is_wanted: Array) -> tuple[_Plan, Array]:
     """The stages that a step needs, and its length over that of the longest. A longer one gets none."""
     needed = 1.02 * dt * survey.stiffness
-    load = needed / _longest_reach(controls.tolerance)
+    load = needed / _longest_reach(survey.controls.tolerance)
     too_short = reach(np.array(STAGES[:-1], dt.dtype)) < needed
     first_row = jnp.sum(too_short * (np.array(STAGES[:-1]) + 1))
-    count = STAGES[0] + controls.system.depends_on_time + jnp.sum(too_short * np.diff(STAGES))
+    count = STAGES[0] + survey.controls.system.depends_on_time + jnp.sum(too_short * np.diff(STAGES))
     margin = margin_of_step(t, dt)
     return _Plan(first_row, jnp.where(is_wanted & (load <= 1), count, 0), t + margin, dt - 2 * margin, dt), load
 
@@ -126,9 +126,10 @@ def _take_stages(plan: _Plan, u: States, system: System, *, keep: bool) -> tuple
             kept = lax.dynamic_update_index_in_dim(kept, state, index % _KEPT, 0)
         return (state, move, error, plan.dt * system.rate(plan.time(plan.stage(index)), state)), kept
 
-    nothing, kept = jnp.zeros_like(u), jnp.zeros((_KEPT, *u.shape), u.dtype) if keep else None
-    registers, kept = lax.fori_loop(0, plan.count, evaluate, ((u, nothing, nothing, nothing), kept))
-    final, _, error = updated(plan.stage(plan.count - 1), *registers)
+    # Registers that have tangents from the start save JAX a pass over the loop.
+    nothing, kept = 0 * u, jnp.zeros((_KEPT, *u.shape), u.dtype) if keep else None
+    registers, kept = lax.fori_loop(0, plan.rows, evaluate, ((u, nothing, jnp.zeros_like(u), nothing), kept))
+    final, _, error = updated(plan.stage(plan.rows - 1), *registers)
     return final, error, kept
 
 
@@ -147,12 +148,12 @@ def pull_back(
     Earlier stages than those kept follow from later ones, to within the tolerance.
     """
     controls = eqx.combine(moving, fixed)
-    plan, _ = _planned(t, dt, lax.stop_gradient(controls), survey, is_wanted)
+    plan, _ = _planned(t, dt, survey, is_wanted)
     *_, kept = _take_stages(plan, u, controls.system, keep=True)
 
     def undo(done: Array, carry: Any) -> Any:
         (later, state, slope), on_state, on_move, on_moving = carry
-        index = plan.count - 1 - done
+        index = plan.rows - 1 - done
         stage, following = plan.stage(index), plan.stage(index + 1)
         is_kept, time = done < _KEPT, plan.time(stage)
         move = (later - state - following.move_by_slope * slope) * (
@@ -176,5 +177,5 @@ def pull_back(
         nothing,
         jax.tree.map(lambda leaf: jnp.full_like(leaf, 0 * dt), moving),
     )
-    _, on_state, _, on_moving = lax.fori_loop(0, plan.count, undo, first)
+    _, on_state, _, on_moving = lax.fori_loop(0, plan.rows, undo, first)
     return on_state, on_moving

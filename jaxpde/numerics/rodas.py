@@ -50,7 +50,7 @@ def step(
     would grow. There they are refined, and a cell stays empty unless its change stands out from the error left.
     """
     system, margin = controls.system, margin_of_step(t, dt)
-    frozen, state = lax.stop_gradient((controls, u))
+    frozen, state = survey.controls, lax.stop_gradient(u)
 
     def rate_at(share: ArrayLike, change: States) -> States:
         return system.rate(t + margin + share * (dt - 2 * margin), u + change)
@@ -82,7 +82,7 @@ def step(
                 correction = solve_once(is_needed * (push - shift * move + jacobian(move)))
                 return move + correction, lax.stop_gradient(jnp.abs(correction / sizes).max())
 
-            move, lengths = lax.scan(correct, nothing, is_wanted & jnp.array([True, has_front]))
+            move, lengths = lax.scan(correct, nothing, jnp.array([True, has_front]) & is_wanted)
             # The iteration only estimates its error, and in the mean over the cells.
             noise = 100 * attainable(tolerance, u.dtype) * lengths[-1]
             return jnp.where(jnp.maximum(jnp.abs(move), jnp.abs(state)) / sizes < noise, 0, move)
@@ -100,5 +100,5 @@ def step(
     (_, moves), _ = lax.scan(stage, first, (np.array(STAGE_TIMES, u.dtype), on_states, on_rates))
     final = u + (combine(on_states[-1], moves) + moves[-1])
     strictness = jnp.where(has_front, jnp.maximum(frozen.tolerance / _STEPS_AT_A_FRONT, _OWN_ERROR), _OWN_ERROR)
-    error = error_norm(*lax.stop_gradient((moves[-1], final)), survey, t, dt, frozen)
+    error = error_norm(*lax.stop_gradient((moves[-1], final)), survey, t, dt)
     return final, strictness * error

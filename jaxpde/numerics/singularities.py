@@ -27,7 +27,7 @@ def finite_at_zero(
 
     def guarded_reaction(t: Array, u: Array) -> Array:
         if is_one_sided:
-            # A solver's error leaves tiny negative values. Where they make the reaction fail, they count as zero.
+            # A solver's error leaves tiny negative values. Where the reaction fails, they count as zero.
             seen = lax.stop_gradient(u)
             fails = ~jnp.isfinite(lax.stop_gradient(guarded(t, seen)[0])).all(axis=0, keepdims=True)
             u = u - jnp.where(fails & (seen < 0), seen, 0)

@@ -103,7 +103,7 @@ def neighbours(u: States, periodic: tuple[bool, ...]) -> list[States]:
     """
     rims = [(0, 0, 0) if wraps else (1, 1, 0) for wraps in periodic]
     rimmed = lax.pad(u, np.zeros((), u.dtype), [(0, 0, 0), *rims])
-    for axis in 1 + np.flatnonzero(periodic):
+    for axis in (1 + np.flatnonzero(periodic)).tolist():
         ends = [lax.index_in_dim(rimmed, index, axis) for index in (-1, 0)]
         rimmed = lax.concatenate([ends[0], rimmed, ends[1]], axis)
     inner = np.array([0] + [1] * len(periodic))

@@ -1,7 +1,7 @@
 """Time stepping under error control, differentiable in both modes.
 
-Tangents ride along in the adaptive loop, and never pass through the controller. For a reverse pass the loop records
-the times of its accepted steps. That pass stores a fixed number of checkpoints, whatever the number of steps.
+Tangents ride along in the adaptive loop, and never pass through the controller. For a reverse pass the loop
+records the times of its accepted steps. That pass stores a fixed number of checkpoints, however many steps.
 """
 
 from collections.abc import Callable
@@ -92,7 +92,7 @@ def advance(
         partial(_pull_back, stepper),
         stepper.is_plain,
     )
-    state, progress = run_loop(loop, span, state, args, (state, Progress(span.end, span.end, np.int32(0))))
+    state, progress = run_loop(loop, span, state, args, (state, Progress(span.end, span.end, jnp.int32(0))))
     has_failed = ~(progress.time >= span.end)
     if on_failure is not None:
         on_failure(has_failed, lax.stop_gradient(state), progress)

@@ -26,15 +26,15 @@ _HEAD_START = (
 )
 
 
-def is_too_stiff(controls: Controls, survey: Survey) -> Array:
+def is_too_stiff(survey: Survey) -> Array:
     """Whether explicit steps would take longer than implicit ones."""
-    return controls.whole_span > _explicit_time(controls, survey)
+    return survey.controls.whole_span > _explicit_time(survey)
 
 
-def _explicit_time(controls: Controls, survey: Survey) -> Array:
+def _explicit_time(survey: Survey) -> Array:
     """How far explicit steps get for the cost of a whole course of implicit ones."""
-    tolerance = lax.stop_gradient(controls.tolerance)
-    implicit = _BY_BANDS if len(controls.system.stencil.faces) == 1 else _BY_MULTIGRID
+    tolerance = survey.controls.tolerance
+    implicit = _BY_BANDS if len(survey.controls.system.stencil.faces) == 1 else _BY_MULTIGRID
     limit = jnp.minimum(implicit * (1e-5 / tolerance) ** (1 / 3), _MOST_STAGES)
     for_all, for_reactions = rock4.stages_in_unit_time(survey, tolerance)
     return jnp.minimum(jnp.maximum(limit, _BEARABLE_TRANSPORT) / for_all, limit / for_reactions)
@@ -42,7 +42,7 @@ def _explicit_time(controls: Controls, survey: Survey) -> Array:
 
 def _explicit(t: Array, dt: Array, u: States, controls: Controls) -> tuple[States, Array]:
     dt, survey = _beginning(t, dt, u, controls)
-    return rock4.step(t, dt, u, controls, survey, ~is_too_stiff(controls, survey))
+    return rock4.step(t, dt, u, controls, survey, ~is_too_stiff(survey))
 
 
 def _pull_explicit(t: Array, dt: Array, u: States, moving: Controls, fixed: Controls, on_final: States) -> Any:
@@ -52,7 +52,7 @@ def _pull_explicit(t: Array, dt: Array, u: States, moving: Controls, fixed: Cont
 
 def _either(t: Array, dt: Array, u: States, controls: Controls, *, is_direct: bool) -> tuple[States, Array]:
     dt, survey = _beginning(t, dt, u, controls)
-    is_implicit = _is_implicit(t + dt, controls, survey)
+    is_implicit = _is_implicit(t + dt, survey)
     # Under vmap both kinds run, so the one that is not wanted is given nothing to do.
     return lax.cond(
         is_implicit,
@@ -65,7 +65,7 @@ def _pull_either(
     t: Array, dt: Array, u: States, moving: Controls, fixed: Controls, on_final: States, *, is_direct: bool
 ) -> Any:
     dt, survey = _beginning(t, dt, u, eqx.combine(moving, fixed))
-    is_implicit = _is_implicit(t + dt, eqx.combine(moving, fixed), survey)
+    is_implicit = _is_implicit(t + dt, survey)
 
     def implicit(u: States, moving: Controls) -> States:
         return rodas.step(t, dt, u, eqx.combine(moving, fixed), survey, is_implicit, is_direct=is_direct)[0]
@@ -77,14 +77,14 @@ def _pull_either(
     )
 
 
-def _is_implicit(arrival: Array, controls: Controls, survey: Survey) -> Array:
-    is_early = arrival - controls.first < _HEAD_START * _explicit_time(controls, survey)
-    return is_too_stiff(controls, survey) & ~is_early
+def _is_implicit(arrival: Array, survey: Survey) -> Array:
+    is_early = arrival - survey.controls.first < _HEAD_START * _explicit_time(survey)
+    return is_too_stiff(survey) & ~is_early
 
 
 def _beginning(t: Array, dt: Array, u: States, controls: Controls) -> tuple[Array, Survey]:
     dt = dt.astype(u.dtype)
-    return dt, surveyed(controls.system, t + margin_of_step(t, dt), u)
+    return dt, surveyed(controls, t + margin_of_step(t, dt), u)
 
 
 # It fails where the system is too stiff.

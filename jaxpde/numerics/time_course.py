@@ -63,7 +63,7 @@ def time_course(
     span = marks[-1] - marks[0]
     # Steps end on every stop. An output comes before a breakpoint at the same time.
     stops = jnp.append(marks[1:], jnp.clip(breaks, marks[0], marks[-1]))
-    order = jnp.argsort(stops, stable=True) if named.size else slice(None)
+    order: Any = jnp.argsort(stops, stable=True) if named.size else slice(None)
     ends = stops[order]
     beginnings = jnp.append(marks[0], ends[:-1])
     delays = jnp.append(jnp.zeros(len(marks) - 1), _delays(named, edges))[order] if named.size else None
@@ -81,7 +81,7 @@ def time_course(
     if stepper is STIFF and pde.reaction is not None:
         grows = may_grow(frozen, jnp.where(sizes > 0, sizes, 1), probes)
 
-    def reach(carry: tuple[States, Array], row: tuple[Array, ...]) -> tuple[tuple[States, Array], States]:
+    def reach(carry: tuple[States, Array], row: Any) -> tuple[tuple[States, Array], States]:
         (state, next_step), (beginning, end, delay) = carry, row
         controls = Controls(
             system, floor, (end - beginning).astype(cells.dtype), tolerance, grows, marks[0], marks[-1]
@@ -129,13 +129,13 @@ def _stepper_for(system: System, like: States, is_light: bool) -> Stepper:
 def _explain(
     controls: Controls, size: Array, is_light: bool, has_failed: Array, u: States, progress: Progress
 ) -> None:
-    """Note the first reason that fits. `u` is the last good state, and `size` that of the start and the inputs."""
+    """Note the first reason that fits. `u` is the last good state, and `size` that of the start."""
     system, t = lax.stop_gradient(controls.system), progress.time
     reasons = {
         "the initial state was not finite": ~jnp.isfinite(u).all(),
         "the state grew without bound": (size > 0) & (jnp.abs(u).max() > _UNBOUNDED * size),
         "the rate was not finite, or a diffusion was negative": ~jnp.isfinite(system.rate(t, u)).all(),
-        "the system was too stiff for a light solve": is_light & is_too_stiff(controls, surveyed(system, t, u)),
+        "the system was too stiff for a light solve": is_light & is_too_stiff(surveyed(controls, t, u)),
         f"it took more than {MAX_STEPS:,} steps from one time to the next": progress.attempts >= MAX_STEPS,
         "the rate was not finite, or without bound, just beyond this time": jnp.array(True),
     }
