@@ -74,12 +74,21 @@ def error_norm(error: States, after: States, survey: Survey, t: Array, dt: Array
 def _bounds(system: System, t: ArrayLike, u: States) -> tuple[Array, ...]:
     blocks = blocks_of(partial(system.local, t), u)
     transport = (2 * system.stencil.conductance() + system.stencil.leak()) * system.inverse_volume
-    # Unlike a row's sum, this does not depend on the species' units. Growth limits steps only by their error.
-    pairs = jnp.sqrt(jnp.abs(blocks * blocks.swapaxes(0, 1))) if len(u) > 1 else 0
+    if system.couples_cells:
+        # A stencil in a reaction is stiffest for a chequerboard.
+        signs = (1 - 2 * (np.indices(u.shape[1:]).sum(axis=0, keepdims=True) % 2)).astype(u.dtype)
+        transport += reduce(jnp.add, _pairs(blocks_of(lambda v: system.local(t, u + signs * (v - u)), u)))
+    # Growth limits steps only by their error.
+    pairs = _pairs(blocks) if len(u) > 1 else 0
     reactions = reduce(jnp.add, jnp.where(identity(blocks) > 0, jnp.maximum(-blocks, 0), pairs))
     *rates, sizes = _largest(transport + reactions, reactions, u)
     fastest, of_reactions = (reduce(jnp.maximum, each).reshape(()) for each in rates)
     return blocks, fastest, of_reactions, sizes
+
+
+def _pairs(blocks: CellMatrices) -> CellMatrices:
+    """The rates of exchange. Unlike the entries themselves, they do not depend on the species' units."""
+    return jnp.sqrt(jnp.abs(blocks * blocks.swapaxes(0, 1)))
 
 
 def surveyed(controls: Controls, t: ArrayLike, u: States) -> Survey:

@@ -236,6 +236,7 @@ class System(eqx.Module):
     volume: Array
     jaxpr: Any = eqx.field(static=True)
     aspect: tuple[int, ...] = eqx.field(static=True)
+    couples_cells: bool = eqx.field(static=True, default=False)  # whether its reactions are thought to
 
     @property
     def inverse_volume(self) -> Array:

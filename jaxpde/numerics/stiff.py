@@ -21,9 +21,8 @@ _MOST_STAGES = 1e5  # these fit into MAX_STEPS
 _BY_MULTIGRID, _BY_BANDS = 3e4, 1e3
 # Stiff transport alone is quick enough up to here, and a fit then need not compile implicit steps.
 _BEARABLE_TRANSPORT = 2e4
-_HEAD_START = (
-    0.1  # the part of that which explicit steps may spend on the first transient, where steps are short
-)
+# The part of their cost that explicit steps may spend on the first transient, where any step is short.
+_HEAD_START = 0.1
 
 
 def is_too_stiff(survey: Survey) -> Array:

@@ -1,5 +1,6 @@
 """Reaction–diffusion systems in time."""
 
+import dataclasses
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -18,7 +19,7 @@ from jaxpde.numerics.error_control import Controls, error_floor, reachable, stif
 from jaxpde.numerics.feedback import may_grow
 from jaxpde.numerics.finite_volumes import Discretisation, System
 from jaxpde.numerics.linearised import is_open_line
-from jaxpde.numerics.locality import structure_of
+from jaxpde.numerics.locality import Structure, structure_of
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.stencil import States, largest
 from jaxpde.numerics.stepping import Progress, Stepper, advance
@@ -57,6 +58,8 @@ def time_course(
     _check_times(times, start, breakpoints)
     cells = Discretisation(pde, setting)
     system, state = cells.system(), cells.states("the initial state", initial)
+    structure = structure_of(partial(system.unmixed, 0), state)
+    system = dataclasses.replace(system, couples_cells=not structure.is_local)
     edges = jnp.append(jnp.asarray(start, float), jnp.asarray(times, float))
     named = jnp.ravel(jnp.asarray(breakpoints if system.depends_on_time else (), float))
     frozen, first, marks, breaks = lax.stop_gradient((system, state, edges, named))
@@ -68,7 +71,7 @@ def time_course(
     beginnings = jnp.append(marks[0], ends[:-1])
     delays = jnp.append(jnp.zeros(len(marks) - 1), _delays(named, edges))[order] if named.size else None
 
-    stepper = _stepper_for(frozen, first, setting.light)
+    stepper = _stepper_for(system, structure, setting.light)
     sizes = largest(first)
     probes, largest_size, first_step = marks[:1], sizes.max(), 0.01 * span
     if system.depends_on_time:
@@ -117,13 +120,12 @@ def time_course(
     return pde.named(jnp.moveaxis(states, 1, 0))
 
 
-def _stepper_for(system: System, like: States, is_light: bool) -> Stepper:
-    if not is_light and not is_open_line(system):
-        return STIFF
-    structure = structure_of(partial(system.unmixed, 0), like)
+def _stepper_for(system: System, structure: Structure, is_light: bool) -> Stepper:
     if is_light:
         return EXPLICIT._replace(is_plain=structure.is_plain)
-    return BANDED._replace(is_plain=structure.is_plain) if structure.is_local else STIFF
+    if structure.is_local and is_open_line(system):
+        return BANDED._replace(is_plain=structure.is_plain)
+    return STIFF
 
 
 def _explain(

@@ -216,3 +216,15 @@ def test_a_failure_is_explained_once(reaction, reason, time):
         course(jp.ReactionDiffusion(1.0, reaction=reaction), 1.0, [0.5, 2, 3], jp.Grid((2,)), light=True)
     (failure,) = failures
     assert reason in failure.reason and failure.time == pytest.approx(time, abs=0.02)
+
+
+def test_diffusion_that_is_written_as_a_reaction_has_the_right_derivative():
+    laplacian, mode = no_flux_laplacian(LINE.shape, 0.5).toarray(), np.cos(np.pi * (np.arange(24) + 0.5) / 24)
+
+    def final(size):
+        pde = jp.ReactionDiffusion(0.0, reaction=lambda u, x, t: 40 * jnp.diff(jnp.pad(u, 1, "edge"), 2))
+        return jp.time_course(pde, 1 + size * mode, [2.0], jp.Setting(LINE, tolerance=1e-6, light=True))[0]
+
+    slopes = jax.jit(jax.jacfwd(final))
+    for size in (0.0, 0.5):
+        np.testing.assert_allclose(slopes(size), linalg.expm(20 * laplacian) @ mode, atol=1e-5)
