@@ -20,6 +20,7 @@ from jaxpde.numerics.setting import Setting
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.mistakes import pointing_at_mistakes
 from jaxpde.problem.problem import Problem
+from jaxpde.problem.revisions import revision_of
 from jaxpde.problem.trees import WithTrees
 from jaxpde.runtime.programs import Batching, Job, Program
 from jaxpde.text import listed
@@ -39,6 +40,7 @@ class Evaluation(eqx.Module):
     slots: dict[str, np.ndarray]
     setting: Setting
     pixels: Grid | None
+    revision: str = eqx.field(static=True)
     points: np.ndarray | None = None
 
     def __call__(self, natural: Any) -> Any:
@@ -77,7 +79,7 @@ def evaluation_of(
     wants_field = function is experiment.predict and experiment.pixels is not None
     settings, found, errors = _settings(experiment, grid, inputs), [], []
     for setting in settings:
-        evaluation = Evaluation(with_trees, term.slots, setting, pixels)
+        evaluation = Evaluation(with_trees, term.slots, setting, pixels, revision_of(function))
         try:
             with pointing_at_mistakes(function, [*term.slots, *setting.inputs]):
                 shapes = jax.eval_shape(partial(_lightened(evaluation)), problem.layout.coordinates.fixed)

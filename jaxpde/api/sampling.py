@@ -68,9 +68,13 @@ class Samples(Tabular):
         return int(self._draws.diverging.sum())
 
     def statistics(self, level: float = 0.95) -> dict[str, dict[str, float]]:
-        """For each free entry: `mean`, `sd`, `median`, the central interval, `r_hat` and `ess`."""
+        """For each free entry: `mean`, `sd`, `median`, the central interval, `r_hat` and `ess`.
+
+        The weights of a tree are left out.
+        """
         check_level(level)
         layout = self.fit.problem.layout
+        is_weight = layout.is_weight
         free = self._natural[..., layout.is_free]
         lower, median, upper = np.quantile(free, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=(0, 1))
         columns = {"mean": free.mean(axis=(0, 1)), "sd": free.std(axis=(0, 1), ddof=1), "median": median}
@@ -78,6 +82,7 @@ class Samples(Tabular):
         return {
             label: {key: float(column[index]) for key, column in columns.items()}
             for index, label in enumerate(layout.free_labels())
+            if not is_weight[index]
         }
 
     def bands(self, level: float = 0.95, *, noise: bool = False) -> list[Band]:

@@ -20,8 +20,9 @@ from jaxpde.problem.layout import Layout
 from jaxpde.problem.mistakes import pointing_at_mistakes
 from jaxpde.problem.objective import Objective, Penalty, Priors
 from jaxpde.problem.observations import Bounds, Observations
+from jaxpde.problem.revisions import revision_of
 from jaxpde.problem.sensitivity import Passes, has_own_reverse_rule, is_costly, plan_passes, varied_entries
-from jaxpde.problem.term import Term
+from jaxpde.problem.term import Revisions, Term
 from jaxpde.problem.trees import Trees, WithTrees
 
 # Enough to tell basins apart, and few enough to stay in the cache.
@@ -50,7 +51,10 @@ def full_term(experiment: Experiment, slots: dict[str, np.ndarray], trees: Trees
         if slots[name].ndim:
             raise InputError(f"the noise's {name} must be one number. For noise that varies, give weights.")
     predict = _predictor(experiment, experiment.setting, experiment.pixels, trees)
-    term = Term(predict, experiment.noise, experiment.setting, observations, slots, noise_names)
+    revisions = Revisions(revision_of(experiment.predict), revision_of(experiment.noise))
+    term = Term(
+        predict, experiment.noise, experiment.setting, observations, slots, noise_names, revisions=revisions
+    )
     if experiment.is_on_given_grid:
         return term
     return regridded_term(experiment, term, experiment.setting.cells) or term
@@ -138,7 +142,9 @@ def _noise_parameter_read(term: Term) -> str | None:
 
 def assemble(terms: Sequence[Term], layout: Layout, penalties: Sequence[Penalty]) -> Objective:
     stacks = tuple(_stack([terms[index] for index in group], layout) for group in alike(terms))
-    return Objective(layout.coordinates, stacks, tuple(penalties), _priors(layout))
+    return Objective(
+        layout.coordinates, stacks, tuple(penalties), _priors(layout), revision_of(tuple(penalties))
+    )
 
 
 def alike(terms: Sequence[Term]) -> list[list[int]]:

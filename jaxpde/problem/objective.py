@@ -31,12 +31,14 @@ class Objective(eqx.Module):
     """The data's loss plus penalties and priors.
 
     Each of `stacks` holds terms of one structure along a leading axis, and is compiled once for all of them.
+    `revision` is that of the penalties.
     """
 
     coordinates: Coordinates
     stacks: tuple[Term, ...]
     penalties: tuple[Penalty, ...]
     priors: Priors
+    revision: str = eqx.field(static=True)
 
     def __call__(self, x: Float[Array, " free"], tolerance: Array) -> Float[Array, ""]:
         return sum(self.parts(self.coordinates.natural(x), tolerance), jnp.zeros(()))

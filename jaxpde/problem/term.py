@@ -2,7 +2,7 @@
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -20,6 +20,13 @@ from jaxpde.problem.outliers import OutlierMixture
 from jaxpde.problem.sensitivity import NO_SUCH_MODE, Passes, differentiate, varied_entries
 
 
+class Revisions(NamedTuple):
+    """Those of the user's functions. A program is traced again when one changes."""
+
+    model: str = ""
+    noise: str = ""
+
+
 class Term(eqx.Module):
     """An experiment at one fidelity. `slots` finds its parameters among the problem's natural values."""
 
@@ -30,6 +37,7 @@ class Term(eqx.Module):
     slots: dict[str, np.ndarray]
     noise_names: tuple[str, ...] = eqx.field(static=True)
     passes: Passes = eqx.field(static=True, default=Passes())
+    revisions: Revisions = eqx.field(static=True, default=Revisions())
 
     @property
     def suits_float32(self) -> bool:
@@ -45,13 +53,16 @@ class Term(eqx.Module):
         return max(self.observations.padded_size, math.prod(grid.shape) if grid else 0)
 
     def prediction(self, p: dict[str, Array], tolerance: Array) -> Array:
-        return prediction_of(self.predict, p, self.setting, tolerance)
+        return prediction_of(self.predict, self.revisions.model, p, self.setting, tolerance)
 
     def trace(self, *, light: bool = True) -> tuple[Any, jax.ShapeDtypeStruct]:
         """The jaxpr of the prediction, whose first inputs are the parameters, and the shape of its result."""
         p = {name: np.zeros(slots.shape) for name, slots in self.slots.items()}
         traced = _predict.trace(
-            p, *split_static((self.predict, self.setting.lightened() if light else self.setting))
+            p,
+            *split_static(
+                (self.predict, self.revisions.model, self.setting.lightened() if light else self.setting)
+            ),
         )
         return traced.jaxpr.jaxpr, traced.out_info
 
@@ -94,9 +105,11 @@ class Term(eqx.Module):
         return np.array([slot for name, own in varied for slot in self.slots[name].ravel()[list(own)]], int)
 
 
-def prediction_of(predict: Predict, p: dict[str, Array], setting: Setting, tolerance: Array) -> Array:
+def prediction_of(
+    predict: Predict, revision: str, p: dict[str, Array], setting: Setting, tolerance: Array
+) -> Array:
     setting = eqx.tree_at(lambda setting: setting.tolerance, setting, tolerance)
-    return _predict(p, *split_static((predict, setting)))
+    return _predict(p, *split_static((predict, revision, setting)))
 
 
 def loss_of(prediction: Array, p: dict[str, Array], noise: Noise, observations: Observations) -> Array:
@@ -158,6 +171,6 @@ def _loss_in_forward_mode_jvp(
 # Under jit a model is traced once for each structure, however many experiments and programs share it.
 @partial(jax.jit, static_argnums=2)
 def _predict(p: dict[str, Array], arrays: Any, static: Any) -> Array:
-    predict, setting = join_static(arrays, static)
+    predict, _, setting = join_static(arrays, static)
     with errors_as_nan():
         return jnp.asarray(predict(p, setting), dtype=float)

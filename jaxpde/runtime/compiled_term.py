@@ -44,6 +44,7 @@ class _Likelihood(eqx.Module):
     noise_names: tuple[str, ...] = eqx.field(static=True)
     wanted: _Wanted = eqx.field(static=True)
     for_search: bool = eqx.field(static=True)
+    revision: str = eqx.field(static=True)
 
 
 class Expansion(NamedTuple):
@@ -221,7 +222,15 @@ class CompiledTerm:
             term, length = self.term, self.model.length
             # Only a kink is treated differently in a search.
             steers = for_search and not (term.noise.is_smooth or term.noise.is_discrete)
-            shared = _Likelihood(term.noise, term.observations, self._is_log, term.noise_names, wanted, steers)
+            shared = _Likelihood(
+                term.noise,
+                term.observations,
+                self._is_log,
+                term.noise_names,
+                wanted,
+                steers,
+                term.revisions.noise,
+            )
             rows = [] if wanted == "value" else term.passes.rows
             entries = _floats(sum(rows) + len(term.noise_names))
             lane = Linearisation(entries, _floats(length), [_floats(count, length) for count in rows])

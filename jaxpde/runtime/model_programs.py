@@ -28,6 +28,7 @@ class _Model(eqx.Module):
     places: np.ndarray | None
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = eqx.field(static=True)
     length: int = eqx.field(static=True)
+    revision: str = eqx.field(static=True)
     passes: Passes = eqx.field(static=True, default=Passes())
     roughly: bool = eqx.field(static=True, default=False)
 
@@ -102,7 +103,12 @@ class ModelPrograms:
         term, places = self._padded if light and self._padded else (self.term, None)
         shapes = tuple((name, slots.shape) for name, slots in term.slots.items())
         return _Model(
-            term.predict, term.setting.lightened() if light else term.setting, places, shapes, self.length
+            term.predict,
+            term.setting.lightened() if light else term.setting,
+            places,
+            shapes,
+            self.length,
+            term.revisions.model,
         )
 
     def _program(self, function: Any, model: _Model) -> Program:
@@ -125,7 +131,7 @@ def _named(model: _Model, lane: Array) -> dict[str, Array]:
 
 
 def _flat_prediction(model: _Model, p: dict[str, Array], tolerance: Array) -> Array:
-    flat = prediction_of(model.predict, p, model.setting, tolerance).ravel()
+    flat = prediction_of(model.predict, model.revision, p, model.setting, tolerance).ravel()
     if model.places is None:
         return jnp.pad(flat, (0, model.length - flat.size))
     return flat.at[model.places].get(mode="promise_in_bounds")

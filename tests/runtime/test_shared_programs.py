@@ -109,6 +109,19 @@ def test_padding_changes_no_prediction(name):
         np.testing.assert_allclose(terms[1].prediction(np.array([0.7, 1.0]), 1e-10)[0], alone, rtol=1e-8)
 
 
+def test_a_new_problem_sees_the_variables_as_they_are_now():
+    notebook = {"jnp": jnp}
+    exec("def predict(p, setting): return gain * p['level'] * jnp.ones(4)", notebook)
+    exec("def penalty(p): return weight * p['level'] ** 2", notebook)
+    for gain, weight in [(1.0, 0.0), (2.0, 0.0), (2.0, 3.0)]:
+        notebook.update(gain=gain, weight=weight)
+        experiment = jp.Experiment(notebook["predict"], [5.0, 7.0, 5.0, 7.0], noise=jp.LeastSquares())
+        problem = jp.Problem({"level": jp.Parameter(0.1, 100)}, [experiment], penalties=[notebook["penalty"]])
+        fitted = jp.fit(problem, starts=1, progress=False).parameters
+        assert fitted["level"] == pytest.approx(24 * gain / (4 * gain**2 + weight), rel=1e-4)
+        np.testing.assert_allclose(problem.predict(fitted)[0], gain * fitted["level"])
+
+
 CELL = """
 import logging, jax, jax.numpy as jnp, numpy as np, jaxpde as jp
 jnp.ones(3) + 1  # JAX has looked for a cache before jaxpde gives it one
