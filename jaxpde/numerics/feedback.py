@@ -46,7 +46,7 @@ def may_have_rivals(system: System, start: States, found: States) -> Array:
     is_signed = ((start < 0) | (found < 0)).any()
 
     def in_round(index: Array, noise: States) -> Array:
-        far = _spread(sizes, noise) * jnp.sign(jnp.sin(1e3 * noise))
+        far = _spread(sizes, noise) * jnp.sign(1e3 * noise - jnp.round(1e3 * noise))
         close = jnp.where(index % 4 == 0, start, found) + sizes * noise**7
         u = jnp.where(index % 4 < 2, close, far)
         u = jnp.where(is_signed, u, jnp.abs(u))
@@ -74,7 +74,7 @@ def _in_any_round(system: System, rounds: int, test: Callable[[Array, States], A
 
 def _spread(sizes: Array, noise: States) -> States:
     """States that are mostly within a decade of `sizes`, and some as far as six."""
-    return sizes * 10 ** (noise + 5 * noise**5 - 0.5)
+    return sizes * jnp.exp(math.log(10) * (noise + 5 * noise**5 - 0.5))
 
 
 def _has_positive_feedback(blocks: CellMatrices) -> Array:

@@ -1,18 +1,15 @@
 """Reaction–diffusion systems in time."""
 
 import dataclasses
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, ArrayLike
 
-from jaxpde.errors import InputError
 from jaxpde.numerics.diagnosis import is_diagnosing, note_failure
 from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, Solution
 from jaxpde.numerics.error_control import Controls, error_floor, reachable, stiffness, surveyed, time_margin
@@ -20,18 +17,14 @@ from jaxpde.numerics.feedback import may_grow
 from jaxpde.numerics.finite_volumes import Discretisation, System
 from jaxpde.numerics.linearised import is_open_line
 from jaxpde.numerics.locality import Structure, structure_of
+from jaxpde.numerics.padded_grids import without_padding
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.stencil import States, largest
 from jaxpde.numerics.stepping import Progress, Stepper, advance
 from jaxpde.numerics.stiff import BANDED, EXPLICIT, MAX_STEPS, STIFF, is_too_stiff
+from jaxpde.numerics.times import STEPS_BETWEEN_BREAKPOINTS, STEPS_IN_SPAN, Times, check_times, is_known
 
-# Where the equation depends on time, at least this many steps cover the whole span, and the time between two
-# breakpoints. A step reads its inputs at both ends and in between, so none that lasts as long is missed.
-_STEPS_IN_SPAN = 200
-_STEPS_BETWEEN_BREAKPOINTS = 8
 _UNBOUNDED = 1e6  # a failure at this many times the first size is put down to growth
-
-Times = ArrayLike | Sequence[ArrayLike]
 
 
 def time_course(
@@ -55,7 +48,8 @@ def time_course(
         def predict(p, setting):
             return time_course(ReactionDiffusion(p["D"]), setting.inputs["first"], [10, 20, 40], setting)
     """
-    _check_times(times, start, breakpoints)
+    pde, marked = without_padding(pde, setting.cells)
+    check_times(times, start, breakpoints)
     cells = Discretisation(pde, setting)
     system, state = cells.system(), cells.states("the initial state", initial)
     structure = structure_of(partial(system.unmixed, 0), state)
@@ -76,7 +70,7 @@ def time_course(
     probes, largest_size, first_step = marks[:1], sizes.max(), 0.01 * span
     if system.depends_on_time:
         probes = jnp.concatenate(
-            [jnp.linspace(marks[0], marks[-1], _STEPS_IN_SPAN + 1), ends, (beginnings + ends) / 2]
+            [jnp.linspace(marks[0], marks[-1], STEPS_IN_SPAN + 1), ends, (beginnings + ends) / 2]
         )
         largest_size = jnp.maximum(largest_size, _size_of_inputs(frozen, first, probes, span))
     floor, tolerance = error_floor(sizes, largest_size), reachable(setting.tolerance, cells.dtype)
@@ -106,7 +100,7 @@ def time_course(
             state += delay.astype(cells.dtype) * (before - after)
         return (state, next_step), state
 
-    has_known_times = _is_known((times, start))
+    has_known_times = is_known((times, start))
     if not has_known_times:
         state = _at_times(-1, state[None], edges[:1], frozen, span)[0]
     _, states = lax.scan(reach, (state, first_step), (beginnings, ends, delays))
@@ -117,7 +111,7 @@ def time_course(
         states = jax.vmap(jnp.where, (0, 0, None))(
             is_valid, _at_times(1, states, edges[1:], frozen, span), jnp.nan
         )
-    return pde.named(jnp.moveaxis(states, 1, 0))
+    return marked(pde.named(jnp.moveaxis(states, 1, 0)))
 
 
 def _stepper_for(system: System, structure: Structure, is_light: bool) -> Stepper:
@@ -171,8 +165,8 @@ def _longest_step(t: Array, breakpoints: Array, span: Array) -> Array:
     before = jnp.max(breakpoints, where=breakpoints <= t, initial=-jnp.inf)
     after = jnp.min(breakpoints, where=breakpoints > t, initial=jnp.inf)
     # Breakpoints that differ only by rounding leave no room for several steps.
-    between = jnp.maximum((after - before) / _STEPS_BETWEEN_BREAKPOINTS, time_margin(t, span, t.dtype))
-    return jnp.minimum(span / _STEPS_IN_SPAN, between)
+    between = jnp.maximum((after - before) / STEPS_BETWEEN_BREAKPOINTS, time_margin(t, span, t.dtype))
+    return jnp.minimum(span / STEPS_IN_SPAN, between)
 
 
 def _size_of_inputs(system: System, u: States, times: Array, span: Array) -> Array:
@@ -183,7 +177,7 @@ def _size_of_inputs(system: System, u: States, times: Array, span: Array) -> Arr
     at_first = system.rate(times[0], u)
     changes = lax.map(lambda t: jnp.abs(system.rate(t, u) - at_first).max(), times)
     change = jnp.max(changes, where=jnp.isfinite(changes), initial=0)
-    return (change / (stiffness(system, times[0], u) + _STEPS_IN_SPAN / span)).astype(u.dtype)
+    return (change / (stiffness(system, times[0], u) + STEPS_IN_SPAN / span)).astype(u.dtype)
 
 
 def _delays(breakpoints: Array, edges: Array) -> Array:
@@ -198,16 +192,3 @@ def _rate_beside(system: System, side: int, t: Array, u: States, span: Array) ->
     """The rate just before `t`, for a `side` of −1, or just after. It is not differentiated."""
     t, u = lax.stop_gradient((t, u))
     return jnp.nan_to_num(system.rate(t + side * time_margin(t, span, u.dtype), u), posinf=0, neginf=0)
-
-
-def _check_times(times: Times, start: ArrayLike, breakpoints: Times) -> None:
-    if jnp.ndim(jnp.asarray(times)) != 1 or not len(jnp.asarray(times)):
-        raise InputError("the times must be a list of at least one number.")
-    if _is_known((times, start)) and not np.all(np.diff(np.append(start, np.asarray(times))) >= 0):
-        raise InputError(f"the times must not fall, nor lie before the start at {start}.")
-    if _is_known(breakpoints) and np.isnan(np.asarray(breakpoints, float)).any():
-        raise InputError(f"the breakpoints must be times; got {breakpoints}.")
-
-
-def _is_known(values: object) -> bool:
-    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))

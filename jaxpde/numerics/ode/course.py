@@ -17,7 +17,7 @@ from jaxpde.numerics.diagnosis import note_failure
 from jaxpde.numerics.locality import structure_of
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.singularities import finite_at_zero
-from jaxpde.numerics.time_course import _STEPS_BETWEEN_BREAKPOINTS, _STEPS_IN_SPAN, Times, _check_times
+from jaxpde.numerics.times import STEPS_BETWEEN_BREAKPOINTS, STEPS_IN_SPAN, Times, check_times
 
 if TYPE_CHECKING:
     from diffrax import AbstractSolver
@@ -52,7 +52,7 @@ def ode_course(
     """
     from jaxpde.numerics.ode import integration  # diffrax takes a third of a second to import
 
-    _check_times(times, start, breakpoints)
+    check_times(times, start, breakpoints)
     y, unravel = ravel_pytree(_as_state(initial))
     if not y.size:
         raise InputError(f"the initial state holds no number; got {initial!r}.")
@@ -149,6 +149,6 @@ def _limits(edges: Array, is_breakpoint: Array, depends_on_time: bool) -> tuple[
     latest = jnp.where(is_breakpoint[1:], latest, jnp.maximum(latest, edges[0]))
     if not depends_on_time:
         return jnp.full(len(latest), jnp.inf), earliest, latest
-    after_breakpoint = jnp.maximum(jnp.diff(edges) / _STEPS_BETWEEN_BREAKPOINTS, margins[1:])
-    in_span = jnp.maximum((edges[-1] - edges[0]) / _STEPS_IN_SPAN, margins[1:])
+    after_breakpoint = jnp.maximum(jnp.diff(edges) / STEPS_BETWEEN_BREAKPOINTS, margins[1:])
+    in_span = jnp.maximum((edges[-1] - edges[0]) / STEPS_IN_SPAN, margins[1:])
     return jnp.minimum(in_span, jnp.where(is_breakpoint[:-1], after_breakpoint, jnp.inf)), earliest, latest
