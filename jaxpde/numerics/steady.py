@@ -16,6 +16,7 @@ from jaxpde.numerics.finite_volumes import Discretisation
 from jaxpde.numerics.krylov import conjugate_gradients
 from jaxpde.numerics.multigrid import build_multigrid, rough_cycle
 from jaxpde.numerics.nonlinear import stable_state
+from jaxpde.numerics.padded_grids import without_padding
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.stencil import States
 
@@ -37,10 +38,11 @@ def steady_state(
         def predict(p, setting):
             return steady_state(ReactionDiffusion(p["D"], decay=1.0, source=setting.inputs["cells"]), setting)
     """
+    pde, marked = without_padding(pde, setting.cells)
     cells = Discretisation(pde, setting)
     note_failure("steady_state", jnp.isnan(cells.diffusion).any(), "a diffusion coefficient is negative or NaN")
     if pde.reaction is not None or initial is not None:
-        return pde.named(stable_state(cells, initial, non_negative))
+        return marked(pde.named(stable_state(cells, initial, non_negative)))
     shares = zip(
         *(pde.each(role, getattr(pde, role)) for role in ("diffusion", "decay", "source")),
         cells.conditions,
@@ -50,7 +52,7 @@ def steady_state(
         dataclasses.replace(pde, diffusion=diffusion, decay=decay, source=source, boundary=boundary)
         for diffusion, decay, source, boundary in shares
     ]
-    return pde.named(jnp.concatenate([_linear(Discretisation(each, setting)) for each in alone]))
+    return marked(pde.named(jnp.concatenate([_linear(Discretisation(each, setting)) for each in alone])))
 
 
 def _linear(cells: Discretisation) -> States:
