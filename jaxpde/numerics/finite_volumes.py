@@ -20,6 +20,7 @@ from jaxtyping import Array
 from jaxpde.errors import InputError
 from jaxpde.numerics.boundary import EDGE, SIDES, NoFlux, Periodic, in_series
 from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, as_field, is_zero
+from jaxpde.numerics.jaxprs import hoisted
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.singularities import finite_at_zero
 from jaxpde.numerics.stencil import States, Stencil, neighbours, shifted
@@ -105,6 +106,7 @@ class Discretisation:
             return unmixed + mixing(u), unmixed, local, self.volume * mixing(u * inverse_volume)
 
         traced = jax.make_jaxpr(terms)(np.zeros((), self.dtype), jax.ShapeDtypeStruct(self.shape, self.dtype))
+        traced = hoisted(traced)
         frozen = lax.stop_gradient((self.stencil, self.volume))
         jaxpr = traced.jaxpr.replace(
             constvars=[],

@@ -7,16 +7,10 @@ from typing import Any, NamedTuple
 import jax
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
+from jaxpde.numerics.jaxprs import ELEMENTWISE, called
+from jaxpde.numerics.kernels import suits_a_kernel
 from jaxpde.numerics.stencil import States
 
-_ELEMENTWISE = frozenset(
-    """
-    abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp convert_element_type copy cos
-    cosh div eq erf erfc exp exp2 expm1 floor ge gt integer_pow is_finite le log log1p logistic lt max min mul
-    ne neg not optimization_barrier or pow rem round rsqrt select_n sign sin sinh sqrt square stop_gradient
-    sub tan tanh xor
-    """.split()  # noqa: SIM905
-)
 # These keep the cells apart if they only touch the axes before the grid's.
 _ALONG_AXES = frozenset(
     """
@@ -24,10 +18,6 @@ _ALONG_AXES = frozenset(
     slice split squeeze stack unstack
     """.split()  # noqa: SIM905
 )
-_FLOAT_REDUCTIONS = {"reduce_max", "reduce_min", "reduce_prod", "reduce_sum"}
-_PLAIN = (_ELEMENTWISE | _ALONG_AXES | {"dynamic_slice", "iota", "pad", "rev", "transpose"}) - _FLOAT_REDUCTIONS
-# Each with the parameter that holds the function that it calls.
-_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
 
 
 class Structure(NamedTuple):
@@ -48,19 +38,7 @@ class _Reach(IntEnum):
 def structure_of(function: Callable[[States], States], like: States) -> Structure:
     jaxpr = jax.make_jaxpr(function)(like).jaxpr
     (reach,) = _reaches(jaxpr, [_Reach.OWN_CELL], like.shape[1:])
-    return Structure(reach != _Reach.ANY_CELL, _is_plain(jaxpr))
-
-
-def _is_plain(jaxpr: Jaxpr) -> bool:
-    return all(
-        equation.primitive.name in _PLAIN if (inner := _called(equation)) is None else _is_plain(inner)
-        for equation in jaxpr.eqns
-    )
-
-
-def _called(equation: JaxprEqn) -> Jaxpr | None:
-    name = equation.primitive.name
-    return equation.params[_CALLS[name]].jaxpr if name in _CALLS else None
+    return Structure(reach != _Reach.ANY_CELL, suits_a_kernel(jaxpr))
 
 
 def _reaches(jaxpr: Jaxpr, arguments: Sequence[_Reach], grid: tuple[int, ...]) -> list[_Reach]:
@@ -71,8 +49,8 @@ def _reaches(jaxpr: Jaxpr, arguments: Sequence[_Reach], grid: tuple[int, ...]) -
 
     for equation in jaxpr.eqns:
         operands = [reach_of(atom) for atom in equation.invars]
-        if (inner := _called(equation)) is not None:
-            results = _reaches(inner, operands, grid)
+        if (inner := called(equation)) is not None:
+            results = _reaches(inner.jaxpr, operands, grid)
         else:
             reach = max(operands, default=_Reach.NONE)
             if reach == _Reach.OWN_CELL and not _keeps_cells_apart(equation, grid):
@@ -84,7 +62,7 @@ def _reaches(jaxpr: Jaxpr, arguments: Sequence[_Reach], grid: tuple[int, ...]) -
 
 def _keeps_cells_apart(equation: JaxprEqn, grid: tuple[int, ...]) -> bool:
     name, params = equation.primitive.name, equation.params
-    if name in _ELEMENTWISE:
+    if name in ELEMENTWISE:
         return True
     atoms: list[Any] = [*equation.invars, *equation.outvars]
     if name not in _ALONG_AXES or any(atom.aval.shape[-len(grid) :] != grid for atom in atoms):

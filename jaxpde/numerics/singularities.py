@@ -10,8 +10,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, jaxpr_as_fun, subjaxprs
+from jax.extend.core import JaxprEqn, jaxpr_as_fun
 from jaxtyping import Array
+
+from jaxpde.numerics.jaxprs import all_equations, is_of_floats, rewritten
 
 # Operations that may fail for a state just below zero.
 _ONE_SIDED = {"pow", "sqrt", "rsqrt", "log", "log1p", "acos", "acosh", "asin", "atanh", "igamma", "igammac"}
@@ -22,8 +24,8 @@ def finite_at_zero(
 ) -> Callable[[Array, Array], Array]:
     """`reaction` of a time and a state shaped like these, with each singular operation guarded."""
     traced = jax.make_jaxpr(reaction)(t, u)
-    guarded = jaxpr_as_fun(_guard_jaxpr(traced))
-    is_one_sided = _has_one_sided(traced.jaxpr)
+    guarded = jaxpr_as_fun(rewritten(traced, _guard))
+    is_one_sided = any(equation.primitive.name in _ONE_SIDED for equation in all_equations(traced.jaxpr))
 
     def guarded_reaction(t: Array, u: Array) -> Array:
         if is_one_sided:
@@ -34,11 +36,6 @@ def finite_at_zero(
         return guarded(t, u)[0]
 
     return guarded_reaction
-
-
-def _has_one_sided(jaxpr: Jaxpr) -> bool:
-    names = {equation.primitive.name for equation in jaxpr.eqns}
-    return bool(names & _ONE_SIDED) or any(map(_has_one_sided, subjaxprs(jaxpr)))
 
 
 def _off_zero(x: Array) -> Array:
@@ -91,22 +88,9 @@ _GUARDED: dict[str, Callable[..., Array]] = {
 }
 
 
-def _guard_jaxpr(closed: ClosedJaxpr) -> ClosedJaxpr:
-    equations = [_guard_equation(equation) for equation in closed.jaxpr.eqns]
-    return ClosedJaxpr(closed.jaxpr.replace(eqns=equations), closed.consts)
-
-
-def _guard_equation(equation: JaxprEqn) -> JaxprEqn:
+def _guard(equation: JaxprEqn) -> Callable[..., Array] | None:
     name, params = equation.primitive.name, equation.params
     guarded = _GUARDED.get(name)
     if name == "integer_pow" and params["y"] < 0:
         guarded = lambda x: _divide(jnp.ones_like(x), lax.integer_pow(x, -params["y"]))  # noqa: E731
-    operands: list[Any] = [operand.aval for operand in equation.invars]
-    if guarded is not None and jnp.issubdtype(operands[0].dtype, jnp.floating):
-        (call,) = jax.make_jaxpr(jax.jit(guarded))(*operands).eqns
-        return equation.replace(primitive=call.primitive, params=call.params)
-    # Jitted functions, conditions and loops hold programs of their own.
-    inner = {key: _guard_jaxpr(value) for key, value in params.items() if isinstance(value, ClosedJaxpr)}
-    if name == "cond":
-        inner = {"branches": tuple(map(_guard_jaxpr, params["branches"]))}  # type: ignore[dict-item]
-    return equation.replace(params=params | inner)
+    return guarded if guarded is not None and is_of_floats(equation) else None
