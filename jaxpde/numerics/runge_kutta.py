@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
@@ -34,7 +36,9 @@ _ERROR = (
 
 def tsit5(derivative: Derivative, floor: Floor) -> Stepper:
     """A stepper for dy/dt = derivative(t, y, args). Errors count relative to |y| + floor(args)."""
-    return Stepper(partial(_step, derivative, floor), order=5, max_steps=2304)
+    return Stepper(
+        partial(_step, derivative, floor), order=5, max_steps=2304, pull_back=partial(_pull_back, derivative)
+    )
 
 
 def bs3(derivative: Derivative, floor: Floor) -> Stepper:
@@ -56,9 +60,22 @@ def _step(
     derivative: Derivative, floor: Floor, t: Array, dt: Array, y: Array, args: PyTree
 ) -> tuple[Array, Array]:
     t, dt = t.astype(y.dtype), dt.astype(y.dtype)
-    stages = len(_STAGES)
-    table = square_table(_STAGES, y.dtype)
-    nodes = np.append(0, table[:-1].sum(axis=1)).astype(y.dtype)
+    final, slopes = _take_stages(derivative, t, dt, y, args, len(_STAGES))
+    error = dt * (combine(_ERROR[:-1], slopes) + _ERROR[-1] * derivative(t + dt, final, args))
+    return final, _relative(error, final, floor(args))
+
+
+def _tableau(dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """The share of the step at which each slope is taken, and the slopes' weights in the state after each."""
+    table = square_table(_STAGES, dtype)
+    return np.append(0, table[:-1].sum(axis=1)).astype(dtype), table
+
+
+def _take_stages(
+    derivative: Derivative, t: Array, dt: Array, y: Array, args: PyTree, stages: int
+) -> tuple[Array, Array]:
+    """The state after so many `stages`, and their slopes."""
+    nodes, table = _tableau(y.dtype)
 
     # A loop, not unrolled: XLA would fuse the stages and recompute each in all later ones, at 8 times the cost.
     def evaluate(carry: tuple[Array, Array], row: PyTree) -> tuple[tuple[Array, Array], None]:
@@ -67,9 +84,32 @@ def _step(
         return (y + combine(dt * weights, slopes), slopes), None
 
     blank = jnp.zeros((stages, *y.shape), y.dtype)
-    (final, slopes), _ = lax.scan(evaluate, (y, blank), (np.arange(stages), nodes, table))
-    error = dt * (combine(_ERROR[:-1], slopes) + _ERROR[-1] * derivative(t + dt, final, args))
-    return final, _relative(error, final, floor(args))
+    return lax.scan(evaluate, (y, blank), (np.arange(stages), nodes[:stages], table[:stages, :stages]))[0]
+
+
+def _pull_back(
+    derivative: Derivative, t: Array, dt: Array, y: Array, moving: PyTree, fixed: PyTree, on_final: Array
+) -> tuple[Array, PyTree]:
+    """The stages in reverse order. JAX's own reverse would rewrite the cotangents of all slopes at each."""
+    t, dt = t.astype(y.dtype), dt.astype(y.dtype)
+    nodes, table = _tableau(y.dtype)
+    _, slopes = _take_stages(derivative, t, dt, y, eqx.combine(moving, fixed), len(table) - 1)
+
+    def undo(carry: PyTree, row: PyTree) -> tuple[PyTree, None]:
+        (on_state, on_states, on_moving), (index, node, of_slopes, in_states) = carry, row
+        on_states = lax.dynamic_update_index_in_dim(on_states, on_state, index, 0)
+        _, pull = jax.vjp(
+            lambda state, moving: derivative(t + node * dt, state, eqx.combine(moving, fixed)),
+            y + combine(dt * of_slopes, slopes),
+            moving,
+        )
+        on_state, more = pull(combine(dt * in_states, on_states))
+        return (on_state, on_states, jax.tree.map(jnp.add, on_moving, more)), None
+
+    first = on_final, jnp.zeros((len(table), *y.shape), y.dtype), jax.tree.map(jnp.zeros_like, moving)
+    rows = np.arange(len(table)), nodes, np.pad(table[:-1, :-1], ((1, 0), (0, 0))), table.T
+    (on_state, on_states, on_moving), _ = lax.scan(undo, first, rows, reverse=True)
+    return combine(np.ones(len(table), y.dtype), on_states) + on_state, on_moving
 
 
 def _short_step(
