@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, PyTree
 
+from jaxpde.numerics.inputs_in_time import Clearance
 from jaxpde.numerics.linear_map import Loop, run_loop
 
 _CHECKPOINTS = 32
@@ -54,6 +55,7 @@ class _Span(NamedTuple):
     first_step: Array
     longest_step: Array
     tolerance: Array
+    clearance: Clearance | None
 
 
 class _Tape(NamedTuple):
@@ -75,16 +77,17 @@ def advance(
     first_step: ArrayLike,
     tolerance: ArrayLike,
     longest_step: ArrayLike = jnp.inf,
+    clearance: Clearance | None = None,
     on_failure: Callable[[Array, PyTree, Progress], None] | None = None,
 ) -> tuple[PyTree, Array]:
     """The state at `end`, and the step to try next.
 
     The state is NaN if `stepper.max_steps` attempts do not get there. `start` and `end` are not differentiated.
+    No step is longer than `longest_step`, or than the `clearance` of the inputs in time allows.
     `on_failure(has_failed, state, progress)` is given the last good state, to explain a failure with.
     """
-    span = lax.stop_gradient(
-        _Span(*(jnp.asarray(value, float) for value in (start, end, first_step, longest_step, tolerance)))
-    )
+    limits = (jnp.asarray(value, float) for value in (start, end, first_step, longest_step, tolerance))
+    span = lax.stop_gradient(_Span._make([*limits, clearance]))
     loop = Loop(
         lambda *given: _adapt(stepper, *given, record=False)[:2],
         partial(_adapt, stepper, record=True),
@@ -112,8 +115,11 @@ def _adapt(
 
     def attempt(carry: tuple[PyTree, Progress, Any]) -> tuple[PyTree, Progress, Any]:
         state, (t, wanted, attempts), tape = carry
+        longest = span.longest_step
+        if span.clearance is not None:
+            longest = jnp.minimum(longest, span.clearance.longest_step(t))
         # Equal steps up to the end leave no sliver there.
-        remaining = jnp.ceil((span.end - t) / jnp.minimum(wanted, span.longest_step) - 0.01)
+        remaining = jnp.ceil((span.end - t) / jnp.minimum(wanted, longest) - 0.01)
         arrival = jnp.where(remaining > 1, t + (span.end - t) / remaining, span.end)
         candidate, error = stepper.step(t, arrival - t, state, args)
         ratio = lax.stop_gradient(error) / span.tolerance
@@ -176,7 +182,9 @@ def _pull_back(
 
         return lax.fori_loop(first, last, take_step, (state, _put(buffer, slot(first), state)))[1]
 
-    stride, blank = jnp.maximum(1, -(-tape.steps // _CHECKPOINTS)), _buffer(state)
+    # Steps that all fit in the buffer make one stretch.
+    stride = jnp.where(tape.steps <= _CHECKPOINTS, _CHECKPOINTS, -(-tape.steps // _CHECKPOINTS))
+    blank = _buffer(state)
     last = jnp.maximum(tape.steps - 1, 0) // stride * stride
     checkpoints = replay(blank, state, 0, last, lambda index: -(-index // stride))
 

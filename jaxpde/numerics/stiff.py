@@ -11,6 +11,7 @@ from jaxtyping import Array
 
 from jaxpde.numerics import rock4, rodas
 from jaxpde.numerics.error_control import Controls, Survey, margin_of_step, surveyed
+from jaxpde.numerics.linearised import is_open_line
 from jaxpde.numerics.stencil import States
 from jaxpde.numerics.stepping import Stepper
 
@@ -18,22 +19,25 @@ MAX_STEPS = 20_000  # from one output to the next
 
 _MOST_STAGES = 1e5  # these fit into MAX_STEPS
 # What a course of implicit steps costs at a tolerance of 1e-5, in explicit stages. It grows as the cube root.
-_BY_MULTIGRID, _BY_BANDS = 3e4, 1e3
+_BY_ITERATION, _BY_BANDS = 3e4, 1e3
+# A light solve that gives up costs a fit the compiling of implicit steps, so it goes on for at least this many.
+_WORTH_COMPILING = 5e3
 # Stiff transport alone is quick enough up to here, and a fit then need not compile implicit steps.
 _BEARABLE_TRANSPORT = 2e4
 # The part of their cost that explicit steps may spend on the first transient, where any step is short.
 _HEAD_START = 0.1
 
 
-def is_too_stiff(survey: Survey) -> Array:
+def is_too_stiff(survey: Survey, *, is_light: bool) -> Array:
     """Whether explicit steps would take longer than implicit ones."""
-    return survey.controls.whole_span > _explicit_time(survey)
+    return survey.controls.whole_span > _explicit_time(survey, is_light=is_light)
 
 
-def _explicit_time(survey: Survey) -> Array:
+def _explicit_time(survey: Survey, *, is_light: bool) -> Array:
     """How far explicit steps get for the cost of a whole course of implicit ones."""
-    tolerance = survey.controls.tolerance
-    implicit = _BY_BANDS if len(survey.controls.system.stencil.faces) == 1 else _BY_MULTIGRID
+    system, tolerance = survey.controls.system, survey.controls.tolerance
+    by_bands = _WORTH_COMPILING if is_light else _BY_BANDS
+    implicit = by_bands if is_open_line(system) and not system.couples_cells else _BY_ITERATION
     limit = jnp.minimum(implicit * (1e-5 / tolerance) ** (1 / 3), _MOST_STAGES)
     for_all, for_reactions = rock4.stages_in_unit_time(survey, tolerance)
     return jnp.minimum(jnp.maximum(limit, _BEARABLE_TRANSPORT) / for_all, limit / for_reactions)
@@ -41,7 +45,7 @@ def _explicit_time(survey: Survey) -> Array:
 
 def _explicit(t: Array, dt: Array, u: States, controls: Controls) -> tuple[States, Array]:
     dt, survey = _beginning(t, dt, u, controls)
-    return rock4.step(t, dt, u, controls, survey, ~is_too_stiff(survey))
+    return rock4.step(t, dt, u, controls, survey, ~is_too_stiff(survey, is_light=True))
 
 
 def _pull_explicit(t: Array, dt: Array, u: States, moving: Controls, fixed: Controls, on_final: States) -> Any:
@@ -77,8 +81,8 @@ def _pull_either(
 
 
 def _is_implicit(arrival: Array, survey: Survey) -> Array:
-    is_early = arrival - survey.controls.first < _HEAD_START * _explicit_time(survey)
-    return is_too_stiff(survey) & ~is_early
+    is_early = arrival - survey.controls.first < _HEAD_START * _explicit_time(survey, is_light=False)
+    return is_too_stiff(survey, is_light=False) & ~is_early
 
 
 def _beginning(t: Array, dt: Array, u: States, controls: Controls) -> tuple[Array, Survey]:

@@ -15,6 +15,7 @@ from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, Solution
 from jaxpde.numerics.error_control import Controls, error_floor, reachable, stiffness, surveyed, time_margin
 from jaxpde.numerics.feedback import may_grow
 from jaxpde.numerics.finite_volumes import Discretisation, System
+from jaxpde.numerics.inputs_in_time import clearance_of
 from jaxpde.numerics.linearised import is_open_line
 from jaxpde.numerics.locality import Structure, structure_of
 from jaxpde.numerics.padded_grids import without_padding
@@ -52,6 +53,7 @@ def time_course(
     check_times(times, start, breakpoints)
     cells = Discretisation(pde, setting)
     system, state = cells.system(), cells.states("the initial state", initial)
+    state = lax.optimization_barrier(state)  # XLA takes seconds to work out a large constant's maximum
     structure = structure_of(partial(system.unmixed, 0), state)
     system = dataclasses.replace(system, couples_cells=not structure.is_local)
     edges = jnp.append(jnp.asarray(start, float), jnp.asarray(times, float))
@@ -74,6 +76,10 @@ def time_course(
         )
         largest_size = jnp.maximum(largest_size, _size_of_inputs(frozen, first, probes, span))
     floor, tolerance = error_floor(sizes, largest_size), reachable(setting.tolerance, cells.dtype)
+    clearance = None
+    if system.depends_on_time:
+        rate = jax.make_jaxpr(frozen.unmixed)(marks[0], first)
+        clearance = clearance_of(rate, first, marks[0], span, lax.stop_gradient(tolerance))
     grows = jnp.asarray(pde.reaction is not None)
     if stepper is STIFF and pde.reaction is not None:
         grows = may_grow(frozen, jnp.where(sizes > 0, sizes, 1), probes)
@@ -91,7 +97,8 @@ def time_course(
             end=end,
             first_step=next_step,
             tolerance=tolerance,
-            longest_step=_longest_step(beginning, breaks, span) if system.depends_on_time else jnp.inf,
+            longest_step=_longest_step(beginning, breaks, span) if named.size else jnp.inf,
+            clearance=clearance,
             on_failure=partial(_explain, controls, largest_size, setting.light) if is_diagnosing() else None,
         )
         if named.size:
@@ -131,7 +138,8 @@ def _explain(
         "the initial state was not finite": ~jnp.isfinite(u).all(),
         "the state grew without bound": (size > 0) & (jnp.abs(u).max() > _UNBOUNDED * size),
         "the rate was not finite, or a diffusion was negative": ~jnp.isfinite(system.rate(t, u)).all(),
-        "the system was too stiff for a light solve": is_light & is_too_stiff(surveyed(controls, t, u)),
+        "the system was too stiff for a light solve": is_light
+        & is_too_stiff(surveyed(controls, t, u), is_light=True),
         f"it took more than {MAX_STEPS:,} steps from one time to the next": progress.attempts >= MAX_STEPS,
         "the rate was not finite, or without bound, just beyond this time": jnp.array(True),
     }
@@ -165,8 +173,7 @@ def _longest_step(t: Array, breakpoints: Array, span: Array) -> Array:
     before = jnp.max(breakpoints, where=breakpoints <= t, initial=-jnp.inf)
     after = jnp.min(breakpoints, where=breakpoints > t, initial=jnp.inf)
     # Breakpoints that differ only by rounding leave no room for several steps.
-    between = jnp.maximum((after - before) / STEPS_BETWEEN_BREAKPOINTS, time_margin(t, span, t.dtype))
-    return jnp.minimum(span / STEPS_IN_SPAN, between)
+    return jnp.maximum((after - before) / STEPS_BETWEEN_BREAKPOINTS, time_margin(t, span, t.dtype))
 
 
 def _size_of_inputs(system: System, u: States, times: Array, span: Array) -> Array:
@@ -174,8 +181,8 @@ def _size_of_inputs(system: System, u: States, times: Array, span: Array) -> Arr
 
     Without it, an empty system would follow the far tail of a bell through hundreds of decades.
     """
-    at_first = system.rate(times[0], u)
-    changes = lax.map(lambda t: jnp.abs(system.rate(t, u) - at_first).max(), times)
+    at_first = system.unmixed(times[0], u)
+    changes = lax.map(lambda t: jnp.abs(system.unmixed(t, u) - at_first).max(), times)
     change = jnp.max(changes, where=jnp.isfinite(changes), initial=0)
     return (change / (stiffness(system, times[0], u) + STEPS_IN_SPAN / span)).astype(u.dtype)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jaxpde as jp
+from jaxpde.numerics import stiff
 
 COMPILE_BOUND = True
 
@@ -70,3 +71,54 @@ def test_a_named_dose_of_any_length_has_derivatives_by_its_size_time_and_width(l
 def test_a_breakpoint_that_is_no_time_is_refused():
     with pytest.raises(jp.InputError, match="breakpoints must be times"):
         final_mean(in_reaction(jnp.sin), breakpoints=[1.0, np.nan])
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda u, t, onset: box(t, 2.0, onset, 1.0) * u,
+        jax.jit(lambda u, t, onset: box(t, 2.0, onset, 1.0) * u),
+        # The time meets the state before it makes a pulse.
+        lambda u, t, onset: box(t + 0 * u, 2.0, onset, 1.0) * u,
+    ],
+)
+def test_a_pulse_is_found_that_has_no_effect_on_the_initial_state(loss):
+    @jax.jit
+    def left(onset):
+        def reaction(u, x, t):
+            return jnp.where(t < 5, 0.2, 0.0) - loss(u, t, onset)
+
+        return final_mean(jp.ReactionDiffusion(1.0, reaction=reaction), light=True)
+
+    for onset in np.linspace(10, 198, 23):
+        assert left(onset) == pytest.approx(np.exp(-2), rel=1e-6)
+
+
+def test_a_faint_dose_is_found_on_top_of_a_smooth_input():
+    @jax.jit
+    def total(onset):
+        pde = jp.ReactionDiffusion(1.0, reaction=lambda u, x, t: t / END + box(t, 1e-3, onset, 1.0))
+        return final_mean(pde, tolerance=1e-10, light=True)
+
+    for onset in np.linspace(0, 199, 41):
+        assert total(onset) - END / 2 == pytest.approx(1e-3, rel=1e-2)
+
+
+def test_a_smooth_input_takes_few_steps(monkeypatch):
+    monkeypatch.setattr("jaxpde.numerics.time_course.EXPLICIT", stiff.EXPLICIT._replace(max_steps=40))
+    found = final_mean(in_reaction(lambda t: jnp.exp(-2 * DECAY * t)), tolerance=1e-5, light=True)
+    assert found == pytest.approx((np.exp(-DECAY * END) - np.exp(-2 * DECAY * END)) / DECAY, rel=1e-4)
+
+
+@pytest.mark.parametrize("speed", [0.0, 1.0])
+def test_a_brief_flash_on_a_large_grid_is_found_whether_or_not_it_moves(speed):
+    @jax.jit
+    def total(onset):
+        def reaction(u, x, t):
+            return box(t + speed * x[0] / 3000, 2.0, onset, 1.0) * jnp.ones_like(x[0])
+
+        setting = jp.Setting(jp.Grid((300,)), tolerance=1e-6, light=True)
+        return jp.time_course(jp.ReactionDiffusion(0.0, reaction=reaction), 1.0, [END], setting).mean()
+
+    for onset in np.linspace(1, 199, 9):
+        assert total(onset) == pytest.approx(3, rel=1e-3)
