@@ -134,7 +134,7 @@ def row_of(name: str, data: np.ndarray) -> str:
 
 def main() -> None:
     print(
-        f"{machine()}\n\n| Model | First | Compiled | Starts at the best | Worst error, in its SE |\n{'|---' * 5}|"
+        f"{machine()}\n\n| Model | First | Compiled | Starts at the best | Worst error in SE |\n{'|---' * 5}|"
     )
     for name in sys.argv[1:] or CASES:
         with tempfile.TemporaryDirectory() as cache:

@@ -139,7 +139,9 @@ class _Rounds:
         iterations: np.ndarray = state.iterations + has_ended
         due = has_ended & (iterations % _PATIENCE == 0)
         is_slow = due & (state.earlier - value <= method.stalled_below * likelihood_unit)
-        status: np.ndarray = np.where(iterations >= method.max_iterations, Status.ITERATION_LIMIT, Status.RUNNING)
+        status: np.ndarray = np.where(
+            iterations >= method.max_iterations, Status.ITERATION_LIMIT, Status.RUNNING
+        )
         status[is_slow | (has_ended & ~accepted)] = Status.STALLED
         status[converged] = Status.CONVERGED
         status[~model.is_finite] = Status.FAILED

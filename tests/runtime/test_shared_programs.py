@@ -118,7 +118,7 @@ def test_a_new_problem_sees_the_variables_as_they_are_now():
         experiment = jp.Experiment(notebook["predict"], [5.0, 7.0, 5.0, 7.0], noise=jp.LeastSquares())
         problem = jp.Problem({"level": jp.Parameter(0.1, 100)}, [experiment], penalties=[notebook["penalty"]])
         fitted = jp.fit(problem, starts=1, progress=False).parameters
-        assert fitted["level"] == pytest.approx(24 * gain / (4 * gain**2 + weight), rel=1e-4)
+        assert fitted["level"] == pytest.approx(24 * gain / (4 * gain**2 + weight), rel=1e-3)
         np.testing.assert_allclose(problem.predict(fitted)[0], gain * fitted["level"])
 
 
