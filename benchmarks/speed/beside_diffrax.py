@@ -20,7 +20,7 @@ from benchmarks.speed.row import Row
 from jaxpde.models.circuit import dynamics
 from jaxpde.numerics.failures import errors_as_nan
 from jaxpde.optimize.starts import latin_hypercube
-from jaxpde.runtime.programs import _options
+from jaxpde.runtime.programs import compiler_options
 
 TARGET = 1.5
 
@@ -32,7 +32,7 @@ class _Solver:
         jax.clear_caches()
         began = time.process_time()
         with errors_as_nan():
-            self.program = jax.jit(function).lower(1.0, argument).compile(_options("cpu", runs_long))
+            self.program = jax.jit(function).lower(1.0, argument).compile(compiler_options("cpu", runs_long))
         self.argument, self.compiling = argument, time.process_time() - began
 
     def __call__(self, tolerance: float) -> np.ndarray:

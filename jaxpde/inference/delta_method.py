@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxpde.inference.estimate import Estimate
-from jaxpde.inference.uncertainty import _LOADED, Uncertainty, _quantile
+from jaxpde.inference.uncertainty import LOADED, Uncertainty, student_quantile
 from jaxpde.problem.noise import Expected
 from jaxpde.problem.noise_models import LeastSquares, LogNormal, Normal
 
@@ -31,22 +31,22 @@ def spread_of(
     uncertainty: Uncertainty, slopes: np.ndarray, places: np.ndarray, level: float, *, adjust: bool
 ) -> Spread:
     """`slopes` has, along its first axis, the derivatives by the entries `places` of the search vector."""
-    spectrum, shape, spare = uncertainty.spectrum, slopes.shape[1:], uncertainty._spare
+    spectrum, shape, spare = uncertainty.spectrum, slopes.shape[1:], uncertainty.spare
     directions = slopes.reshape(len(places), math.prod(shape)).T
     is_finite = np.isfinite(directions).all(axis=1)
     directions = np.where(is_finite[:, None], directions, 0)
     # The covariance may span 24 orders of magnitude, so it is only ever applied in factors.
     whitened = directions @ spectrum.whitener[places]
-    weighted = whitened @ (uncertainty._noise + uncertainty._between) if adjust else whitened
+    weighted = whitened @ uncertainty.whitened_covariance if adjust else whitened
     deviation = np.sqrt(np.maximum(np.sum(weighted * whitened, axis=1), 0))
     sizes = np.linalg.norm(directions / spectrum.scale[places], axis=1)
     open_part = np.linalg.norm(directions @ spectrum.null[places], axis=1)
-    is_open = open_part > np.maximum(_LOADED * sizes, _ROUNDING * sizes.max())
+    is_open = open_part > np.maximum(LOADED * sizes, _ROUNDING * sizes.max())
     deviation = np.where(is_finite, np.where(is_open | (spare < 1), np.inf, deviation), np.nan)
-    quantile, widening = np.full(deviation.shape, _quantile(level)), 1.0
+    quantile, widening = np.full(deviation.shape, student_quantile(level)), 1.0
     if adjust and spare >= 1:
         quantile[:] = _quantiles(uncertainty, directions, whitened, places, level)
-        widening = max(_quantile(0.95, spare) / 2, 1.0)
+        widening = max(student_quantile(0.95, spare) / 2, 1.0)
     return Spread(*(each.reshape(shape) for each in (deviation, quantile, deviation * widening)))
 
 
@@ -57,11 +57,11 @@ def _quantiles(
     lengths = np.linalg.norm(whitened, axis=1)
     moving = np.flatnonzero(lengths > 0)
     if not moving.size or not (uncertainty.is_correlated or uncertainty.scatter):
-        return _quantile(level, uncertainty._spare)
+        return student_quantile(level, uncertainty.spare)
     chosen = np.random.default_rng(0).permutation(moving)[:_MOST_DIRECTIONS]
     full = np.zeros((chosen.size, len(uncertainty.gradient)))
     full[:, places] = directions[chosen] / lengths[chosen, None]
-    quantiles = np.array([_quantile(level, uncertainty._degrees(direction)) for direction in full])
+    quantiles = np.array([student_quantile(level, uncertainty.degrees(direction)) for direction in full])
     units = whitened[chosen] / lengths[chosen, None]
     chunks = np.array_split(whitened, math.ceil(len(whitened) / _CHUNK))
     return quantiles[np.concatenate([np.abs(chunk @ units.T).argmax(axis=1) for chunk in chunks])]
@@ -78,11 +78,13 @@ def noise_reach(
     widening = 1.0
     if adjust and p:
         widening = (
-            math.sqrt(uncertainty._absorbed) * _quantile(level, max(uncertainty._spare, 1)) / _quantile(level)
+            math.sqrt(uncertainty.absorbed)
+            * student_quantile(level, max(uncertainty.spare, 1))
+            / student_quantile(level)
         )
     if isinstance(noise, Normal | LogNormal | LeastSquares):
-        sigma = p["sigma"] if isinstance(noise, LeastSquares) else np.asarray(noise._sigma_at(location, p))
-        reach = widening * _quantile(level) * sigma / weights
+        sigma = p["sigma"] if isinstance(noise, LeastSquares) else np.asarray(noise.sigma_at(location, p))
+        reach = widening * student_quantile(level) * sigma / weights
         return reach, reach
     # Any other noise model can only draw. It does so at a few levels of the prediction.
     levels = np.unique(np.quantile(location[np.isfinite(location)], np.linspace(0, 1, _LEVELS)))

@@ -16,7 +16,7 @@ from jaxpde.inference.scores import BlockSums, gather_scores
 from jaxpde.inference.spectrum import Spectrum, at_least
 from jaxpde.problem.problem import Problem
 
-_LOADED = 1e-4  # the part of a direction that may lie in the null space by rounding
+LOADED = 1e-4  # the part of a direction that may lie in the null space by rounding
 _FEWEST_DEGREES = 4.0
 # Uneven noise counts if it raises a variance by this factor, and chance does so this rarely.
 _UNEVEN, _UNEVEN_BY_CHANCE = 1.5, 0.002
@@ -31,7 +31,8 @@ class Uncertainty:
     quantity. `inflation` is the mean factor by which shared noise raises the model parameters' variances,
     and `block_lengths` has each experiment's block, or `None` if its values seem independent. `scatter` is
     `None` unless the experiments disagree by more than their noise. `cells` has each experiment's pooled
-    values, after the entries of the search vector that their rows belong to.
+    values, after the entries of the search vector that their rows belong to. `spare` counts the values beyond
+    those that the fit uses up, and is infinite if the noise is known.
     """
 
     def __init__(self, problem: Problem, x: np.ndarray, loss: float):
@@ -50,9 +51,9 @@ class Uncertainty:
         self.cells = [(each.place[: each.cells.rows.shape[1]], each.cells.divided(nat)) for each in evidence]
 
         is_noise = problem.is_noise
-        self._count, self._spare = int(problem.full.count), math.inf
+        self._count, self.spare = int(problem.full.count), math.inf
         if is_noise.any() or not problem.is_likelihood:
-            self._spare = self._count - (self.spectrum.rank - int(is_noise.sum()))
+            self.spare = self._count - (self.spectrum.rank - int(is_noise.sum()))
 
         contributions, self._blocks = [], []
         covariance, products = curvature.copy(), curvature.copy()
@@ -60,7 +61,7 @@ class Uncertainty:
         for (place, quadratic, blocks, _), (_, cells) in zip(evidence, self.cells, strict=True):
             own, textbook = np.ix_(place, place), np.asarray(quadratic.curvature) / nat
             # An estimated noise level is too low by the share that the fit absorbs.
-            noise = textbook * self._absorbed
+            noise = textbook * self.absorbed
             if blocks:
                 blocks = blocks._replace(gradients=blocks.gradients / nat, products=blocks.products / nat**2)
                 # Of several experiments, each has the blocks of its own fit, which no penalty held back.
@@ -74,12 +75,12 @@ class Uncertainty:
             contributions.append(Contribution(place, np.asarray(quadratic.gradient) / nat, textbook, noise))
 
         # The parts of J, where H is the identity.
-        self._noise = np.eye(self.spectrum.rank) * self._absorbed
+        self._noise = np.eye(self.spectrum.rank) * self.absorbed
         self._between = np.zeros_like(self._noise)
         self.inflation = 1.0
         if self.is_correlated or is_uneven:
             # With few blocks, a chance shortfall must not promise more than independent values would.
-            self._noise = at_least(self.spectrum.whitened(covariance), self._absorbed)
+            self._noise = at_least(self.spectrum.whitened(covariance), self.absorbed)
         if self.is_correlated:
             self._inverse_products = Spectrum.of(products).inverse
             axes = np.eye(len(x))[~is_noise]
@@ -93,12 +94,12 @@ class Uncertainty:
     def determines(self, direction: np.ndarray) -> bool:
         """Whether the data say anything about a quantity, however little."""
         null, scale = self.spectrum.null, self.spectrum.scale
-        return bool(np.linalg.norm(direction @ null) <= _LOADED * np.linalg.norm(direction / scale))
+        return bool(np.linalg.norm(direction @ null) <= LOADED * np.linalg.norm(direction / scale))
 
     def covariance(self, adjust: bool = True) -> np.ndarray:
         """It holds for the quantities that the data determine."""
         whitener = self.spectrum.whitener
-        return whitener @ (self._noise + self._between) @ whitener.T if adjust else self.spectrum.inverse
+        return whitener @ self.whitened_covariance @ whitener.T if adjust else self.spectrum.inverse
 
     def precision_root(self, adjust: bool = True) -> np.ndarray:
         """R with R·Rᵀ the precision of a normal distribution that has the fit's 95% intervals.
@@ -108,7 +109,11 @@ class Uncertainty:
         root = self.spectrum.root
         if not adjust:
             return root
-        widening = (_quantile(0.95, self.scatter.degrees) / _quantile(0.95)) ** 2 if self.scatter else 1.0
+        widening = (
+            (student_quantile(0.95, self.scatter.degrees) / student_quantile(0.95)) ** 2
+            if self.scatter
+            else 1.0
+        )
         return np.linalg.solve(np.linalg.cholesky(self._noise + widening * self._between), root.T).T
 
     def widening_by_scatter(self, direction: np.ndarray) -> float:
@@ -119,36 +124,42 @@ class Uncertainty:
         return math.sqrt(1 + max(whitened @ self._between @ whitened, 0) / (whitened @ self._noise @ whitened))
 
     def standard_error(self, direction: np.ndarray, adjust: bool = True) -> float:
-        if not self.determines(direction) or self._spare < 1:
+        if not self.determines(direction) or self.spare < 1:
             return math.inf
         textbook = float(np.linalg.norm(direction @ self.spectrum.whitener))
         if not adjust:
             return textbook
         # A noise level from few values may be far too low. Two standard errors must hold 95% all the same.
-        return textbook * math.sqrt(self._ratio(direction)) * max(_quantile(0.95, self._spare) / 2, 1.0)
+        return textbook * math.sqrt(self._ratio(direction)) * max(student_quantile(0.95, self.spare) / 2, 1.0)
 
     def threshold(self, direction: np.ndarray, level: float, adjust: bool = True) -> float:
         """The rise in deviance at which a quantity's interval ends. Without adjusting it is χ²'s quantile."""
-        if self._spare < 1:
+        if self.spare < 1:
             return math.inf
         if not adjust:
-            return _quantile(level) ** 2
-        ratio = self._ratio(direction) if self.determines(direction) else max(self.inflation, self._absorbed)
-        rise = ratio * _quantile(level, self._degrees(direction)) ** 2
+            return student_quantile(level) ** 2
+        ratio = self._ratio(direction) if self.determines(direction) else max(self.inflation, self.absorbed)
+        rise = ratio * student_quantile(level, self.degrees(direction)) ** 2
         # Where the noise level is refitted, the deviance grows with the logarithm of the squared residuals.
-        return rise if math.isinf(self._spare) else self._count * math.log1p(rise / self._count)
+        return rise if math.isinf(self.spare) else self._count * math.log1p(rise / self._count)
 
     @property
-    def _absorbed(self) -> float:
-        return 1.0 if math.isinf(self._spare) else self._count / max(self._spare, 1)
+    def whitened_covariance(self) -> np.ndarray:
+        """The adjusted covariance, in coordinates where the textbook's is the identity."""
+        return self._noise + self._between
+
+    @property
+    def absorbed(self) -> float:
+        """The factor by which a fitted noise's variance is too low."""
+        return 1.0 if math.isinf(self.spare) else self._count / max(self.spare, 1)
 
     def _ratio(self, direction: np.ndarray) -> float:
         whitened = direction @ self.spectrum.whitener
         if not whitened.any():
             return 1.0
-        return float(whitened @ (self._noise + self._between) @ whitened / (whitened @ whitened))
+        return float(whitened @ self.whitened_covariance @ whitened / (whitened @ whitened))
 
-    def _degrees(self, direction: np.ndarray) -> float:
+    def degrees(self, direction: np.ndarray) -> float:
         """Satterthwaite's degrees of freedom: about how many blocks or experiments a variance rests on."""
         within = self._degrees_of_noise(direction)
         share = min((self.widening_by_scatter(direction) ** 2 - 1) / _DOMINANT, 1.0)
@@ -159,11 +170,11 @@ class Uncertainty:
 
     def _degrees_of_noise(self, direction: np.ndarray) -> float:
         if not self.is_correlated:
-            return self._spare
+            return self.spare
         influence = self._inverse_products @ direction
         squares = sum(np.sum((each @ influence[place] @ influence[place]) ** 2) for place, each in self._blocks)
         shares = squares / max(float(influence @ direction) ** 2, 1e-300)
-        return min(max(1 / max(shares, 1e-9) - 1, _FEWEST_DEGREES), self._spare)
+        return min(max(1 / max(shares, 1e-9) - 1, _FEWEST_DEGREES), self.spare)
 
 
 def _gradient_covariance(blocks: BlockSums, penalty: np.ndarray | float) -> np.ndarray:
@@ -206,7 +217,7 @@ def _excess_of_uneven_noise(cells: Cells, size: int) -> np.ndarray | None:
     return np.pad(excess, (0, size - len(excess)))
 
 
-def _quantile(level: float, degrees: float = math.inf) -> float:
+def student_quantile(level: float, degrees: float = math.inf) -> float:
     """The half-width of the central interval of Student's t."""
     from scipy.special import ndtri, stdtrit
 

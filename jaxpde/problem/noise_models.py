@@ -72,14 +72,14 @@ class _Gaussian(Noise):
         return dict(self.own)
 
     def loss(self, residuals: Residuals, p: Mapping[str, Array]) -> Array:
-        return -residuals.log_probability(StandardNormal(), self._sigma_at(residuals.location, p))
+        return -residuals.log_probability(StandardNormal(), self.sigma_at(residuals.location, p))
 
     def draw(self, expected: Expected, p: Mapping[str, Array], random: np.random.Generator) -> np.ndarray:
-        sigma = np.asarray(self._sigma_at(expected.location, p))
+        sigma = np.asarray(self.sigma_at(expected.location, p))
         return expected.location + sigma / expected.weight * random.standard_normal(expected.location.shape)
 
     def known_sigma(self, location: np.ndarray) -> np.ndarray | None:
-        return None if self.parameters(1.0) else np.asarray(self._sigma_at(location, {}))
+        return None if self.parameters(1.0) else np.asarray(self.sigma_at(location, {}))
 
     def with_weights(self) -> tuple[Noise, np.ndarray | None]:
         if self.known is None or self.known.ndim == 0:
@@ -87,7 +87,8 @@ class _Gaussian(Noise):
         with np.errstate(divide="ignore"):
             return eqx.tree_at(lambda noise: noise.known, self, np.ones(())), 1 / self.known
 
-    def _sigma_at(self, location: ArrayLike, p: Mapping[str, Array]) -> AnyArray:
+    def sigma_at(self, location: ArrayLike, p: Mapping[str, Array]) -> AnyArray:
+        """The standard deviation at the prediction's `location`, and at the noise's parameters `p`."""
         if self.function is None:
             return p["sigma"] if self.known is None else self.known
         predicted = self._unlinked(location)
@@ -103,7 +104,7 @@ class _Gaussian(Noise):
         )
         try:
             p = {name: np.ones(()) for name, _ in self.own}
-            shape = jax.eval_shape(self._sigma_at, np.ones(1), p).shape
+            shape = jax.eval_shape(self.sigma_at, np.ones(1), p).shape
         except (TypeError, KeyError) as error:
             raise InputError(f"{usage} ({type(error).__name__}: {str(error).splitlines()[0]}).") from error
         if shape not in ((), (1,)):

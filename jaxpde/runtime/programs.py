@@ -142,7 +142,7 @@ def _compiled(traced: Any, device: Any, runs_long: bool) -> _Executable:
     with executable.lock:
         if executable.compiled is None:
             keep_compiled_programs()
-            compiled = traced.lower().compile(_options(device.platform, runs_long))
+            compiled = traced.lower().compile(compiler_options(device.platform, runs_long))
             sizes = compiled.memory_analysis()
             executable.bytes_needed = sizes.temp_size_in_bytes + sizes.output_size_in_bytes if sizes else 0
             executable.compiled = compiled
@@ -205,7 +205,7 @@ def _constants(jaxpr: Any, seen: set[int]) -> Iterator[Any]:
 
 
 @cache
-def _options(platform: str, runs_long: bool) -> Any:
+def compiler_options(platform: str, runs_long: bool) -> Any:
     if platform != "cpu":
         return None
     options: Any = {"xla_cpu_prefer_vector_width": 512}
