@@ -4,6 +4,7 @@ An input is any value that depends on the time and not on the state. Reading the
 an input that has no effect on the initial state.
 """
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -62,8 +63,8 @@ def clearance_of(rate: ClosedJaxpr, u: States, first: Array, span: Array, tolera
         return jnp.abs(values).reshape(_PARTS, _READINGS, values.shape[1]).max(axis=1)
 
     if reader.is_polynomial:
-        binomials = np.poly(np.ones(_ORDER))
-        changes = in_parts(sum(weight * readings[shift:][:count] for shift, weight in enumerate(binomials)))
+        terms = [weight * readings[shift:][:count] for shift, weight in enumerate(np.poly(np.ones(_ORDER)))]
+        changes = in_parts(reduce(jnp.add, terms))
         sizes = in_parts(readings[:count])
         so_far = jnp.where(jnp.tri(_PARTS, dtype=bool)[:, :, None], sizes, 0).max(axis=1)
         is_smooth = changes <= tolerance * (sizes + _FADED * so_far)

@@ -9,8 +9,8 @@ from jaxtyping import ArrayLike
 
 from jaxpde.errors import InputError
 
-# Where inputs in time change abruptly, steps are so short that this many would cover the whole span, or the time
-# between two breakpoints. A step reads its inputs at both ends and in between, so none that lasts as long is missed.
+# Where inputs in time may change abruptly, steps are so short that this many would cover the whole span, or the
+# time between two breakpoints. A step reads its inputs at both ends and in between, so it misses none as long.
 STEPS_IN_SPAN = 200
 STEPS_BETWEEN_BREAKPOINTS = 8
 
