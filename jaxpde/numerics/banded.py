@@ -43,7 +43,7 @@ def factor(blocks: CellMatrices, lower: States, upper: States) -> Factors:
 
     def eliminate(before: Array, row: tuple[Array, Array, Array]) -> tuple[Array, tuple[Array, Array]]:
         block, lower, upper = row
-        inverse, pivots = _inverted(block - lower[:, None] * before)
+        inverse, pivots = gauss_jordan(block - lower[:, None] * before)
         return inverse * upper[None], (inverse, pivots)
 
     rows = jnp.moveaxis(blocks, -1, 0), lower, upper
@@ -70,7 +70,7 @@ def solve(factors: Factors, b: States) -> States:
     return lax.scan(backwards, nothing, (factors.inverses, factors.upper, partials), reverse=True)[1].T
 
 
-def _inverted(block: Array) -> tuple[Array, Array]:
+def gauss_jordan(block: Array) -> tuple[Array, Array]:
     """The inverse and the pivots, by Gauss–Jordan elimination. As a loop it compiles in a third of the time."""
     if len(block) == 1:
         return 1 / block, block[0]

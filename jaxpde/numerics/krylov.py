@@ -73,7 +73,10 @@ def bicgstab(
 def conjugate_gradients(
     apply: Callable[[States], States], precondition: Callable[[States], States], b: States, tolerance: ArrayLike
 ) -> tuple[States, Array]:
-    """As `bicgstab`, for a symmetric matrix. It takes fewer cycles, and bears a preconditioner's rounding."""
+    """As `bicgstab`, for a symmetric matrix. It takes fewer cycles, and bears a preconditioner's rounding.
+
+    It gives NaN as soon as the matrix proves not to be positive definite.
+    """
     b, size, tolerance = _scaled(b, 1.0, tolerance)
 
     def step(now: _Iterate) -> _Iterate:
@@ -81,7 +84,7 @@ def conjugate_gradients(
         direction = move - _quotient(jnp.vdot(move, now.image), now.overlap) * now.direction
         image = apply(direction)
         overlap = jnp.vdot(direction, image)
-        length = _quotient(jnp.vdot(direction, now.residual), overlap)
+        length = jnp.where(overlap < 0, jnp.nan, _quotient(jnp.vdot(direction, now.residual), overlap))
         u, residual = now.u + length * direction, now.residual - length * image
         change = jnp.maximum(jnp.vdot(move, move), length**2 * jnp.vdot(direction, direction))
         is_close = (change <= tolerance**2 * jnp.vdot(u, u)) & (

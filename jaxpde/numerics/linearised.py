@@ -4,14 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics import banded
 from jaxpde.numerics.finite_volumes import System
-from jaxpde.numerics.krylov import bicgstab
-from jaxpde.numerics.multigrid import build_multigrid, cycle
+from jaxpde.numerics.krylov import bicgstab, conjugate_gradients
+from jaxpde.numerics.multigrid import build_multigrid, cycle, rough_cycle
 from jaxpde.numerics.stencil import CellMatrices, States, identity, times
 
 LinearMap = Callable[[States], States]
@@ -24,13 +25,18 @@ class Linearised(NamedTuple):
     """The reactions' Jacobian in each cell, and the species' sizes. None of it is differentiated.
 
     If it `is_exact`, the blocks and the diffusion are the whole Jacobian, and a line is solved directly.
-    Otherwise they only make the preconditioner, so reactions may couple cells.
+    Otherwise they only make the preconditioner, so reactions may couple cells. If it `is_definite`, shift − Jacobian
+    is exact, of one species and expected to be positive definite, which allows a quicker method.
     """
 
     system: System
     blocks: CellMatrices
     sizes: Array
     is_exact: bool = False
+    is_definite: bool = False
+
+    def near_a_stable_state(self) -> "Linearised":
+        return self._replace(is_definite=self.is_exact and len(self.blocks) == 1)
 
     def apply(self, u: States) -> States:
         """The Jacobian times `u`, as far as the blocks and the diffusion tell."""
@@ -55,6 +61,8 @@ class Linearised(NamedTuple):
     ) -> Callable[[LinearMap, States], States]:
         volume = self.system.volume
         is_line = len(self.system.stencil.faces) == 1
+        if self.is_definite and not is_line:
+            return self._by_conjugate_gradients(shift, tolerance, transposed)
         approximate = (self._banded if is_line else self._multigrid)(shift, transposed)
 
         def precondition(b: States) -> States:
@@ -64,6 +72,31 @@ class Linearised(NamedTuple):
             return lambda _, b: precondition(b)
         weights = self.sizes if transposed else 1 / self.sizes
         return lambda apply, b: bicgstab(apply, precondition, (volume > 0) * b, tolerance, weights)[0]
+
+    def _by_conjugate_gradients(
+        self, shift: ArrayLike, tolerance: ArrayLike, transposed: bool
+    ) -> Callable[[LinearMap, States], States]:
+        """The matrix is symmetric once each row is weighted by its cell's volume."""
+        stencil, volume = self.system.stencil, self.system.volume
+        sink = volume * (jnp.abs(self.blocks[0]) + shift)
+        scale = 1 / jnp.max(stencil.conductance() + stencil.leak() + sink)
+        scaled = jax.tree.map(lambda leaf: scale * leaf, (stencil, sink[None]))
+        precondition = rough_cycle(build_multigrid(*scaled, self.system.aspect))
+
+        def forwards(apply: LinearMap, b: States) -> States:
+            weights = scale * volume
+            return conjugate_gradients(lambda u: weights * apply(u), precondition, weights * b, tolerance)[0]
+
+        def backwards(apply: LinearMap, b: States) -> States:
+            weights = scale * (volume > 0)
+            return (
+                volume
+                * conjugate_gradients(
+                    lambda u: weights * apply(volume * u), precondition, weights * b, tolerance
+                )[0]
+            )
+
+        return backwards if transposed else forwards
 
     def _banded(self, shift: ArrayLike, transposed: bool) -> LinearMap:
         """Exact, but for the link between the ends of a ring. Single precision would lose a slow decay."""

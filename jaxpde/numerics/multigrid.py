@@ -18,6 +18,7 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxpde.numerics.arrays import AnyArray
+from jaxpde.numerics.banded import gauss_jordan
 from jaxpde.numerics.stencil import CellMatrices, States, Stencil, diagonal_of, inverted, on_diagonal, times
 
 _FACTOR = 4  # as fast as 2, with half the levels to compile
@@ -73,12 +74,28 @@ def cycle(multigrid: Multigrid, b: States, depth: int = 0) -> States:
     if depth == len(multigrid.factors):
         return (multigrid.inverse @ b.ravel()).reshape(b.shape)
     level, factors = multigrid.levels[depth], multigrid.factors[depth]
-    u = _smooth(level, b, None)
-    left = _summed(b - level.apply(u), factors).astype(multigrid.inverse.dtype)
-    correction = cycle(multigrid, left, depth + 1).astype(b.dtype)
-    for axis, factor in enumerate(factors, start=1):
-        correction = lax.slice_in_dim(jnp.repeat(correction, factor, axis), 0, b.shape[axis], axis=axis)
-    return _smooth(level, b, u + jnp.where(diagonal_of(level.inverse_diagonal) != 0, correction, 0))
+
+    def sweep(carry: tuple[States, States], weight: AnyArray) -> tuple[tuple[States, States], None]:
+        u, _ = carry
+        residual = lax.optimization_barrier(b - level.apply(u))  # or XLA would compute it twice
+        return (u + weight * times(level.inverse_diagonal, residual), residual), None
+
+    def corrected(u: States, residual: States) -> States:
+        left = _summed(residual, factors).astype(multigrid.inverse.dtype)
+        correction = _repeated(cycle(multigrid, left, depth + 1).astype(b.dtype), factors, b.shape)
+        return u + jnp.where(diagonal_of(level.inverse_diagonal) != 0, correction, 0)
+
+    def take_half(
+        carry: tuple[States, States], half: tuple[Array, Array]
+    ) -> tuple[tuple[States, States], None]:
+        (u, residual), (is_second, weights) = carry, half
+        u = lax.cond(is_second, corrected, lambda u, _: u, u, residual)
+        return lax.scan(sweep, (u, residual), weights)[0], None
+
+    # Both halves are one loop, as the stencil takes longest to compile. A weight of 0 only finds the residual.
+    weights = _weights(b.ndim - 1).astype(b.dtype)
+    halves = np.array([False, True]), np.array([[*weights[1:], 0], weights], b.dtype)
+    return lax.scan(take_half, (weights[0] * times(level.inverse_diagonal, b), b), halves)[0][0]
 
 
 def rough_cycle(multigrid: Multigrid) -> Callable[[States], States]:
@@ -93,29 +110,24 @@ def _level(stencil: Stencil, blocks: CellMatrices) -> _Level:
     return _Level(stencil, blocks, inverted(blocks + on_diagonal(stencil.conductance())))
 
 
-def _smooth(level: _Level, b: States, u: States | None) -> States:
-    """Jacobi sweeps, weighted by Chebyshev's nodes for the part of the spectrum that coarse cells miss."""
-    lowest = (1 - math.cos(math.pi / _FACTOR)) / (b.ndim - 1)
-    nodes = np.polynomial.chebyshev.chebpts1(_SWEEPS)[::-1]
-    weights = (2 / (2 + lowest + (2 - lowest) * nodes)).astype(b.dtype)
-    if u is None:
-        u, weights = weights[0] * times(level.inverse_diagonal, b), weights[1:]
-
-    def sweep(u: States, weight: AnyArray) -> tuple[States, None]:
-        return u + weight * times(level.inverse_diagonal, b - level.apply(u)), None
-
-    return lax.scan(sweep, u, weights)[0]
+def _weights(ndim: int) -> np.ndarray:
+    """Those of the Jacobi sweeps: Chebyshev's nodes for the part of the spectrum that coarse cells miss."""
+    lowest = (1 - math.cos(math.pi / _FACTOR)) / ndim
+    return 2 / (2 + lowest + (2 - lowest) * np.polynomial.chebyshev.chebpts1(_SWEEPS)[::-1])
 
 
 def _summed(array: Array, factors: tuple[int, ...]) -> Array:
     """The sum over each coarse cell."""
-    for axis, factor in enumerate(factors, start=array.ndim - len(factors)):
-        padding = [(0, -cells % factor if each == axis else 0, 0) for each, cells in enumerate(array.shape)]
-        padded = lax.pad(array, jnp.zeros((), array.dtype), padding)
-        array = reduce(
-            jnp.add, (lax.slice_in_dim(padded, first, None, factor, axis) for first in range(factor))
-        )
-    return array
+    window = (1,) * (array.ndim - len(factors)) + factors
+    padding = [(0, -cells % factor) for cells, factor in zip(array.shape, window, strict=True)]
+    return lax.reduce_window(array, np.zeros((), array.dtype), lax.add, window, window, padding)
+
+
+def _repeated(coarse: States, factors: tuple[int, ...], shape: tuple[int, ...]) -> States:
+    """Each coarse cell's value in its fine ones."""
+    for axis, factor in enumerate(factors, start=1):
+        coarse = lax.slice_in_dim(jnp.repeat(coarse, factor, axis), 0, shape[axis], axis=axis)
+    return coarse
 
 
 def _coarsened(
@@ -143,8 +155,19 @@ def _coarsened(
 
 
 def _dense_inverse(level: _Level) -> Array:
-    shape = (len(level.blocks), *level.stencil.shape)
-    unit = jnp.eye(math.prod(shape), dtype=level.blocks.dtype)
-    matrix = jax.vmap(lambda u: level.apply(u.reshape(shape)).ravel(), out_axes=1)(unit)
-    is_empty = jnp.diagonal(matrix) == 0
-    return jnp.where(is_empty[:, None], 0, jnp.linalg.inv(matrix + jnp.diag(is_empty)))
+    stencil, species = level.stencil, len(level.blocks)
+    shape, cells = (species, *stencil.shape), math.prod(stencil.shape)
+    index = np.arange(species * cells).reshape(shape)
+    unit = np.eye(index.size, dtype=level.blocks.dtype)
+    # Each entry of the stencil and the blocks scales one row of a fixed pattern.
+    terms = [
+        (face, unit - unit[np.roll(index, step, axis + 1).ravel()])
+        for axis in range(len(stencil.shape))
+        for face, step in zip(stencil.sides(axis), (1, -1), strict=True)
+    ] + [(level.blocks[:, other], unit[np.tile(index[other].ravel(), species)]) for other in range(species)]
+    matrix = reduce(jnp.add, (jnp.broadcast_to(part, shape).reshape(-1, 1) * rows for part, rows in terms))
+    is_empty = jnp.broadcast_to(diagonal_of(level.blocks) + stencil.conductance(), shape).reshape(-1, 1) == 0
+    regular = matrix + is_empty * unit
+    # On the CPU a plain loop compiles in a fraction of the time that the library's pivots take.
+    inverse = lax.platform_dependent(regular, cpu=lambda a: gauss_jordan(a)[0], default=jnp.linalg.inv)
+    return jnp.where(is_empty, 0, inverse)

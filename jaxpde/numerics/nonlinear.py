@@ -85,6 +85,9 @@ def stable_state(cells: Discretisation, initial: PerSpecies | None, non_negative
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _root(options: _Options, equation: _SteadyEquation, start: States, tolerance: Array) -> States:
+    # XLA would take seconds to work out the maxima of a large constant as it compiles.
+    start = lax.optimization_barrier(start)
+
     def relaxed(begin: States, disturbance: ArrayLike) -> Relaxed:
         if options.light:
             return relax_undisturbed(equation, begin, tolerance, options.non_negative)
@@ -155,5 +158,5 @@ def _root_jvp(options: _Options, primals: Any, tangents: Any) -> tuple[States, S
     u = _root(options, *primals)
     _, push = jax.jvp(lambda equation: equation.rate(u), (equation,), (tangents[0],))
     frozen, root = lax.stop_gradient((equation, u))
-    linearised = frozen.linearised(root, sizes_of(root, 0))
+    linearised = frozen.linearised(root, sizes_of(root, 0)).near_a_stable_state()
     return u, linearised.solver(jax.linearize(equation.rate, u)[1], 0, 0.1 * tolerance)(push)

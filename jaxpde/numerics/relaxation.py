@@ -35,6 +35,7 @@ _LEAST_LEFT = 1e-3  # of a value after one step, to keep it positive: the fracti
 # Newton's method is inexact (Dembo, Eisenstat and Steihaug 1982). With this forcing term a step leaves about a
 # hundredth of its length as error, so the last may be longer than the tolerance.
 _FORCING = 3e-3
+_FORCING_IN_TIME = 0.1  # a step in pseudo-time of a light solve only has to head the right way
 _GOAL_OVER_TOLERANCE, _LOOSEST_GOAL, _GOAL_OVER_ROUNDING = 30, 1e-3, 1e3
 # That holds only if the last step changes no value by more than a share of itself. Where uptake saturates
 # early, a nearly empty cell can hold a front back, so that one step is short and the next is long again.
@@ -179,19 +180,21 @@ def relax_undisturbed(equation: SteadyEquation, start: States, tolerance: Array,
         now = now._replace(disturbed=False)  # known now, so the second pass is not compiled
         linearised, rate = equation.linearised(now.u, now.sizes), equation.rate(now.u)
         dt, shift, push = _implicit_step(now, linearised, rate)
+        tested = test.at_sight(linearised)
+        forcing = jnp.where(now.newton_reach > 0, _FORCING, _FORCING_IN_TIME).astype(dt.dtype)
         blocks, shift, forcing, push = jax.tree.map(
             partial(jnp.where, now.converged),
-            test.problem(linearised),
-            (linearised.blocks, shift, _FORCING, push),
+            tested.problem(linearised),
+            (linearised.blocks, shift, forcing, push),
         )
-        matrix = linearised._replace(blocks=blocks)
+        matrix = linearised._replace(blocks=blocks).near_a_stable_state()
         move = matrix.solve(matrix.apply, shift, forcing, push)
 
         def take_step() -> tuple[_Iterate, StabilityTest]:
             limited = _saturated(equation, now.u, matrix, shift, move)
             return _judged(now, matrix.sizes, rate, dt, limited, goal, non_negative), test
 
-        return lax.cond(now.converged, lambda: (carry[0], test.after(matrix, move)), take_step)
+        return lax.cond(now.converged, lambda: (carry[0], tested.after(matrix, move)), take_step)
 
     def unfinished(carry: tuple[_Iterate, StabilityTest]) -> Array:
         now, test = carry

@@ -1,6 +1,9 @@
 """A test that a steady state is stable, by linear solves alone. It never accepts a neutral one.
 
-First comes the comparison matrix: the Jacobian J with every coupling between species made positive. If some
+On a plane or in a volume, where a solve is costly, none is needed if the reactions take away more of any
+disturbance than they pass on to other species, in every cell: the Jacobian is diagonally dominant by columns.
+
+Next comes the comparison matrix: the Jacobian J with every coupling between species made positive. If some
 positive state shrinks everywhere under it, it is stable, and so is J (Berman and Plemmons 1994, chapter 6). For
 one species, and any that only help each other, the converse holds too.
 
@@ -40,6 +43,14 @@ class StabilityTest(NamedTuple):
         noise = jitter(like) if len(like) > 1 else jnp.zeros((), like.dtype)
         return cls(noise, jnp.zeros((), like.dtype), jnp.zeros((), int), jnp.array(False))
 
+    def at_sight(self, jacobian: Linearised) -> "StabilityTest":
+        """The test, passed already if the Jacobian is diagonally dominant."""
+        if len(jacobian.system.stencil.faces) == 1:
+            return self
+        (gain,) = reduced([0], sums=[worst_case(jacobian.blocks)])
+        shrinks = (gain[0] < -_margin(jacobian)) | (jacobian.system.volume == 0)
+        return self._replace(is_stable=shrinks.all())
+
     @property
     def has_ended(self) -> Array:
         return self.is_stable | (self.solves >= (_MAX_SOLVES if self.noise.ndim else 1))
@@ -49,23 +60,21 @@ class StabilityTest(NamedTuple):
         is_first = self.solves == 0
         blocks = jnp.where(is_first, worst_case(jacobian.blocks), jacobian.blocks)
         tolerance = jnp.where(is_first, _COMPARISON_TOLERANCE, _SWEEP_TOLERANCE)
-        b = jacobian.sizes * jnp.where(is_first, 1, self.noise)
+        b = jacobian.sizes * jnp.where(is_first, ~self.is_stable, self.noise)
         return blocks, self.shift, tolerance, b
 
     def after(self, matrix: Linearised, solution: States) -> "StabilityTest":
         """The test once that solve is done."""
         system, is_first = matrix.system, self.solves == 0
-        rates = matrix.transport_rates() + jnp.abs(own_rates(matrix.blocks))
-        margin = _MARGIN_OVER_ROUNDING * jnp.finfo(solution.dtype).eps * rates * solution
-        shrinks = (solution > 0) & (matrix.apply(solution) < -margin)
-        is_proved = is_first & (shrinks | (system.volume == 0)).all()
+        shrinks = (solution > 0) & (matrix.apply(solution) < -_margin(matrix) * solution)
+        is_proved = self.is_stable | (is_first & (shrinks | (system.volume == 0)).all())
         if len(solution) == 1:
             return self._replace(solves=self.solves + 1, is_stable=is_proved)
         change = 2 * self.shift * solution / matrix.sizes
         noise = (system.volume > 0) * jnp.where(is_first, self.noise, change - self.noise)
         left, changed, fastest = (
             total.reshape(())
-            for total in reduced(range(noise.ndim), sums=[noise**2, change**2], maxima=[rates])
+            for total in reduced(range(noise.ndim), sums=[noise**2, change**2], maxima=[_rates(matrix)])
         )
         starts_again = is_first | (changed < _UNCHANGED**2 * left)
         return StabilityTest(
@@ -74,3 +83,12 @@ class StabilityTest(NamedTuple):
             jnp.where(left < _GROWN**2 * noise.size, self.solves + 1, _MAX_SOLVES),
             is_proved | (left < _DEAD**2),
         )
+
+
+def _rates(jacobian: Linearised) -> States:
+    return jacobian.transport_rates() + jnp.abs(own_rates(jacobian.blocks))
+
+
+def _margin(jacobian: Linearised) -> States:
+    """The slowest decay that rounding cannot explain."""
+    return _MARGIN_OVER_ROUNDING * jnp.finfo(jacobian.blocks.dtype).eps * _rates(jacobian)
