@@ -44,6 +44,7 @@ class _Likelihood(eqx.Module):
     noise_names: tuple[str, ...] = eqx.field(static=True)
     wanted: _Wanted = eqx.field(static=True)
     for_search: bool = eqx.field(static=True)
+    revision: str = eqx.field(static=True)
 
 
 class Expansion(NamedTuple):
@@ -101,9 +102,14 @@ class CompiledTerm:
             yield self.model.value_program(light=True)
             yield self._likelihood("value")
 
-    def measure(self, natural: np.ndarray, tolerance: float) -> tuple[np.ndarray, AnyArray]:
-        """Each lane's loss, and the flat predictions on the device."""
-        if self._jacobian_is_cheap:
+    def measure(
+        self, natural: np.ndarray, tolerance: float, *, often: bool = False
+    ) -> tuple[np.ndarray, AnyArray]:
+        """Each lane's loss, and the flat predictions on the device.
+
+        If it is asked `often`, thousands of times, even a small model is worth a program of the value alone.
+        """
+        if not often and self._jacobian_is_cheap:
             quadratic, prediction, *_ = self.expansion(natural, tolerance)
             return quadratic.value, prediction
         likelihood = self._likelihood("value")
@@ -122,6 +128,19 @@ class CompiledTerm:
         """That of one point, shaped like the data, and its loss."""
         losses, prediction = self.measure(natural[None], tolerance)
         return self.model.shaped(prediction), float(losses[0])
+
+    def predictions(self, natural: np.ndarray, tolerance: float) -> Iterator[np.ndarray]:
+        """Those of any number of points, shaped like the data. No loss is computed."""
+
+        def attempt(light: bool, natural: np.ndarray) -> tuple[np.ndarray, tuple[Any, ...]]:
+            with self.model.value_program(light).room():
+                flat = np.asarray(self.model.values(natural, tolerance, light=light))
+            return flat[:, self.term.observations.chunks.position].sum(axis=(1, 2)), (flat,)
+
+        for first in range(0, len(natural), self.batching.width):
+            own = natural[first : first + self.batching.width]
+            (flat,) = self._lightly(attempt, own)[1]
+            yield from (self.model.shaped(lane[None]) for lane in flat[: len(own)])
 
     def expansion(
         self,
@@ -203,7 +222,15 @@ class CompiledTerm:
             term, length = self.term, self.model.length
             # Only a kink is treated differently in a search.
             steers = for_search and not (term.noise.is_smooth or term.noise.is_discrete)
-            shared = _Likelihood(term.noise, term.observations, self._is_log, term.noise_names, wanted, steers)
+            shared = _Likelihood(
+                term.noise,
+                term.observations,
+                self._is_log,
+                term.noise_names,
+                wanted,
+                steers,
+                term.revisions.noise,
+            )
             rows = [] if wanted == "value" else term.passes.rows
             entries = _floats(sum(rows) + len(term.noise_names))
             lane = Linearisation(entries, _floats(length), [_floats(count, length) for count in rows])
