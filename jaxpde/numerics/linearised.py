@@ -25,8 +25,9 @@ class Linearised(NamedTuple):
     """The reactions' Jacobian in each cell, and the species' sizes. None of it is differentiated.
 
     If it `is_exact`, the blocks and the diffusion are the whole Jacobian, and a line is solved directly.
-    Otherwise they only make the preconditioner, so reactions may couple cells. If it `is_definite`, shift − Jacobian
-    is exact, of one species and expected to be positive definite, which allows a quicker method.
+    Otherwise they only make the preconditioner, so reactions may couple cells.
+    If it `is_definite`, shift − Jacobian should be symmetric and positive definite. That allows a quicker
+    method, which gives NaN where it is not definite.
     """
 
     system: System
@@ -36,6 +37,7 @@ class Linearised(NamedTuple):
     is_definite: bool = False
 
     def near_a_stable_state(self) -> "Linearised":
+        """There the exact matrix of one species is definite."""
         return self._replace(is_definite=self.is_exact and len(self.blocks) == 1)
 
     def apply(self, u: States) -> States:

@@ -16,7 +16,7 @@ from jaxpde.optimize.fallback import has_mixture, search_with_fallback
 from jaxpde.optimize.libraries import as_local_method
 from jaxpde.optimize.local import Method, State, Status
 from jaxpde.optimize.multistart import Multistart, Progress, Run, scored
-from jaxpde.optimize.resolution import resolved
+from jaxpde.optimize.resolution import GridCheck
 from jaxpde.optimize.starts import latin_hypercube
 from jaxpde.problem.problem import Problem
 from jaxpde.runtime.lanes import Lanes
@@ -140,9 +140,10 @@ class Search(NamedTuple):
 
     def _refined(self, outcome: Outcome, lanes: Lanes, progress: Progress) -> Outcome:
         """Move every run to finer grids, until those are fine enough for the best."""
+        check = GridCheck(is_fitted=True)
         for _ in range(_MOST_REFITS):
             layout, runs = outcome.problem.layout, outcome.runs
-            problem = resolved(outcome.problem, layout.natural(min(runs, key=_objective).x), is_fitted=True)
+            problem = check.resolved(outcome.problem, layout.natural(min(runs, key=_objective).x))
             if problem.grids == outcome.problem.grids:
                 return outcome._replace(problem=problem)
             descent = Descent(problem, self.local, lanes, surrogates=False)

@@ -47,6 +47,13 @@ class _Likelihood(eqx.Module):
     revision: str = eqx.field(static=True)
 
 
+class _Measured(NamedTuple):
+    natural: np.ndarray
+    tolerance: float
+    losses: np.ndarray
+    predictions: AnyArray
+
+
 class Expansion(NamedTuple):
     """A term at some points. Its `quadratic` is on the host, and the rest on the device, with padded lanes."""
 
@@ -85,6 +92,7 @@ class CompiledTerm:
         self._search_wants: _Wanted = (
             "curvature" if only_searched or numbers > _MOST_SCORES_IN_SEARCH else "scores"
         )
+        self._latest: _Measured | None = None
         self._likelihoods: dict[tuple[_Wanted, bool], Program] = {}
 
     def search_programs(self) -> Iterator[Program]:
@@ -109,6 +117,12 @@ class CompiledTerm:
 
         If it is asked `often`, thousands of times, even a small model is worth a program of the value alone.
         """
+        losses, predictions = self._measure(natural, tolerance, often)
+        if not often:
+            self._latest = _Measured(natural.copy(), tolerance, losses.copy(), predictions)
+        return losses, predictions
+
+    def _measure(self, natural: np.ndarray, tolerance: float, often: bool) -> tuple[np.ndarray, AnyArray]:
         if not often and self._jacobian_is_cheap:
             quadratic, prediction, *_ = self.expansion(natural, tolerance)
             return quadratic.value, prediction
@@ -125,7 +139,13 @@ class CompiledTerm:
         return losses, prediction
 
     def prediction(self, natural: np.ndarray, tolerance: float) -> tuple[np.ndarray, float]:
-        """That of one point, shaped like the data, and its loss."""
+        """That of one point, shaped like the data, and its loss. One just measured is not solved again."""
+        latest = self._latest
+        if latest is not None and latest.tolerance == tolerance:
+            lanes = np.flatnonzero((latest.natural == natural).all(axis=1))
+            if lanes.size:
+                flat = np.asarray(latest.predictions)[lanes[:1]]
+                return self.model.shaped(flat), float(latest.losses[lanes[0]])
         losses, prediction = self.measure(natural[None], tolerance)
         return self.model.shaped(prediction), float(losses[0])
 
