@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
@@ -12,7 +11,7 @@ from jaxtyping import Array, ArrayLike
 from jaxpde.numerics import banded
 from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.krylov import bicgstab, conjugate_gradients
-from jaxpde.numerics.multigrid import build_multigrid, cycle, rough_cycle
+from jaxpde.numerics.multigrid import build_multigrid, cycle, rough_cycle, scaled_multigrid
 from jaxpde.numerics.stencil import CellMatrices, States, identity, times
 
 LinearMap = Callable[[States], States]
@@ -81,9 +80,8 @@ class Linearised(NamedTuple):
         """The matrix is symmetric once each row is weighted by its cell's volume."""
         stencil, volume = self.system.stencil, self.system.volume
         sink = volume * (jnp.abs(self.blocks[0]) + shift)
-        scale = 1 / jnp.max(stencil.conductance() + stencil.leak() + sink)
-        scaled = jax.tree.map(lambda leaf: scale * leaf, (stencil, sink[None]))
-        precondition = rough_cycle(build_multigrid(*scaled, self.system.aspect))
+        scale, multigrid = scaled_multigrid(stencil, sink, self.system.aspect)
+        precondition = rough_cycle(multigrid)
 
         def forwards(apply: LinearMap, b: States) -> States:
             weights = scale * volume

@@ -98,6 +98,12 @@ def cycle(multigrid: Multigrid, b: States, depth: int = 0) -> States:
     return lax.scan(take_half, (weights[0] * times(level.inverse_diagonal, b), b), halves)[0][0]
 
 
+def scaled_multigrid(stencil: Stencil, sink: States, aspect: tuple[int, ...]) -> tuple[Array, Multigrid]:
+    """The factor that brings the matrix of one species near 1, and the multigrid of the product."""
+    scale = 1 / jnp.max(stencil.conductance() + stencil.leak() + sink)
+    return scale, build_multigrid(*jax.tree.map(lambda leaf: scale * leaf, (stencil, sink[None])), aspect)
+
+
 def rough_cycle(multigrid: Multigrid) -> Callable[[States], States]:
     """`cycle` with its finest level, where the time goes, in single precision. The matrix must be near 1."""
     finest = jax.tree.map(lambda leaf: leaf.astype(jnp.float32), multigrid.levels[0])

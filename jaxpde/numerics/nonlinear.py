@@ -1,5 +1,6 @@
 """Steady states of equations with reactions, differentiated implicitly."""
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from jaxpde.numerics.diagnosis import note_failure
 from jaxpde.numerics.equation import PerSpecies, is_zero
 from jaxpde.numerics.feedback import may_have_rivals
 from jaxpde.numerics.finite_volumes import Discretisation, System
+from jaxpde.numerics.folding import frozen
 from jaxpde.numerics.kernels import one_kernel, reduced
 from jaxpde.numerics.linearised import Linearised, is_open_line
 from jaxpde.numerics.locality import Structure, structure_of
@@ -68,6 +70,7 @@ class _Options(NamedTuple):
 
 def stable_state(cells: Discretisation, initial: PerSpecies | None, non_negative: bool) -> States:
     system = cells.system(steady=True)
+    system = dataclasses.replace(system, stencil=frozen(system.stencil), volume=frozen(system.volume))
     start = cells.states("the initial state", _TRACE if initial is None else initial)
     pde, conservation = cells.pde, None
     structure = structure_of(partial(system.unmixed, 0), start)
@@ -78,16 +81,13 @@ def stable_state(cells: Discretisation, initial: PerSpecies | None, non_negative
         immobile = [is_zero(diffusion) for diffusion in pde.each("diffusion", pde.diffusion)]
         is_whole = pde.domain is None and cells.diffusion.size == len(start)
         conservation = find_conservation(system, 0 * start if initial is None else start, immobile, is_whole)
-    frozen = lax.stop_gradient((start, jnp.asarray(cells.setting.tolerance, cells.dtype)))
+    tolerance = lax.stop_gradient(jnp.asarray(cells.setting.tolerance, cells.dtype))
     options = _Options(non_negative, initial is not None, light)
-    return _root(options, _SteadyEquation(system, conservation, structure), *frozen)
+    return _root(options, _SteadyEquation(system, conservation, structure), frozen(start), tolerance)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _root(options: _Options, equation: _SteadyEquation, start: States, tolerance: Array) -> States:
-    # XLA would take seconds to work out the maxima of a large constant as it compiles.
-    start = lax.optimization_barrier(start)
-
     def relaxed(begin: States, disturbance: ArrayLike) -> Relaxed:
         if options.light:
             return relax_undisturbed(equation, begin, tolerance, options.non_negative)
@@ -157,6 +157,6 @@ def _root_jvp(options: _Options, primals: Any, tangents: Any) -> tuple[States, S
     equation, _, tolerance = primals
     u = _root(options, *primals)
     _, push = jax.jvp(lambda equation: equation.rate(u), (equation,), (tangents[0],))
-    frozen, root = lax.stop_gradient((equation, u))
-    linearised = frozen.linearised(root, sizes_of(root, 0)).near_a_stable_state()
+    held, root = lax.stop_gradient((equation, u))
+    linearised = held.linearised(root, sizes_of(root, 0)).near_a_stable_state()
     return u, linearised.solver(jax.linearize(equation.rate, u)[1], 0, 0.1 * tolerance)(push)

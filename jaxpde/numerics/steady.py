@@ -13,8 +13,9 @@ from jaxpde.numerics.diagnosis import note_failure
 from jaxpde.numerics.direct import solve_chain, solve_no_flux
 from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, Solution, is_zero
 from jaxpde.numerics.finite_volumes import Discretisation
+from jaxpde.numerics.folding import frozen
 from jaxpde.numerics.krylov import conjugate_gradients
-from jaxpde.numerics.multigrid import build_multigrid, rough_cycle
+from jaxpde.numerics.multigrid import rough_cycle, scaled_multigrid
 from jaxpde.numerics.nonlinear import stable_state
 from jaxpde.numerics.padded_grids import without_padding
 from jaxpde.numerics.setting import Setting
@@ -76,9 +77,7 @@ def _linear(cells: Discretisation) -> States:
             supply[0], (sink + cells.stencil.leak() + (cells.volume == 0))[0], cells.stencil.faces[0][0]
         )[None]
     stencil = cells.stencil
-    scale = lax.stop_gradient(1 / jnp.max(stencil.conductance() + stencil.leak() + sink))
-    scaled = jax.tree.map(lambda leaf: scale * lax.stop_gradient(leaf), (stencil, sink[None]))
-    multigrid = build_multigrid(*scaled, cells.grid.aspect)
+    scale, multigrid = scaled_multigrid(*frozen((stencil, sink)), cells.grid.aspect)
     # Narrow necks in a domain hide some of the error from the preconditioner.
     tolerance = 0.01 * lax.stop_gradient(cells.setting.tolerance)
 
@@ -99,14 +98,12 @@ def _close_idle_regions(cells: Discretisation, sink: Array, supply: States) -> t
     """A region that nothing leaves stays empty if nothing enters it, and otherwise has no steady state."""
     decay: AnyArray = cells.pde.decay
     if not is_zero(decay) and not jnp.ndim(decay):
-        loss = decay + cells.stencil.leak().max()
+        loss = decay + frozen(cells.stencil.leak()).max()
         note_failure("steady_state", loss == 0, _NOTHING_LEAVES)
         return sink, jnp.where(loss > 0, supply, jnp.nan)
-    regions = cells.stencil.regions()
+    regions = frozen(cells.stencil).regions()
     losses = jnp.broadcast_to(sink + cells.stencil.leak(), cells.shape)[0]
-    is_closed = (
-        jax.ops.segment_sum(lax.stop_gradient(losses).ravel(), regions.ravel(), regions.size)[regions] == 0
-    )
+    is_closed = jax.ops.segment_sum(frozen(losses).ravel(), regions.ravel(), regions.size)[regions] == 0
     fills_up = jnp.any(is_closed[None] & (supply != 0))
     note_failure("steady_state", fills_up, _NOTHING_LEAVES)
     return sink + is_closed[None] * cells.volume, supply * jnp.where(fills_up, jnp.nan, 1)
