@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
-from jax.extend.core import Jaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxpr_as_fun
 
 from jaxpde.numerics.stencil import States
 
@@ -46,9 +47,32 @@ class _Reach(IntEnum):
 
 
 def structure_of(function: Callable[[States], States], like: States) -> Structure:
-    jaxpr = jax.make_jaxpr(function)(like).jaxpr
+    traced = jax.make_jaxpr(function)(like)
+    jaxpr = traced.jaxpr
     (reach,) = _reaches(jaxpr, [_Reach.OWN_CELL], like.shape[1:])
-    return Structure(reach != _Reach.ANY_CELL, _is_plain(jaxpr))
+    is_plain = _is_plain(jaxpr) and (not _has_own_rule(jaxpr) or _is_plain(_differentiated(traced)))
+    return Structure(reach != _Reach.ANY_CELL, is_plain)
+
+
+def _has_own_rule(jaxpr: Jaxpr) -> bool:
+    """Whether a part has its own rule for derivatives, which may hold other operations than it does."""
+    return any(
+        equation.primitive.name == "custom_jvp_call"
+        or ((inner := _called(equation)) is not None and _has_own_rule(inner))
+        for equation in jaxpr.eqns
+    )
+
+
+def _differentiated(traced: ClosedJaxpr) -> Jaxpr:
+    """The derivative by the state, and by all that the function closes over."""
+
+    def evaluate(constants: list[Any], state: States) -> Any:
+        return jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))(state)
+
+    def derivative(*arguments: Any) -> Any:
+        return eqx.filter_jvp(evaluate, arguments, eqx.filter(arguments, eqx.is_inexact_array))
+
+    return jax.make_jaxpr(derivative)(list(traced.consts), *traced.in_avals).jaxpr
 
 
 def _is_plain(jaxpr: Jaxpr) -> bool:

@@ -142,7 +142,7 @@ def _coarsened(
     """A coarse cell is `factor` times as far from its neighbour, and from the boundary."""
     faces, leaks = [], []
     for axis, (factor, cells, leak) in enumerate(zip(factors, stencil.shape, stencil.leaks, strict=True)):
-        counted = jnp.arange(1, cells + 1).reshape(-1, *[1] * (len(factors) - axis - 1))
+        counted = np.arange(1, cells + 1).reshape(-1, *[1] * (len(factors) - axis - 1))
         faces.append(jnp.where((counted % factor == 0) | (counted == cells), stencil.faces[axis] / factor, 0))
         if leak is not None:
             to_face = jnp.maximum(2 * jnp.maximum(*stencil.sides(axis)), leak)

@@ -316,3 +316,73 @@ def test_a_loose_tolerance_does_not_stop_at_a_front_that_is_held_back():
 def test_a_long_line_with_any_function_at_its_boundary_is_solved(level):
     pde = system(lambda a, b: (4 - a**2, a - b), [1, 1], decay=1e-12, boundary=jp.Dirichlet(level))
     np.testing.assert_allclose(solved(pde, jp.Grid((40_000,)))["b"], 2, rtol=1e-9)
+
+
+PLANE = jp.Grid((12, 60), 0.25)
+
+
+@pytest.mark.parametrize(
+    ("rates", "diffusion"),
+    [
+        pytest.param(lambda u: [5 * NEAR_THE_LEFT - u / (0.1 + u)], [2], id="dominant"),
+        pytest.param(lambda u: [NEAR_THE_LEFT + 3 * u**2 / (1 + u**2) - u], [2], id="indefinite on the way"),
+        pytest.param(filling_sites, [8, 0], id="two species"),
+    ],
+)
+def test_a_light_solve_on_a_plane_matches_a_long_integration(rates, diffusion):
+    state = np.array(list(solved(system(rates, diffusion), PLANE, light=True).values()))
+    expected = long_run(rates, diffusion, 0.0, 2000)[:, None]
+    np.testing.assert_allclose(state, np.broadcast_to(expected, state.shape), rtol=1e-5, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("rates", "diffusion"),
+    [
+        pytest.param(lambda u: [u * (NEAR_THE_LEFT * 9 - 1 - u)], [1], id="unstable in one place"),
+        pytest.param(lambda a, b: (0.3 * b - a, a - 0.3 * b), [1, 0.7], id="conserved"),
+    ],
+)
+def test_a_state_on_a_plane_is_not_taken_for_stable_at_sight(rates, diffusion):
+    assert np.isnan(solved(system(rates, diffusion), PLANE, light=True, initial=0.0)["a"]).all()
+
+
+def test_one_species_on_partly_covered_cells_has_the_right_derivatives_in_both_modes():
+    domain = np.clip(3 * np.random.default_rng(0).random(PLANE.shape) - 0.3, 0, 1)
+
+    def total(p):
+        def reaction(u, x, t):
+            return NEAR_THE_LEFT - p[1] * u**2 - 0.1 * u
+
+        pde = jp.ReactionDiffusion(p[0], reaction=reaction, domain=domain)
+        return jnp.sum(jp.steady_state(pde, jp.Setting(PLANE, light=True)) * PLANE.centres()[1])
+
+    p = np.array([1.5, 0.7])
+    expected = central_differences(jax.jit(total), p, 1e-4)
+    for derivative in (jax.jacfwd, jax.grad):
+        np.testing.assert_allclose(jax.jit(derivative(total))(p), expected, rtol=1e-5)
+
+
+@jax.custom_jvp
+def square_with_own_rule(u):
+    return u**2
+
+
+square_with_own_rule.defjvps(lambda tangent, _, u: tangent * (2 * u + 0 * jnp.sort(u).sum()))
+
+
+@pytest.mark.parametrize(
+    ("cells", "uptake"),
+    [
+        pytest.param(1, lambda u: u**2, id="one cell"),
+        pytest.param(20_000, lambda u: jnp.where((u < 1e9).all(), jnp.clip(u, 0, 9) ** 2, 0), id="all"),
+        pytest.param(20_000, lambda u: u * jnp.interp(u, jnp.arange(9.0), jnp.arange(9.0)), id="table"),
+        pytest.param(20_000, square_with_own_rule, id="own rule"),
+    ],
+)
+def test_no_reaction_on_a_line_upsets_the_compiler(cells, uptake):
+    def state(supply):
+        pde = jp.ReactionDiffusion(1.0, reaction=lambda u, x, t: supply - uptake(u))
+        return jp.steady_state(pde, jp.Setting(jp.Grid((cells,)), light=True)).mean()
+
+    found = jax.jit(jax.vmap(jax.value_and_grad(state)))(np.array([1.0, 4.0]))
+    np.testing.assert_allclose(found, [[1, 2], [1 / 2, 1 / 4]], rtol=1e-7)
