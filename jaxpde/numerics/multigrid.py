@@ -86,7 +86,7 @@ def cycle(multigrid: Multigrid, b: States, depth: int = 0) -> States:
         return u + jnp.where(diagonal_of(level.inverse_diagonal) != 0, correction, 0)
 
     def take_half(
-        carry: tuple[States, States], half: tuple[Array, Array]
+        carry: tuple[States, States], half: tuple[AnyArray, AnyArray]
     ) -> tuple[tuple[States, States], None]:
         (u, residual), (is_second, weights) = carry, half
         u = lax.cond(is_second, corrected, lambda u, _: u, u, residual)
