@@ -122,8 +122,8 @@ class _Rounds:
         spent = np.ones(len(move), int)
         if jacobians:
             enough = state.value - _GOOD_ENOUGH * expected
-            x, value, spent = self._follow_valley(model, jacobians, damping, move, enough)
-            reached = Quadratic(value, x * np.nan, state.curvature)
+            x, least, spent = self._follow_valley(model, jacobians, damping, move, enough)
+            reached = Quadratic(least, x * np.nan, state.curvature)
         elif self._evaluator.is_large and converged.all():  # the last step needs no Jacobian
             x = model.after(move)
             reached = Quadratic(np.add(*self._evaluator.parts(x, self._tolerance)), x * np.nan, state.curvature)
@@ -134,7 +134,7 @@ class _Rounds:
         # A damping far below the curvature along the step would be raised many times to no effect.
         raised = np.fmax(3 * damping, np.where(rejections < 2, 0, 0.1 * along / dot(move, move)))
         lowered = damping * np.maximum(1 / 3, 1 - (2 * gain - 1) ** 3)
-        value = np.where(accepted, reached.value, state.value)
+        value: np.ndarray = np.where(accepted, reached.value, state.value)
         has_ended = accepted | converged | ~model.is_finite | (rejections + 1 >= _TRIALS)
         iterations: np.ndarray = state.iterations + has_ended
         due = has_ended & (iterations % _PATIENCE == 0)
