@@ -28,6 +28,7 @@ from jaxpde.problem.trees import Trees, WithTrees
 # Enough to tell basins apart, and few enough to stay in the cache.
 _COARSE_CELLS, _COARSE_VALUES = 6000, 24_000
 _FEWEST_COARSE_CELLS = 1500
+_LEAST_EXCESS = 2.25  # over those sizes, at which a plane is first halved
 _MIDDLE_VALUES = 200_000
 # A level must have this many times fewer cells than the next to pay for its compiling.
 _LEAST_COARSE_SAVING, _LEAST_MIDDLE_SAVING = 4, 8
@@ -170,6 +171,8 @@ def _sample_grids(experiment: Experiment) -> list[Grid]:
     long_axes = sum(cells > 1 for cells in grid.shape) or 1
     # Whole factors keep the coarse shape the same for most masks, and so the compiled program too.
     first, second = (round(shrink ** (1 / long_axes)) for shrink in (coarse, values / _MIDDLE_VALUES))
+    if coarse >= _LEAST_EXCESS and used_cells >= 2**long_axes * _FEWEST_COARSE_CELLS:
+        first = max(first, 2)  # in a volume the root rounds to 1 for longer
     factors = []
     if first**long_axes >= _LEAST_COARSE_SAVING:
         factors.append(first)
