@@ -134,7 +134,7 @@ class _Rounds:
         # A damping far below the curvature along the step would be raised many times to no effect.
         raised = np.fmax(3 * damping, np.where(rejections < 2, 0, 0.1 * along / dot(move, move)))
         lowered = damping * np.maximum(1 / 3, 1 - (2 * gain - 1) ** 3)
-        value: np.ndarray = np.where(accepted, reached.value, state.value)
+        value = _chosen(accepted, reached.value, state.value)
         has_ended = accepted | converged | ~model.is_finite | (rejections + 1 >= _TRIALS)
         iterations: np.ndarray = state.iterations + has_ended
         due = has_ended & (iterations % _PATIENCE == 0)
@@ -146,12 +146,12 @@ class _Rounds:
         status[converged] = Status.CONVERGED
         status[~model.is_finite] = Status.FAILED
         return State(
-            x=np.where(accepted[:, None], x, state.x),
+            x=_chosen(accepted, x, state.x),
             value=value,
-            curvature=np.where(accepted[:, None, None], reached.curvature, state.curvature),
+            curvature=_chosen(accepted, reached.curvature, state.curvature),
             memory=_Memory(
                 damping=np.where(accepted, lowered, raised),
-                gradient=np.where(accepted[:, None], reached.gradient, gradient),
+                gradient=_chosen(accepted, reached.gradient, gradient),
                 rejections=np.where(has_ended, 0, rejections + 1),
             ),
             earlier=np.where(due, value, state.earlier),

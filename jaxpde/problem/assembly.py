@@ -168,6 +168,9 @@ def _sample_grids(experiment: Experiment) -> list[Grid]:
     cells = math.prod(grid.shape)
     used_cells = values * cells / experiment.used.size
     coarse = min(max(cells / _COARSE_CELLS, values / _COARSE_VALUES), used_cells / _FEWEST_COARSE_CELLS)
+    if experiment.used.size > cells and not experiment.pointwise:
+        # Frames come from steps in time, of which a finer grid takes more. And each frame adds values.
+        coarse = max(coarse, min(cells, 2 * used_cells) / _FEWEST_COARSE_CELLS)
     long_axes = sum(cells > 1 for cells in grid.shape) or 1
     # Whole factors keep the coarse shape the same for most masks, and so the compiled program too.
     first, second = (round(shrink ** (1 / long_axes)) for shrink in (coarse, values / _MIDDLE_VALUES))
