@@ -42,13 +42,15 @@ class LocalModel:
 
     def solve(self, damping: np.ndarray, slope: np.ndarray) -> np.ndarray:
         """The damped step within the box: entries that leave it are pinned, and the rest is solved again."""
-        identity = np.eye(slope.shape[1])
-        matrix = self.bend + np.maximum(damping, np.finfo(float).tiny)[:, None, None] * identity
+        matrix, diagonal = self.bend.copy(), np.arange(slope.shape[1])
+        matrix[:, diagonal, diagonal] += np.maximum(damping, np.finfo(float).tiny)[:, None]
         move, pinned = np.zeros_like(slope), self._lowest == self._highest
         while True:
-            kept = np.where(pinned, move, 0)
-            system = _without(pinned, matrix) + pinned[:, None] * identity
-            move = _solved(system, np.where(pinned, kept, -slope - times(matrix, kept)))
+            # A pinned entry's equation only says that it stays.
+            starts, entries = np.nonzero(pinned)
+            matrix[starts, entries] = 0
+            matrix[starts, entries, entries] = 1
+            move = np.where(pinned, move, _solved(matrix, np.where(pinned, move, -slope)))
             outside = ~pinned & ((move < self._lowest) | (move > self._highest))
             move, pinned = np.minimum(np.maximum(move, self._lowest), self._highest), pinned | outside
             if not outside.any():
@@ -76,7 +78,7 @@ def _outer(vectors: np.ndarray) -> np.ndarray:
 
 
 def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    return (matrices * vectors[:, None]).sum(axis=2)
+    return np.einsum("sij,sj->si", matrices, vectors)
 
 
 def dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:

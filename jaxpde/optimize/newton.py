@@ -106,7 +106,7 @@ class _Rounds:
         trying = np.ones(len(state.x), bool)
         while trying.any():
             moved = self._attempt(model, jacobians, state)
-            state = moved if trying.all() else _chosen(trying, moved, state)
+            state = _chosen(trying, moved, state)
             trying = state.memory.rejections > 0
         return state
 
@@ -178,9 +178,7 @@ class _Rounds:
         best, least, spent = model.after(move), np.full(len(move), np.inf), np.zeros(len(move), int)
         while goes_on.any():
             points = model.after(move)
-            reached, gradient, _ = evaluator.total(
-                points, evaluator.shares(points, self._tolerance, jacobians)[0]
-            )
+            reached, gradient = evaluator.revisit(points, self._tolerance, jacobians)
             is_better, spent = goes_on & (reached < least), spent + goes_on
             best, least = np.where(is_better[:, None], points, best), np.where(is_better, reached, least)
             goes_on = is_better & (spent <= _CORRECTIONS) & (reached > enough)
@@ -193,4 +191,6 @@ class _Rounds:
 
 def _chosen(where: np.ndarray, first: PyTree, second: PyTree) -> PyTree:
     """For each start, the first pytree's entries or the second's."""
+    if where.all():
+        return first
     return jax.tree.map(lambda one, other: np.where(where, one.T, other.T).T.copy(), first, second)

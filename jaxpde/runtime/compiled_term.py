@@ -29,7 +29,6 @@ from jaxpde.runtime.programs import Batching, Job, Program
 # All in numbers of a prediction and its Jacobian.
 # Below this the cost of a call matters, and above it a Jacobian that nobody needs costs more than compiling.
 _SMALL = 2**19
-_MOST_SCORES_IN_SEARCH = 2**24  # above this, so do scores
 
 _MOST_IN_TURN = 16
 
@@ -89,9 +88,9 @@ class CompiledTerm:
         self.batching = Batching(width) if width > 1 or term.passes.is_costly else Batching(in_turn, True)
         self.model = ModelPrograms(term, self.batching, padding)
         self.is_small = numbers < _SMALL
-        self._search_wants: _Wanted = (
-            "curvature" if only_searched or numbers > _MOST_SCORES_IN_SEARCH else "scores"
-        )
+        # Where scores cost next to nothing, the search's likelihood also serves the standard errors.
+        has_free_scores = self.is_small and not only_searched and not term.passes.is_costly
+        self._search_wants: _Wanted = "scores" if has_free_scores else "curvature"
         self._latest: _Measured | None = None
         self._likelihoods: dict[tuple[_Wanted, bool], Program] = {}
 

@@ -2,10 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -92,17 +94,14 @@ class Evaluator:
             return losses, np.zeros(len(points))
         return losses, self._scoring_penalties.run([points])[0][0][: len(points)]
 
-    def shares(
-        self, points: np.ndarray, tolerance: float, jacobians: Jacobians | None = None
-    ) -> tuple[list[Quadratic], Jacobians]:
+    def shares(self, points: np.ndarray, tolerance: float) -> tuple[list[Quadratic], Jacobians]:
         """Each term's Gauss–Newton model, in the entries `places` of the search vector.
 
-        If the objective `has_costly_jacobian`, the Jacobians come too. Given those of points nearby, it takes
-        one solve: the value stays exact, the gradient is approximate, and there is no curvature.
+        If the objective `has_costly_jacobian`, the Jacobians come too.
         """
         natural, shares, kept = self.natural(points), [], []
-        for index, term in enumerate(self.terms):
-            share, _, jacobian, _ = term.expansion(natural, tolerance, jacobians[index] if jacobians else None)
+        for term in self.terms:
+            share, _, jacobian, _ = term.expansion(natural, tolerance)
             shares.append(share)
             if self._keeps_jacobians:
                 kept.append(jacobian)
@@ -110,15 +109,32 @@ class Evaluator:
 
     def total(self, points: np.ndarray, shares: list[Quadratic]) -> Quadratic:
         """The sum of the terms' `shares` at `points`, and of the exact model of penalties and priors."""
-        value, gradient, curvature = Quadratic.zero(self._size + 1, len(points))
+        value, gradient = self._summed(shares)
+        curvature = np.zeros((len(points), self._size + 1, self._size + 1))
+        for share, place in zip(shares, self.places, strict=True):
+            curvature[:, place[:, None], place] += share.curvature
+        data = Quadratic(value, gradient, curvature[:, :-1, :-1])
+        return Quadratic(*map(np.add, data, self.regularisation(points))) if self._is_regularised else data
+
+    def revisit(
+        self, points: np.ndarray, tolerance: float, jacobians: Jacobians
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The exact value, and the gradient that the `jacobians` of points nearby imply. It takes one solve."""
+        natural, pairs = self.natural(points), zip(self.terms, jacobians, strict=True)
+        value, gradient = self._summed(
+            [term.expansion(natural, tolerance, own).quadratic for term, own in pairs]
+        )
+        if not self._is_regularised:
+            return value, gradient
+        own = self._sloping_penalties.run([points])[0][0][: len(points)]
+        return value + own[:, 0], gradient + own[:, 1:]
+
+    def _summed(self, shares: list[Quadratic]) -> tuple[np.ndarray, np.ndarray]:
+        gradient = np.zeros((len(shares[0].value), self._size + 1))
         # Of an entry that is named twice the last counts: a model may be handed the noise's, but not read them.
         for share, place in zip(shares, self.places, strict=True):
-            value += share.value
             gradient[:, place] += share.gradient
-            if share.curvature is not None:
-                curvature[:, place[:, None], place] += share.curvature
-        data = Quadratic(value, gradient[:, :-1], curvature[:, :-1, :-1])
-        return Quadratic(*map(np.add, data, self.regularisation(points))) if self._is_regularised else data
+        return reduce(np.add, (share.value for share in shares)), gradient[:, :-1]
 
     def regularisation(self, points: np.ndarray) -> Quadratic:
         """The share of penalties and priors in `total`."""
@@ -129,6 +145,10 @@ class Evaluator:
     @cached_property
     def _expanding_penalties(self) -> Program:
         return self._of_penalties(Objective.regularisation_quadratic)
+
+    @cached_property
+    def _sloping_penalties(self) -> Program:
+        return self._of_penalties(_regularisation_and_gradient)
 
     @cached_property
     def _scoring_penalties(self) -> Program:
@@ -160,3 +180,7 @@ def compiled_terms(problem: Problem) -> list[CompiledTerm]:
 
 def _regularisation(objective: Objective, x: Array) -> Array:
     return objective.regularisation(objective.coordinates.natural(x))
+
+
+def _regularisation_and_gradient(objective: Objective, x: Array) -> Array:
+    return jnp.append(*jax.value_and_grad(_regularisation, 1)(objective, x))

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, lru_cache
 from typing import Any
 
 import equinox as eqx
@@ -17,7 +18,9 @@ from jaxpde.problem.experiment import Predict
 from jaxpde.problem.padding import Padding, padded
 from jaxpde.problem.sensitivity import Passes, differentiate
 from jaxpde.problem.term import Term, prediction_of
-from jaxpde.runtime.programs import Batching, Job, Program
+from jaxpde.runtime.programs import Batching, Job, Program, cores
+
+_RECENT = 4  # predictions that are kept for each core
 
 
 class _Model(eqx.Module):
@@ -54,7 +57,18 @@ class ModelPrograms:
         return self.padding is not None or str(term.trace(light=False)[0]) != str(term.trace()[0])
 
     def values(self, natural: np.ndarray, tolerance: float, *, light: bool) -> AnyArray:
-        return self._launch(self.value_program(light), natural, tolerance)
+        if not self.term.suits_float32:
+            return self._launch(self.value_program(light), natural, tolerance)
+        # Its Jacobian comes without a value, and is asked for at a point that was just tried.
+        return self._recent_values(natural.tobytes(), len(natural), tolerance, light)
+
+    @cached_property
+    def _recent_values(self) -> Callable[[bytes, int, float, bool], AnyArray]:
+        @lru_cache(_RECENT * cores())
+        def values(natural: bytes, lanes: int, tolerance: float, light: bool) -> AnyArray:
+            return self._launch(self.value_program(light), np.frombuffer(natural).reshape(lanes, -1), tolerance)
+
+        return values
 
     def linearised(
         self, natural: np.ndarray, tolerance: float, *, light: bool, to_steer: bool
