@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 from scipy import ndimage, sparse
 
@@ -69,10 +71,12 @@ def turing(seed: int) -> list[Row]:
     system = jp.ReactionDiffusion({"a": 1.0, "b": 20.0}, reaction=reaction)
     solve = jax.jit(lambda u, setting: jp.time_course(system, {"a": u[0], "b": u[1]}, [20.0], setting)["a"][0])
 
-    def ours(tolerance: float) -> np.ndarray:
-        return np.asarray(solve(initial, jp.Setting(jp.Grid((256, 256), 0.2), tolerance=tolerance)))
+    def ours(tolerance: float, light: bool) -> np.ndarray:
+        setting = jp.Setting(jp.Grid((256, 256), 0.2), tolerance=tolerance, light=light)
+        return np.asarray(solve(initial, setting))
 
-    exact = ours(1e-7)
+    exact = ours(1e-7, light=True)
+    ours(1e-3, light=False)  # compiles
     grid = pde.CartesianGrid([(0, 51.2)] * 2, 256)
     fields = pde.FieldCollection([pde.ScalarField(grid, field) for field in initial])
     peer = pde.PDE({"a": "laplace(a) + 0.1 - a + a**2 * b", "b": "20 * laplace(b) + 0.9 - a**2 * b"})
@@ -81,16 +85,12 @@ def turing(seed: int) -> list[Row]:
     step(fields.copy(), 0, 0.01)
     _, peer_seconds = timed(lambda: step(fields, 0, 20))
     error = np.abs(fields.data[0] - exact).max()
-    for tolerance in (1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6):
-        state, seconds = timed(lambda tolerance=tolerance: ours(tolerance))
-        if (own := np.abs(state - exact).max()) <= error:
-            break
-    return [
-        Row(
-            "A stiff Turing system on 256²; py-pde",
-            seconds,
-            peer_seconds,
-            2,
-            f"errors {own:.1e} and {error:.1e}",
-        )
-    ]
+    rows = []
+    for use, light in {"as in a fit": True, "called directly": False}.items():
+        for tolerance in (1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6):
+            state, seconds = timed(partial(ours, tolerance, light))
+            if (own := np.abs(state - exact).max()) <= error:
+                break
+        note = f"errors {own:.1e} and {error:.1e}"
+        rows.append(Row(f"A stiff Turing system on 256², {use}; py-pde", seconds, peer_seconds, 2, note))
+    return rows
