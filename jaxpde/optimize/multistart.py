@@ -125,8 +125,9 @@ class Multistart:
 
     def _joins(self, start: int, leaders: list[int], objective: Objective, margin: float) -> bool:
         """Let a start go on as the first of the `leaders` that it coincides with, if there is one."""
+        margin = margin * objective.likelihood_unit(self._states[start].value)
         for leader in leaders:
-            if _coincide(objective, self.box, self._states[leader], self._states[start], margin):
+            if _coincide(self.box, self._states[leader], self._states[start], margin):
                 self._leaders[self._leaders == start] = leader
                 del self._states[start]
                 return True
@@ -177,9 +178,8 @@ def _rank(state: State) -> float:
     return np.inf if state.status in (Status.FAILED, Status.OUTRUN) else float(state.value)
 
 
-def _coincide(objective: Objective, box: Box, first: State, second: State, margin: float) -> bool:
-    margin = margin * objective.likelihood_unit(first.value)
-    if Status.FAILED in (first.status, second.status) or not abs(first.value - second.value) <= margin:
+def _coincide(box: Box, first: State, second: State, margin: float) -> bool:
+    if not abs(first.value - second.value) <= margin or Status.FAILED in (first.status, second.status):
         return False
     apart = np.subtract(first.x, second.x)
     if first.curvature is None:
