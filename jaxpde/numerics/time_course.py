@@ -10,6 +10,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, ArrayLike
 
+from jaxpde.numerics import stencil
 from jaxpde.numerics.diagnosis import is_diagnosing, note_failure
 from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, Solution
 from jaxpde.numerics.error_control import Controls, error_floor, reachable, stiffness, surveyed, time_margin
@@ -20,11 +21,12 @@ from jaxpde.numerics.linearised import is_open_line
 from jaxpde.numerics.locality import Structure, structure_of
 from jaxpde.numerics.padded_grids import without_padding
 from jaxpde.numerics.setting import Setting
-from jaxpde.numerics.stencil import States, largest
+from jaxpde.numerics.stencil import States, blocks_of, identity, inverted, largest
 from jaxpde.numerics.stepping import Progress, Stepper, advance
 from jaxpde.numerics.stiff import BANDED, EXPLICIT, MAX_STEPS, STIFF, is_too_stiff
 from jaxpde.numerics.times import STEPS_BETWEEN_BREAKPOINTS, STEPS_IN_SPAN, Times, check_times, is_known
 
+_LONG_DECAYED = 1e-4  # of the time since the start
 _UNBOUNDED = 1e6  # a failure at this many times the first size is put down to growth
 
 
@@ -109,14 +111,14 @@ def time_course(
 
     has_known_times = is_known((times, start))
     if not has_known_times:
-        state = _at_times(-1, state[None], edges[:1], frozen, span)[0]
+        state = _at_times(-1, state[None], edges[:1], frozen, marks)[0]
     _, states = lax.scan(reach, (state, first_step), (beginnings, ends, delays))
     if named.size:
         states = jnp.where(jnp.isnan(breaks).any(), jnp.nan, states[jnp.argsort(order)[: len(marks) - 1]])
     if not has_known_times:
         is_valid = jnp.cumsum(~(jnp.diff(marks) >= 0)) == 0
         states = jax.vmap(jnp.where, (0, 0, None))(
-            is_valid, _at_times(1, states, edges[1:], frozen, span), jnp.nan
+            is_valid, _at_times(1, states, edges[1:], frozen, marks), jnp.nan
         )
     return marked(pde.named(jnp.moveaxis(states, 1, 0)))
 
@@ -151,22 +153,39 @@ def _explain(
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _at_times(sign: int, states: Array, times: Array, system: System, span: Array) -> Array:
-    """`states`, with the first derivatives by their `times`, which the stepper leaves out."""
+def _at_times(sign: int, states: Array, times: Array, system: System, marks: Array) -> Array:
+    """`states`, with the first derivatives by their `times`, which the stepper leaves out.
+
+    `marks` are the start and all the times of the course.
+    """
     return states
 
 
 @partial(_at_times.defjvp, symbolic_zeros=True)
 def _at_times_jvp(sign: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    (states, times, system, span), (tangent, delays, *_) = primals, tangents
+    (states, times, system, marks), (tangent, delays, *_) = primals, tangents
     if isinstance(delays, SymbolicZero):
         return states, tangent
 
     def change(t: Array, delay: Array, u: States) -> States:
-        return sign * delay.astype(u.dtype) * _rate_beside(system, -sign, t, u, span)
+        rate = _rate_beside(system, -sign, t, u, marks[-1] - marks[0])
+        if sign > 0:
+            rate = _without_fast_modes(system, t, u, rate, _LONG_DECAYED * (t - marks[0]))
+        return sign * delay.astype(u.dtype) * rate
 
     changes = jax.vmap(change)(times, delays, states)
     return states, changes if isinstance(tangent, SymbolicZero) else tangent + changes
+
+
+def _without_fast_modes(system: System, t: Array, u: States, rate: States, time: Array) -> States:
+    """The `rate` without the reactions' modes that decay within `time`. They only magnify the state's error.
+
+    With R an implicit Euler step of that length, R²(3 − 2R) is of second order at both extremes.
+    """
+    t, u, time = lax.stop_gradient((t, u, time))
+    blocks = blocks_of(partial(system.local, t), u)
+    step = partial(stencil.times, inverted(identity(blocks) - time.astype(u.dtype) * blocks))
+    return step(step(3 * rate - 2 * step(rate)))
 
 
 def _longest_step(t: Array, breakpoints: Array, span: Array) -> Array:
