@@ -179,7 +179,8 @@ def _rank(state: State) -> float:
 
 
 def _coincide(box: Box, first: State, second: State, margin: float) -> bool:
-    if not abs(first.value - second.value) <= margin or Status.FAILED in (first.status, second.status):
+    gap = abs(float(first.value) - float(second.value))  # NumPy would warn of two infinite values
+    if not gap <= margin or Status.FAILED in (first.status, second.status):
         return False
     apart = np.subtract(first.x, second.x)
     if first.curvature is None:
