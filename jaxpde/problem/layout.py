@@ -41,9 +41,11 @@ class Coordinates(eqx.Module):
         entries = natural[self.free]
         return jnp.where(self.is_log, jnp.log(jnp.where(self.is_log, entries, 1)), entries)
 
-    def log_entries(self) -> Array:
+    def log_entries(self) -> np.ndarray:
         """Whether each entry, fixed ones too, is searched on the log scale."""
-        return jnp.zeros(self.fixed.size, bool).at[self.free].set(self.is_log)
+        is_log = np.zeros(self.fixed.size, bool)
+        is_log[self.free] = self.is_log
+        return is_log
 
     def named(self, natural: AnyArray) -> Values:
         values = jax.tree.map(lambda slots: natural[slots], self.slots)

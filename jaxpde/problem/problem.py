@@ -202,11 +202,6 @@ class Problem:
         """A search vector as named values, fixed ones too."""
         return self.layout.named(self._natural(x))
 
-    def losses(self, point: Point) -> np.ndarray:
-        """Each experiment's share of the data's loss."""
-        natural, tolerance = self._natural(point), np.asarray(TIGHT_TOLERANCE)
-        return np.array([_loss(term, natural, tolerance) for term in self.terms])
-
     def deviances(self, losses: np.ndarray) -> np.ndarray:
         """−2 log-likelihood of each experiment, for their `losses`. Least squares estimates one σ for all."""
         if self.is_likelihood:
@@ -269,11 +264,6 @@ def _as_float(number: ArrayLike) -> Any:
 @eqx.filter_jit
 def _parts(objective: Objective, natural: Array, tolerance: Array) -> tuple[Array, Array]:
     return objective.parts(natural, tolerance)
-
-
-@eqx.filter_jit
-def _loss(term: Term, natural: Array, tolerance: Any) -> Array:
-    return term.value(natural, tolerance)
 
 
 @eqx.filter_jit

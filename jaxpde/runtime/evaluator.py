@@ -38,8 +38,7 @@ class Evaluator:
         self.objective, self._arguments = objective, (objective, paddings, width, only_searched)
         coordinates = objective.coordinates
         self._size = len(coordinates.free)
-        is_log = np.zeros(coordinates.fixed.size, bool)
-        is_log[coordinates.free] = coordinates.is_log
+        is_log = coordinates.log_entries()
         self.terms = [
             CompiledTerm(term, is_log, width, padding, only_searched=only_searched)
             for term, padding in zip(objective.terms(), paddings, strict=True)
