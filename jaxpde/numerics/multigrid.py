@@ -23,6 +23,7 @@ from jaxpde.numerics.stencil import CellMatrices, States, Stencil, diagonal_of, 
 
 _FACTOR = 4  # as fast as 2, with half the levels to compile
 _SWEEPS = 4
+_WEIGHT_WITH_FLOW = 0.8  # a flow makes the spectrum complex, where Chebyshev's weights would amplify
 _DENSE_UNKNOWNS = 100
 
 
@@ -33,6 +34,13 @@ class _Level(NamedTuple):
 
     def apply(self, u: States) -> States:
         return self.stencil.outflow(u) + times(self.blocks, u)
+
+    def transposed(self) -> "_Level":
+        stencil, blocks = self.stencil, self.blocks.swapaxes(0, 1)
+        if stencil.flows:
+            blocks += on_diagonal(reduce(jnp.add, stencil.divergences()))
+            stencil = dataclasses.replace(stencil, flows=tuple(-flow for flow in stencil.flows))
+        return _Level(stencil, blocks, self.inverse_diagonal.swapaxes(0, 1))
 
 
 class Multigrid(eqx.Module):
@@ -47,10 +55,7 @@ class Multigrid(eqx.Module):
         return self.levels[0].apply(u)
 
     def transposed(self) -> "Multigrid":
-        levels = [
-            _Level(stencil, *(each.swapaxes(0, 1) for each in blocks)) for stencil, *blocks in self.levels
-        ]
-        return Multigrid(levels, self.inverse.T, self.factors)
+        return Multigrid([level.transposed() for level in self.levels], self.inverse.T, self.factors)
 
 
 # Under jit these two are traced once for each shape, however many solves a program holds.
@@ -93,7 +98,7 @@ def cycle(multigrid: Multigrid, b: States, depth: int = 0) -> States:
         return lax.scan(sweep, (u, residual), weights)[0], None
 
     # Both halves are one loop, as the stencil takes longest to compile. A weight of 0 only finds the residual.
-    weights = _weights(b.ndim - 1).astype(b.dtype)
+    weights = _weights(level.stencil).astype(b.dtype)
     halves = np.array([False, True]), np.array([[*weights[1:], 0], weights], b.dtype)
     return lax.scan(take_half, (weights[0] * times(level.inverse_diagonal, b), b), halves)[0][0]
 
@@ -116,9 +121,11 @@ def _level(stencil: Stencil, blocks: CellMatrices) -> _Level:
     return _Level(stencil, blocks, inverted(blocks + on_diagonal(stencil.conductance())))
 
 
-def _weights(ndim: int) -> np.ndarray:
+def _weights(stencil: Stencil) -> np.ndarray:
     """Those of the Jacobi sweeps: Chebyshev's nodes for the part of the spectrum that coarse cells miss."""
-    lowest = (1 - math.cos(math.pi / _FACTOR)) / ndim
+    if stencil.flows:
+        return np.full(_SWEEPS, _WEIGHT_WITH_FLOW)
+    lowest = (1 - math.cos(math.pi / _FACTOR)) / len(stencil.faces)
     return 2 / (2 + lowest + (2 - lowest) * np.polynomial.chebyshev.chebpts1(_SWEEPS)[::-1])
 
 
@@ -140,24 +147,35 @@ def _coarsened(
     stencil: Stencil, blocks: CellMatrices, factors: tuple[int, ...]
 ) -> tuple[Stencil, CellMatrices]:
     """A coarse cell is `factor` times as far from its neighbour, and from the boundary."""
-    faces, leaks = [], []
+    faces, leaks, flows = [], [], []
     for axis, (factor, cells, leak) in enumerate(zip(factors, stencil.shape, stencil.leaks, strict=True)):
         counted = np.arange(1, cells + 1).reshape(-1, *[1] * (len(factors) - axis - 1))
-        faces.append(jnp.where((counted % factor == 0) | (counted == cells), stencil.faces[axis] / factor, 0))
+        is_kept = (counted % factor == 0) | (counted == cells)
+        faces.append(jnp.where(is_kept, stencil.faces[axis] / factor, 0))
+        if stencil.flows:
+            flows.append(jnp.where(is_kept, stencil.flows[axis], 0))
         if leak is not None:
-            to_face = jnp.maximum(2 * jnp.maximum(*stencil.sides(axis)), leak)
-            leaks.append(leak / (1 + (factor - 1) * leak / jnp.where(to_face > 0, to_face, 1)))
+            leaks.append(_coarse_leak(stencil, leak, axis, factor))
     # All in one array, which compiles to a fraction of the code.
     shape = (len(blocks), *stencil.shape)
-    coarse = iter(
-        _summed(jnp.stack([jnp.broadcast_to(part, shape) for part in (*faces, *leaks, *blocks)]), factors)
-    )
+    parts = *faces, *leaks, *flows, *blocks
+    coarse = iter(_summed(jnp.stack([jnp.broadcast_to(part, shape) for part in parts]), factors))
     stencil = Stencil(
         tuple(next(coarse) for _ in faces),
         tuple(None if leak is None else next(coarse) for leak in stencil.leaks),
         stencil.periodic,
+        tuple(next(coarse) for _ in flows),
     )
     return stencil, jnp.stack(list(coarse))
+
+
+def _coarse_leak(stencil: Stencil, leak: Array, axis: int, factor: int) -> Array:
+    """What a flow carries out does not depend on the distance to the boundary."""
+    if stencil.flows:
+        carried = jnp.clip(-stencil.divergence(axis), 0, leak)
+        return carried + _coarse_leak(dataclasses.replace(stencil, flows=()), leak - carried, axis, factor)
+    to_face = jnp.maximum(2 * jnp.maximum(*stencil.sides(axis)), leak)
+    return leak / (1 + (factor - 1) * leak / jnp.where(to_face > 0, to_face, 1))
 
 
 def _dense_inverse(level: _Level) -> Array:
@@ -171,6 +189,7 @@ def _dense_inverse(level: _Level) -> Array:
         for axis in range(len(stencil.shape))
         for face, step in zip(stencil.sides(axis), (1, -1), strict=True)
     ] + [(level.blocks[:, other], unit[np.tile(index[other].ravel(), species)]) for other in range(species)]
+    terms += [(divergence, unit) for divergence in stencil.divergences()]
     matrix = reduce(jnp.add, (jnp.broadcast_to(part, shape).reshape(-1, 1) * rows for part, rows in terms))
     is_empty = jnp.broadcast_to(diagonal_of(level.blocks) + stencil.conductance(), shape).reshape(-1, 1) == 0
     regular = matrix + is_empty * unit

@@ -24,32 +24,47 @@ class Stencil(eqx.Module):
 
     `faces` lead from each cell to the next. The last is zero, or on a periodic axis leads to the first cell.
     `leaks` are each cell's conductances to the outside, or `None`. Axes without variation may have length 1.
+    `flows` are, for every axis or for none, the velocity times the area at the same faces. Here they carry the
+    value of the cell upwind. That is of first order, so it only serves to precondition and to bound rates.
     """
 
     faces: tuple[Array, ...]
     leaks: tuple[Array | None, ...]
     periodic: tuple[bool, ...] = eqx.field(static=True)
+    flows: tuple[Array, ...] = ()
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(faces.shape[axis] for axis, faces in enumerate(self.faces, start=1))
 
     def sides(self, axis: int) -> tuple[Array, Array]:
-        """Each cell's near and far face along an axis of the grid."""
-        return shifted(self.faces[axis], 1, axis + 1, self.periodic[axis]), self.faces[axis]
+        """What each cell gains through its near and its far face along an axis, for each unit beyond them."""
+        forwards = backwards = self.faces[axis]
+        if self.flows:
+            forwards = forwards + jnp.maximum(self.flows[axis], 0)
+            backwards = backwards + jnp.maximum(-self.flows[axis], 0)
+        return shifted(forwards, 1, axis + 1, self.periodic[axis]), backwards
+
+    def divergence(self, axis: int) -> Array:
+        """How much more flows out of each cell along an axis than into it."""
+        return self.flows[axis] - shifted(self.flows[axis], 1, axis + 1, self.periodic[axis])
+
+    def divergences(self) -> list[Array]:
+        return [self.divergence(axis) for axis in range(len(self.flows))]
 
     def outflow(self, u: States) -> States:
         """What each cell loses to its neighbours. It sums to zero."""
-        flows = [
+        exchanges = [
             face * (u - shifted(u, step, axis + 1, periodic))
             for axis, periodic in enumerate(self.periodic)
             for face, step in zip(self.sides(axis), (1, -1), strict=True)
         ]
-        return reduce(jnp.add, flows)
+        return reduce(jnp.add, exchanges + [divergence * u for divergence in self.divergences()])
 
     def conductance(self) -> Array:
-        """The sum over each cell's faces."""
-        return reduce(jnp.add, (face for axis in range(len(self.faces)) for face in self.sides(axis)))
+        """What each cell loses through its faces, for each unit in it."""
+        sides = [face for axis in range(len(self.faces)) for face in self.sides(axis)]
+        return reduce(jnp.add, sides + self.divergences())
 
     def slowest_rate(self) -> Array:
         """About the rate at which diffusion evens out the whole grid."""
