@@ -56,6 +56,7 @@ from .numerics.boundary import Boundary as Boundary
 from .numerics.boundary import Dirichlet as Dirichlet
 from .numerics.boundary import Flux as Flux
 from .numerics.boundary import NoFlux as NoFlux
+from .numerics.boundary import Outflow as Outflow
 from .numerics.boundary import Periodic as Periodic
 from .numerics.boundary import Robin as Robin
 from .numerics.equation import ReactionDiffusion as ReactionDiffusion

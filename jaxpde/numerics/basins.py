@@ -7,11 +7,11 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxpde.numerics.error_control import Controls, error_floor, reachable, stiffness
-from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.relaxation import sizes_of
 from jaxpde.numerics.stencil import States, largest
 from jaxpde.numerics.stepping import advance
 from jaxpde.numerics.stiff import STIFF
+from jaxpde.numerics.system import System
 
 _TOLERANCE = 1e-7  # about how near the border of a basin a state may lie
 _SETTLED = 1e-5  # a relative change in one window of time

@@ -14,8 +14,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.stencil import CellMatrices, States, jitter, times
+from jaxpde.numerics.system import System
 
 _FEWEST_PROBES = 256
 

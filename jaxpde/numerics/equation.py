@@ -1,6 +1,6 @@
 """The description of a reaction–diffusion system (Hross et al., equation 2.1)."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import equinox as eqx
@@ -16,18 +16,27 @@ from jaxpde.numerics.grid import Grid
 PerSpecies: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
 # What a solver gives: an array for one species without a name, and else a dict of them.
 Solution: TypeAlias = PyTree[Array]
+# A number, a field, or a function of (u, x, t).
+Coefficient: TypeAlias = ArrayLike | Callable[..., Any]
+Velocity: TypeAlias = Coefficient | Sequence[Coefficient]
 BySide: TypeAlias = Boundary | Mapping[str, Boundary]
 
 
 class ReactionDiffusion(eqx.Module):
-    """∂u/∂t = ∇·(diffusion ∇u) − decay·u + source + reaction(u, x, t).
+    """∂u/∂t = ∇·(diffusion ∇u − velocity·u − taxis·u·∇signal) − decay·u + source + reaction(u, x, t).
 
     - `diffusion`, `decay`, `source`: numbers or fields on the grid. For several species, `diffusion` is a
       dict that names them all, with 0 for an immobile one. Then states are dicts too, and every other
       argument is one value for all species, or a dict for some of them.
     - `reaction(u, x, t)`: any JAX function, which may use parameters and inputs from around it. `x` holds
       the cells' coordinates, one array for each axis.
-    - `domain`: a mask. States are 0 outside it.
+      A `diffusion` may be such a function too, and may vanish.
+    - `velocity`: a number or a field for each axis, such as `(vy, vx)`, or a function that gives them.
+    - `taxis`: `{"cells": {"signal": chi}}` moves the cells up the signal's gradient, at the velocity
+      chi·∇signal. `chi` is a number, a field or a function of (u, x, t). If it is negative, they move down.
+    - `growth(t)`: the domain's length at a time over the grid's: one number, or one for each axis. The cells
+      stretch with it and their contents are diluted. `x` follows them, and a velocity is relative to them.
+    - `domain`: a mask, or a dict with one for some species. States are 0 outside it.
     - `boundary`: one condition for everywhere, or a dict by side, or a dict of either by species. The sides
       are `left`, `right`, `top`, `bottom`, `front`, `back`, and the domain's `edge`. The default is no flux.
 
@@ -37,11 +46,14 @@ class ReactionDiffusion(eqx.Module):
         ReactionDiffusion(p["D"], reaction=lambda u, x, t: p["r"] * u * (1 - u))
     """
 
-    diffusion: PerSpecies
+    diffusion: Coefficient | Mapping[str, Coefficient]
     decay: PerSpecies = 0.0
     source: PerSpecies = 0.0
     reaction: Callable[..., PerSpecies] | None = eqx.field(default=None, kw_only=True)
-    domain: ArrayLike | None = eqx.field(default=None, kw_only=True)
+    velocity: Velocity | Mapping[str, Velocity] | None = eqx.field(default=None, kw_only=True)
+    taxis: Mapping[str, Mapping[str, Coefficient]] | None = eqx.field(default=None, kw_only=True)
+    growth: Callable[[Array], Any] | None = eqx.field(default=None, kw_only=True)
+    domain: PerSpecies | None = eqx.field(default=None, kw_only=True)
     boundary: BySide | Mapping[str, BySide] = eqx.field(default=NoFlux(), kw_only=True)
 
     def __check_init__(self) -> None:
@@ -49,11 +61,44 @@ class ReactionDiffusion(eqx.Module):
             raise InputError('name the species in a dict, such as diffusion={"a": 1.0, "b": 0}.')
         if not (self.reaction is None or callable(self.reaction)):
             raise InputError("the reaction must be a function of (u, x, t). A constant belongs in source.")
+        if not (self.growth is None or callable(self.growth)):
+            raise InputError(
+                "growth must be a function of the time that gives the domain's length over the grid's, such as "
+                "lambda t: jnp.exp(rate * t). The growth of a species belongs in the reaction."
+            )
+        self.sensitivities()
 
     @property
     def species(self) -> tuple[str, ...] | None:
         """The names in the order in which the solvers stack them, or `None` for one species without a name."""
         return tuple(sorted(self.diffusion)) if isinstance(self.diffusion, Mapping) else None
+
+    @property
+    def has_fixed_transport(self) -> bool:
+        """Whether the only transport is a diffusion that depends on neither the state nor the time."""
+        has_functions = any(map(callable, self.each("the diffusion", self.diffusion)))
+        return not has_functions and self.velocity is None and not self.taxis and self.growth is None
+
+    @property
+    def fixed_diffusion(self) -> PerSpecies:
+        """The diffusion, with 0 in place of each function."""
+        fixed = [0 if callable(own) else own for own in self.each("the diffusion", self.diffusion)]
+        return fixed[0] if self.species is None else dict(zip(self.species, fixed, strict=True))
+
+    def sensitivities(self) -> list[dict[int, Coefficient]]:
+        """For each species, its `taxis` by the place of each signal among the species."""
+        if self.taxis is None:
+            return [{} for _ in self.species or "u"]
+        is_nested = isinstance(self.taxis, Mapping) and all(
+            isinstance(own, Mapping) for own in self.taxis.values()
+        )
+        if not is_nested or self.species is None:
+            raise InputError(
+                'taxis names who follows what, as in taxis={"cells": {"signal": chi}}. Name both in the '
+                "diffusion too, with 0 for a signal that stays put."
+            )
+        by_signal = [self.each("the taxis", own, None) for own in self.each("the taxis", self.taxis, {})]
+        return [{signal: chi for signal, chi in enumerate(own) if chi is not None} for own in by_signal]
 
     def each(self, role: str, given: Any, default: Any = 0.0) -> list[Any]:
         """Each species's share of what was `given` for the argument `role`, or else the `default`."""
@@ -96,7 +141,7 @@ class ReactionDiffusion(eqx.Module):
                 raise unknown("side", side, everywhere)
             if not isinstance(condition, Boundary):
                 raise InputError(
-                    f"a boundary is NoFlux(), Flux(...), Dirichlet(...), Robin(...) or Periodic(); "
+                    f"a boundary is NoFlux(), Flux(...), Dirichlet(...), Robin(...), Outflow() or Periodic(); "
                     f"got {condition!r}."
                 )
         wraps = {side for side, condition in by_side.items() if isinstance(condition, Periodic)}

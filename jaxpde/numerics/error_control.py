@@ -1,7 +1,8 @@
 """How the steppers for reaction–diffusion systems measure errors and stiffness."""
 
+from collections.abc import Callable
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +10,16 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.kernels import reduced
 from jaxpde.numerics.linearised import own_rates
-from jaxpde.numerics.stencil import CellMatrices, States, blocks_of, identity
+from jaxpde.numerics.stencil import CellMatrices, States, Stencil, blocks_of, identity
+from jaxpde.numerics.system import System
+
+_VARYING_MARGIN = 1.2  # on the stiffness of a transport that changes with the state during a step
+_UPWIND_DECAY = 3.0  # a bound on the decay by limited upwinding, over the rate at which a flow crosses cells
+# ROCK4 is stable in a strip along the real axis. By its polynomials, a flow may cross `_COURANT` cells a step.
+# It may cross more if step × decay is little, and so many times the root of that if it is large.
+_COURANT, _COURANT_IF_FAST, _LITTLE_DECAY, _COURANT_BY_ROOT = 0.8, 1.5, 1.7, 0.2
 
 
 class Controls(NamedTuple):
@@ -44,6 +51,7 @@ class Survey(NamedTuple):
     - `blocks`: the reactions' Jacobian in each cell.
     - `stiffness`, `reactions`: bounds on the fastest rate of all, and on that of the reactions.
     - `sizes`: each species's largest magnitude.
+    - `steps_for_flows`: how many explicit steps the flows need in a unit of time, or `None` if nothing flows.
     """
 
     controls: Controls
@@ -51,6 +59,7 @@ class Survey(NamedTuple):
     stiffness: Array
     reactions: Array
     sizes: Array
+    steps_for_flows: Array | None
 
 
 def error_norm(error: States, after: States, survey: Survey, t: Array, dt: Array) -> Array:
@@ -71,19 +80,55 @@ def error_norm(error: States, after: States, survey: Survey, t: Array, dt: Array
     )
 
 
-def _bounds(system: System, t: ArrayLike, u: States) -> tuple[Array, ...]:
+def _bounds(system: System, t: ArrayLike, u: States, dt: ArrayLike = 0.0) -> tuple[Any, ...]:
     blocks = blocks_of(partial(system.local, t), u)
-    transport = (2 * system.stencil.conductance() + system.stencil.leak()) * system.inverse_volume
+    if system.has_fixed_transport or not system.depends_on_time:
+        transport, for_flows = _of_transport(system, t, u)
+    else:
+        # The transport may quicken within the step.
+        at_both_ends = jax.vmap(lambda t: _of_transport(system, t, u))(jnp.stack([t, t + dt]))
+        transport, for_flows = jax.tree.map(lambda both: jnp.maximum(*both), at_both_ends)
     if system.couples_cells:
         # A stencil in a reaction is stiffest for a chequerboard.
-        signs = (1 - 2 * (np.indices(u.shape[1:]).sum(axis=0, keepdims=True) % 2)).astype(u.dtype)
-        transport += reduce(jnp.add, _pairs(blocks_of(lambda v: system.local(t, u + signs * (v - u)), u)))
+        transport += _response(partial(system.local, t), u, _stripes(u, 1))
     # Growth limits steps only by their error.
     pairs = _pairs(blocks) if len(u) > 1 else 0
     reactions = reduce(jnp.add, jnp.where(identity(blocks) > 0, jnp.maximum(-blocks, 0), pairs))
-    *rates, sizes = _largest(transport + reactions, reactions, u)
-    fastest, of_reactions = (reduce(jnp.maximum, each).reshape(()) for each in rates)
-    return blocks, fastest, of_reactions, sizes
+    total = transport + reactions
+    if system.hides_stiffness:
+        # A velocity from a central difference of the state is blind to a chequerboard.
+        patterns = np.stack([_stripes(u, 1), _stripes(u, 2)])
+        responses = jax.vmap(partial(_response, partial(system.rate, t), u))(patterns)
+        total = jnp.maximum(total, _VARYING_MARGIN * jnp.maximum(*responses))
+    sizes, *rates = _largest(u, total, reactions, *([] if for_flows is None else [for_flows]))
+    fastest, of_reactions, *steps = (reduce(jnp.maximum, each).reshape(()) for each in rates)
+    return blocks, fastest, of_reactions, sizes, steps[0] if steps else None
+
+
+def _of_transport(system: System, t: ArrayLike, u: States) -> tuple[Array, Array | None]:
+    """In each cell, a bound on the fastest decay, and the explicit steps in a unit of time that flows need."""
+    stencil, flows = system.transport_at(t, u)
+    decay = (2 * stencil.conductance() + stencil.leak()) * system.inverse_volume
+    if not system.has_fixed_transport:
+        decay *= _VARYING_MARGIN
+    if flows is None:
+        return decay, None
+    speeds = Stencil(tuple(map(jnp.abs, flows)), (), stencil.periodic)
+    crossings = reduce(jnp.add, (jnp.maximum(*speeds.sides(axis)) for axis in range(len(flows))))
+    crossings *= system.inverse_volume
+    if_fast = jnp.maximum(crossings / _COURANT_IF_FAST, decay / _LITTLE_DECAY)
+    if_slow = (crossings / _COURANT_BY_ROOT) ** 2 / (decay + jnp.finfo(u.dtype).tiny)
+    return decay + _UPWIND_DECAY * crossings, jnp.minimum(crossings / _COURANT, jnp.minimum(if_fast, if_slow))
+
+
+def _stripes(u: States, width: int) -> np.ndarray:
+    """Signs that change every so many cells along each axis."""
+    return (1 - 2 * ((np.indices(u.shape[1:]) // width).sum(axis=0, keepdims=True) % 2)).astype(u.dtype)
+
+
+def _response(rate: Callable[[States], States], u: States, signs: ArrayLike) -> States:
+    """How fast a `rate` changes a disturbance with these signs."""
+    return reduce(jnp.add, _pairs(blocks_of(lambda v: rate(u + signs * (v - u)), u)))
 
 
 def _pairs(blocks: CellMatrices) -> CellMatrices:
@@ -91,9 +136,9 @@ def _pairs(blocks: CellMatrices) -> CellMatrices:
     return jnp.sqrt(jnp.abs(blocks * blocks.swapaxes(0, 1)))
 
 
-def surveyed(controls: Controls, t: ArrayLike, u: States) -> Survey:
+def surveyed(controls: Controls, t: ArrayLike, u: States, dt: ArrayLike = 0.0) -> Survey:
     controls, u = lax.stop_gradient((controls, u))
-    return Survey(controls, *_bounds(controls.system, t, u))
+    return Survey(controls, *_bounds(controls.system, t, u, dt))
 
 
 def stiffness(system: System, t: ArrayLike, u: States) -> Array:

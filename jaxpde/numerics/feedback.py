@@ -9,7 +9,6 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
-from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.relaxation import sizes_of
 from jaxpde.numerics.stencil import (
     CellMatrices,
@@ -21,6 +20,7 @@ from jaxpde.numerics.stencil import (
     largest,
     on_diagonal,
 )
+from jaxpde.numerics.system import System
 
 _MOST_SPECIES = 8  # the test doubles in cost with each species
 _CELLS_IN_A_ROUND = 512

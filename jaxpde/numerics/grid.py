@@ -8,8 +8,12 @@ import numpy as np
 import numpy.typing as npt
 from jaxtyping import Array, ArrayLike, Float
 
-from jaxpde.errors import InputError
+from jaxpde.errors import InputError, unknown
 from jaxpde.numerics.arrays import AnyArray
+
+# For each symmetry, the dimensions that the last axis stands for, and the size of the surface at the radius 1.
+_DIMENSIONS = {None: 1, "circular": 2, "spherical": 3}
+_UNIT_SURFACE = {None: 1.0, "circular": 2 * np.pi, "spherical": 4 * np.pi}
 
 
 class Grid(eqx.Module):
@@ -18,6 +22,8 @@ class Grid(eqx.Module):
     - `shape`: the number of cells along each axis.
     - `spacing`: the size of a cell: one number, or one for each axis. It is traced, so another pixel size
       compiles nothing.
+    - `symmetry`: `"circular"` or `"spherical"`. The last axis is then the radius, from 0. A circular grid of
+      two axes is a cylinder.
 
     `aspect` is each axis's size over the smallest, as the nearest power of 2. `filled` is `None`, unless a fit
     has `padded` the grid.
@@ -29,8 +35,11 @@ class Grid(eqx.Module):
     spacing: np.ndarray
     aspect: tuple[int, ...] = eqx.field(static=True)
     filled: np.ndarray | None
+    symmetry: str | None = eqx.field(static=True)
 
-    def __init__(self, shape: Sequence[int], spacing: ArrayLike | Sequence[float] = 1.0):
+    def __init__(
+        self, shape: Sequence[int], spacing: ArrayLike | Sequence[float] = 1.0, *, symmetry: str | None = None
+    ):
         self.shape = tuple(int(cells) for cells in shape)
         sizes = np.asarray(spacing, dtype=float)
         if min(self.shape, default=0) < 1:
@@ -40,7 +49,14 @@ class Grid(eqx.Module):
                 f"the cell size must be one positive number, or one for each of {len(self.shape)} axes; "
                 f"got {spacing}."
             )
-        self.filled = None
+        if symmetry not in _DIMENSIONS:
+            raise unknown("symmetry", symmetry, ["circular", "spherical"])
+        if symmetry is not None and len(self.shape) - 1 + _DIMENSIONS[symmetry] > 3:
+            raise InputError(
+                "a spherical grid has only the radius, and a circular one the radius or an axis and the "
+                f"radius; got a {symmetry} one of the shape {self.shape}."
+            )
+        self.filled, self.symmetry = None, symmetry
         self.spacing = np.broadcast_to(sizes, len(self.shape)).copy()
         self.aspect = tuple(np.log2(self.spacing / self.spacing.min()).round().astype(int).tolist())
 
@@ -63,25 +79,45 @@ class Grid(eqx.Module):
         axes = [(jnp.arange(cells) + 0.5) * self.spacing[axis] for axis, cells in enumerate(self.shape)]
         return tuple(jnp.meshgrid(*axes, indexing="ij", sparse=True))
 
+    @property
+    def radial_dimensions(self) -> int:
+        """The number of dimensions of space that the last axis stands for."""
+        return _DIMENSIONS[self.symmetry]
+
+    def volumes(self) -> Array:
+        """Each cell's length, area or volume, as a ring or shell if it is one. It turns states into amounts."""
+        rim = _UNIT_SURFACE[self.symmetry] * (self.shape[-1] * self.spacing[-1]) ** (self.radial_dimensions - 1)
+        return jnp.broadcast_to(rim * self.spacing.prod() * self.shells(), self.shape)
+
+    def shells(self) -> np.ndarray:
+        """Along the last axis, the mean size of the surface of a radius in each cell, over that of the rim."""
+        cells, power = self.shape[-1], self.radial_dimensions
+        return np.diff(np.arange(cells + 1.0) ** power) / power / cells ** (power - 1)
+
+    def shell_faces(self, *, far: bool) -> np.ndarray:
+        """As `shells`, for each cell's near or `far` face."""
+        return ((np.arange(self.shape[-1]) + far) / self.shape[-1]) ** (self.radial_dimensions - 1)
+
     def coarsened(self, factor: float) -> "Grid":
         """The same box with cells about `factor` times as wide."""
         shape = np.ceil(np.array(self.shape) / factor).astype(int)
-        return Grid(shape.tolist(), self.extent / shape)
+        return Grid(shape.tolist(), self.extent / shape, symmetry=self.symmetry)
 
     def refined(self, factor: int) -> "Grid":
         """The same box with each cell split `factor` times along every axis."""
-        return Grid([cells * factor for cells in self.shape], self.spacing / factor)
+        return Grid([cells * factor for cells in self.shape], self.spacing / factor, symmetry=self.symmetry)
 
     def padded(self, shape: Sequence[int]) -> "Grid":
         """The same box, followed by cells that solvers leave out. Its own cells are counted by `filled`."""
-        larger = Grid(shape, self.spacing)
+        larger = Grid(shape, self.spacing, symmetry=self.symmetry)
         return eqx.tree_at(
             lambda grid: grid.filled, larger, np.array(self.shape), is_leaf=lambda leaf: leaf is None
         )
 
     def along(self, axis: int) -> "Grid":
         """One `axis` as a grid of its own."""
-        return eqx.tree_at(lambda line: line.spacing, Grid([self.shape[axis]]), self.spacing[axis][None])
+        line = Grid([self.shape[axis]], symmetry=self.symmetry if axis in (-1, self.ndim - 1) else None)
+        return eqx.tree_at(lambda line: line.spacing, line, self.spacing[axis][None])
 
     def holds(self, array: npt.ArrayLike) -> bool:
         """Whether the last axes of `array` are this grid's."""

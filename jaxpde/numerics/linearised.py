@@ -9,10 +9,10 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics import banded
-from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.krylov import bicgstab, conjugate_gradients
 from jaxpde.numerics.multigrid import build_multigrid, cycle, rough_cycle, scaled_multigrid
 from jaxpde.numerics.stencil import CellMatrices, States, identity, times
+from jaxpde.numerics.system import System
 
 LinearMap = Callable[[States], States]
 

@@ -17,13 +17,14 @@ from jaxpde.numerics.conservation import Conservation, find_conservation
 from jaxpde.numerics.diagnosis import note_failure
 from jaxpde.numerics.equation import PerSpecies, is_zero
 from jaxpde.numerics.feedback import may_have_rivals
-from jaxpde.numerics.finite_volumes import Discretisation, System
+from jaxpde.numerics.finite_volumes import Discretisation
 from jaxpde.numerics.folding import frozen
 from jaxpde.numerics.kernels import one_kernel, reduced
 from jaxpde.numerics.linearised import Linearised, is_open_line
 from jaxpde.numerics.locality import Structure, structure_of
 from jaxpde.numerics.relaxation import DISTURBANCE, Relaxed, relax, relax_undisturbed, sizes_of
 from jaxpde.numerics.stencil import States, acts_within_cells, blocks_of, largest, times, worst_case
+from jaxpde.numerics.system import System
 
 _TRACE = 1e-3
 _GENTLE_DISTURBANCE = 1e-4  # enough to leave an unstable state, but not a small basin

@@ -1,7 +1,7 @@
 """Solving on a grid that ends in cells of padding, so that grids of several shapes share one program."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import reduce
 
 import jax
@@ -31,9 +31,13 @@ def without_padding(
         jnp.logical_and, (axis < cells for axis, cells in zip(axes, grid.filled, strict=True))
     )
     boundaries = [_with_edge(own, pde, grid) for own in pde.conditions(grid.ndim)]
+    masks = pde.each("the domain", 1.0 if pde.domain is None else pde.domain, 1.0)
+    masks = [jnp.where(is_filled, mask, 0.0) for mask in masks]
     confined = dataclasses.replace(
         pde,
-        domain=jnp.where(is_filled, 1.0 if pde.domain is None else pde.domain, 0.0),
+        domain=dict(zip(pde.species or (), masks, strict=True))
+        if isinstance(pde.domain, Mapping)
+        else masks[0],
         boundary=dict(zip(pde.species, boundaries, strict=True)) if pde.species else boundaries[0],
     )
     return confined, lambda solution: jax.tree.map(lambda u: jnp.where(is_filled, u, jnp.nan), solution)

@@ -17,11 +17,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.kernels import reduced
 from jaxpde.numerics.linearised import Linearised, own_rates
 from jaxpde.numerics.stability import StabilityTest
 from jaxpde.numerics.stencil import States, jitter, times, worst_case
+from jaxpde.numerics.system import System
 
 _MAX_STEPS, _MAX_UNDISTURBED_STEPS = 800, 200
 DISTURBANCE = 0.01

@@ -15,14 +15,16 @@ from jax import lax
 from jaxtyping import Array
 
 from jaxpde.numerics.error_control import Controls, Survey, error_norm, margin_of_step
-from jaxpde.numerics.finite_volumes import System
 from jaxpde.numerics.stencil import States
+from jaxpde.numerics.system import System
 
 STAGES = (5, 6, 7, 8, 9, 10, 12, 14, 16, 19, 22, 26, 31, 37, 44, 52, 62, 74)
 TABLE = Path(__file__).with_suffix(".csv")
 
 _ROUNDING_GROWTH = 0.02  # a step multiplies rounding errors by less than this times (step · stiffness)⁴
 _REACTIONS_PER_STAGE = 2.0  # errors keep step · stiffness near this for each stage, if reactions are stiff
+# As counted against implicit steps, which must also be short while a flow carries anything. Truly it is five.
+_STAGES_FOR_A_FLOW = 1.5
 _LOOSEST = 1e-5  # as a tolerance: longer steps slow the growth in the tail that sets a front's speed
 _KEPT = 6  # the last stages, which are no recurrence that could run backwards
 
@@ -75,6 +77,8 @@ def table() -> np.ndarray:
 def stages_in_unit_time(survey: Survey, tolerance: Array) -> tuple[Array, Array]:
     """About how many evaluations of the rate stability costs, and how many the reactions' stiffness does."""
     for_all = survey.stiffness / lax.sqrt(reach(3.0) * _longest_reach(tolerance))
+    if survey.steps_for_flows is not None:
+        for_all = jnp.maximum(for_all, _STAGES_FOR_A_FLOW * survey.steps_for_flows)
     return for_all, survey.reactions / _REACTIONS_PER_STAGE
 
 
@@ -95,6 +99,8 @@ def _planned(t: Array, dt: Array, survey: Survey, is_wanted: Array) -> tuple[_Pl
     """The stages that a step needs, and its length over that of the longest. A longer one gets none."""
     needed = 1.02 * dt * survey.stiffness
     load = needed / _longest_reach(survey.controls.tolerance)
+    if survey.steps_for_flows is not None:
+        load = jnp.maximum(load, dt * survey.steps_for_flows)
     too_short = reach(np.array(STAGES[:-1], dt.dtype)) < needed
     first_row = jnp.sum(too_short * (np.array(STAGES[:-1]) + 1))
     count = STAGES[0] + survey.controls.system.depends_on_time + jnp.sum(too_short * np.diff(STAGES))

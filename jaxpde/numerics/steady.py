@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from jaxpde.errors import InputError
 from jaxpde.numerics.arrays import AnyArray
 from jaxpde.numerics.boundary import Flux, NoFlux, Periodic
 from jaxpde.numerics.diagnosis import note_failure
@@ -39,10 +40,12 @@ def steady_state(
         def predict(p, setting):
             return steady_state(ReactionDiffusion(p["D"], decay=1.0, source=setting.inputs["cells"]), setting)
     """
+    if pde.growth is not None:
+        raise InputError("a growing domain has no steady state. Use time_course, or leave growth out.")
     pde, marked = without_padding(pde, setting.cells)
     cells = Discretisation(pde, setting)
     note_failure("steady_state", jnp.isnan(cells.diffusion).any(), "a diffusion coefficient is negative or NaN")
-    if pde.reaction is not None or initial is not None:
+    if pde.reaction is not None or initial is not None or not pde.has_fixed_transport:
         return marked(pde.named(stable_state(cells, initial, non_negative)))
     shares = zip(
         *(pde.each(role, getattr(pde, role)) for role in ("diffusion", "decay", "source")),
@@ -66,7 +69,9 @@ def _linear(cells: Discretisation) -> States:
         cells.volume * cells.source + cells.inflow(jnp.zeros((), cells.dtype)), cells.shape
     )
     conditions = cells.conditions[0].values()
-    is_uniform = cells.pde.domain is None and cells.diffusion.size == decay.size == 1
+    is_uniform = (
+        cells.pde.domain is None and cells.grid.symmetry is None and cells.diffusion.size == decay.size == 1
+    )
     if is_uniform and all(isinstance(condition, NoFlux | Flux) for condition in conditions):
         note_failure("steady_state", (decay == 0).any(), _NOTHING_LEAVES)
         coupling = cells.diffusion.reshape(()) / cells.spacing**2

@@ -87,7 +87,8 @@ def _is_implicit(arrival: Array, survey: Survey) -> Array:
 
 def _beginning(t: Array, dt: Array, u: States, controls: Controls) -> tuple[Array, Survey]:
     dt = dt.astype(u.dtype)
-    return dt, surveyed(controls, t + margin_of_step(t, dt), u)
+    margin = margin_of_step(t, dt)
+    return dt, surveyed(controls, t + margin, u, dt - 2 * margin)
 
 
 # It fails where the system is too stiff.

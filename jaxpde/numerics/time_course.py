@@ -15,7 +15,7 @@ from jaxpde.numerics.diagnosis import is_diagnosing, note_failure
 from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, Solution
 from jaxpde.numerics.error_control import Controls, error_floor, reachable, stiffness, surveyed, time_margin
 from jaxpde.numerics.feedback import may_grow
-from jaxpde.numerics.finite_volumes import Discretisation, System
+from jaxpde.numerics.finite_volumes import Discretisation
 from jaxpde.numerics.inputs_in_time import clearance_of
 from jaxpde.numerics.linearised import is_open_line
 from jaxpde.numerics.locality import Structure, structure_of
@@ -24,6 +24,7 @@ from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.stencil import States, blocks_of, identity, inverted, largest
 from jaxpde.numerics.stepping import Progress, Stepper, advance
 from jaxpde.numerics.stiff import BANDED, EXPLICIT, MAX_STEPS, STIFF, is_too_stiff
+from jaxpde.numerics.system import System
 from jaxpde.numerics.times import STEPS_BETWEEN_BREAKPOINTS, STEPS_IN_SPAN, Times, check_times, is_known
 
 _LONG_DECAYED = 1e-4  # of the time since the start
@@ -58,6 +59,8 @@ def time_course(
     state = lax.optimization_barrier(state)  # XLA takes seconds to work out a large constant's maximum
     structure = structure_of(partial(system.unmixed, 0), state)
     system = dataclasses.replace(system, couples_cells=not structure.is_local)
+    if not system.has_fixed_transport:
+        structure = structure_of(partial(system.unsymmetric, 0), state)
     edges = jnp.append(jnp.asarray(start, float), jnp.asarray(times, float))
     named = jnp.ravel(jnp.asarray(breakpoints if system.depends_on_time else (), float))
     frozen, first, marks, breaks = lax.stop_gradient((system, state, edges, named))
@@ -80,7 +83,7 @@ def time_course(
     floor, tolerance = error_floor(sizes, largest_size), reachable(setting.tolerance, cells.dtype)
     clearance = None
     if system.depends_on_time:
-        rate = jax.make_jaxpr(frozen.unmixed)(marks[0], first)
+        rate = jax.make_jaxpr(frozen.unsymmetric)(marks[0], first)
         clearance = clearance_of(rate, first, marks[0], span, lax.stop_gradient(tolerance))
     grows = jnp.asarray(pde.reaction is not None)
     if stepper is STIFF and pde.reaction is not None:
@@ -139,7 +142,9 @@ def _explain(
     reasons = {
         "the initial state was not finite": ~jnp.isfinite(u).all(),
         "the state grew without bound": (size > 0) & (jnp.abs(u).max() > _UNBOUNDED * size),
-        "the rate was not finite, or a diffusion was negative": ~jnp.isfinite(system.rate(t, u)).all(),
+        "the rate was not finite, or a diffusion was negative": ~(
+            jnp.isfinite(system.rate(t, u)).all() & jnp.isfinite(stiffness(system, t, u))
+        ),
         "the system was too stiff for a light solve": is_light
         & is_too_stiff(surveyed(controls, t, u), is_light=True),
         f"it took more than {MAX_STEPS:,} steps from one time to the next": progress.attempts >= MAX_STEPS,
