@@ -14,7 +14,7 @@ from jax import lax
 from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 from jaxtyping import Array
 
-from jaxpde.numerics.jaxprs import REARRANGING, called
+from jaxpde.numerics.jaxprs import POLYNOMIAL, called
 from jaxpde.numerics.stencil import States, jitter
 from jaxpde.numerics.times import STEPS_IN_SPAN
 
@@ -24,11 +24,6 @@ _LARGEST_INPUT = 256  # numbers: a larger one, such as a pulse times a field, is
 _ORDER = 12  # of the differences that tell a smooth input from an abrupt one
 _STEPS_WHERE_SMOOTH = 25  # in the whole span
 _FADED = 1e-3  # of an input's largest size so far: below that, its changes count as absolute
-# A smooth input stays smooth through these, whatever the state.
-_POLYNOMIAL = REARRANGING | {
-    *("add", "convert_element_type", "copy", "dot_general", "mul", "neg", "reduce_sum", "select_n"),
-    *("stop_gradient", "sub"),
-}
 
 
 class Clearance(NamedTuple):
@@ -125,7 +120,7 @@ class _Reader:
             is_gradual = [jnp.issubdtype(jnp.result_type(own.array), jnp.floating) for own in operands]
             has_time = list(np.logical_and(has_time, is_gradual) & (primitive.name != "is_finite"))
             is_numerator = primitive.name == "div" and not has_time[1]
-            self.is_polynomial &= not any(has_time) or is_numerator or primitive.name in _POLYNOMIAL
+            self.is_polynomial &= not any(has_time) or is_numerator or primitive.name in POLYNOMIAL
         results = primitive.bind(*(own.array for own in operands), **primitive.get_bind_params(equation.params))
         return [
             _Value(own, any(has_time), is_field)
