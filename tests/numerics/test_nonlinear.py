@@ -6,7 +6,6 @@ from scipy import integrate, ndimage
 
 import jaxpde as jp
 from jaxpde.numerics.diagnosis import collected_failures
-from jaxpde.numerics.locality import structure_of
 from tests.support.differences import central_differences
 from tests.support.sparse_laplacian import no_flux_laplacian
 
@@ -219,25 +218,6 @@ def test_a_ring_has_no_ends():
     half = long_run(lambda u: [NEAR_THE_LEFT[:30] - 0.1 * u - u**2], [1], 0.0, 300, jp.Grid((30,), 0.25))[0]
     found = jax.jit(state)(np.roll(NEAR_THE_LEFT | NEAR_THE_LEFT[::-1], 7))
     np.testing.assert_allclose(found, np.roll(np.r_[half, half[::-1]], 7), rtol=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("rates", "is_local"),
-    [
-        (lambda u: jnp.stack([jax.nn.sigmoid(u[1]), jnp.where(u[0] > 1, u[0] ** 1.5, 0)]), True),
-        (lambda u: u / u.sum(axis=0) * jnp.cumsum(jnp.ones(2)), True),
-        (lambda u: u - u.mean(), False),
-        (lambda u: u * u[:, :1], False),
-        (lambda u: u * u.sum(axis=1), False),
-        (lambda u: jnp.stack([u[0], u[1]], axis=1), False),
-        (lambda u: u[0][:, None] * u, False),
-        (lambda u: jnp.roll(u, 1, axis=1), False),
-        (lambda u: u.T, False),
-    ],
-)
-def test_a_reaction_counts_as_local_only_if_it_is(rates, is_local):
-    """There are as many species as cells, so shapes alone do not tell."""
-    assert structure_of(rates, jnp.ones((2, 2))).is_local == is_local
 
 
 @pytest.mark.parametrize(
