@@ -40,7 +40,8 @@ def may_have_rivals(system: System, start: States, found: States) -> Array:
     """Whether there may be other stable states than `found`, which was reached from `start`.
 
     Several need positive feedback, beyond the growth in proportion to a species of the logistic law. It is
-    sought in made-up states of all sizes, and close to these two, since a switch may be narrow.
+    sought in made-up states of all sizes, and close to these two, since a switch may be narrow. With a
+    diffusion that depends on the state, even logistic growth can have several.
     """
     local, sizes = partial(system.local, 0), sizes_of(found, largest(start))
     is_signed = ((start < 0) | (found < 0)).any()
@@ -50,6 +51,8 @@ def may_have_rivals(system: System, start: States, found: States) -> Array:
         close = jnp.where(index % 4 == 0, start, found) + sizes * noise**7
         u = jnp.where(index % 4 < 2, close, far)
         u = jnp.where(is_signed, u, jnp.abs(u))
+        if system.transport_reads_state.conductances:
+            return _has_positive_feedback(blocks_of(local, u))
         per_capita = jnp.where(is_signed, 0, jnp.maximum(jnp.nan_to_num(local(u) / u), 0))
         blocks = blocks_of(local, u)
         logistic = jnp.clip(diagonal_of(blocks), 0, 1.001 * per_capita)

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.stencil import States
 
-_MAX_CYCLES = 400
+MAX_CYCLES = 400
 
 
 class _Iterate(NamedTuple):
@@ -33,6 +33,7 @@ def bicgstab(
     b: States,
     tolerance: ArrayLike,
     weights: ArrayLike = 1.0,
+    max_cycles: int = MAX_CYCLES,
 ) -> tuple[States, Array]:
     """The solution of apply(u) = b, and how often the preconditioner ran. `weights` even out the species.
 
@@ -67,7 +68,7 @@ def bicgstab(
 
     first = dot(b, b)
     start = _Iterate(0 * b, b, b, b, first, jnp.ones((), b.dtype), jnp.zeros((), int), ~(size > 0))
-    return _converged(half_step, start, size)
+    return _converged(half_step, start, size, max_cycles)
 
 
 def conjugate_gradients(
@@ -108,8 +109,10 @@ def _scaled(b: States, weights: ArrayLike, tolerance: ArrayLike) -> tuple[States
     return b / jnp.where(size > 0, size, 1), size, attainable(tolerance, b.dtype)
 
 
-def _converged(step: Callable[[_Iterate], _Iterate], start: _Iterate, size: Array) -> tuple[States, Array]:
-    end = lax.while_loop(lambda now: ~now.finished & (now.cycles < _MAX_CYCLES), step, start)
+def _converged(
+    step: Callable[[_Iterate], _Iterate], start: _Iterate, size: Array, max_cycles: int = MAX_CYCLES
+) -> tuple[States, Array]:
+    end = lax.while_loop(lambda now: ~now.finished & (now.cycles < max_cycles), step, start)
     return jnp.where(end.finished, end.u * size, jnp.nan), end.cycles
 
 

@@ -19,10 +19,12 @@ from jaxpde.numerics.equation import PerSpecies, is_zero
 from jaxpde.numerics.feedback import may_have_rivals
 from jaxpde.numerics.finite_volumes import Discretisation
 from jaxpde.numerics.folding import frozen
-from jaxpde.numerics.kernels import one_kernel, reduced
-from jaxpde.numerics.linearised import Linearised, is_open_line
-from jaxpde.numerics.locality import Structure, structure_of
+from jaxpde.numerics.kernels import one_kernel
+from jaxpde.numerics.linearised import Linearised
+from jaxpde.numerics.locality import Structure
 from jaxpde.numerics.relaxation import DISTURBANCE, Relaxed, relax, relax_undisturbed, sizes_of
+from jaxpde.numerics.stability import gains
+from jaxpde.numerics.steering import Steering, steering_of
 from jaxpde.numerics.stencil import States, acts_within_cells, blocks_of, largest, times, worst_case
 from jaxpde.numerics.system import System
 
@@ -37,11 +39,12 @@ class _SteadyEquation(eqx.Module):
 
     system: System
     conservation: Conservation | None
+    steering: Steering | None
     structure: Structure = eqx.field(static=True)
 
     @property
     def is_exact(self) -> bool:
-        """Whether the blocks and the diffusion are the whole Jacobian."""
+        """Whether the blocks and the transport are the whole Jacobian."""
         return self.structure.is_local and self.conservation is None
 
     def rate(self, u: States) -> States:
@@ -51,16 +54,22 @@ class _SteadyEquation(eqx.Module):
         """A cheap proof of stability: the reactions are local, and their Jacobian is diagonally dominant."""
         local = partial(self.system.local, 0)
         blocks = blocks_of(local, u)
-        worst = worst_case(blocks)
-        (column_sums,) = reduced([0], sums=[worst])
-        is_dominant = (column_sums <= 0).all() | (times(worst, scale) <= 0).all()
+        is_dominant = (gains(blocks, self.system.volume) <= 0).all()
+        if self.system.has_fixed_transport:
+            is_dominant |= (times(worst_case(blocks), scale) <= 0).all()
+        if self.steering is not None:
+            is_dominant &= ~self.steering.has_loop
         return is_dominant & (self.structure.is_local or acts_within_cells(local, blocks, u, scale))
+
+    def may_have_rivals(self, start: States, found: States) -> Array:
+        by_reactions = may_have_rivals(self.system, start, found)
+        return by_reactions if self.steering is None else by_reactions | self.steering.has_loop
 
     def linearised(self, u: States, scale: Array) -> Linearised:
         blocks = blocks_of(partial(self.system.local, 0), u)
         if self.conservation:
             blocks += self.conservation.blocks()
-        return Linearised(self.system, blocks, scale, self.is_exact)
+        return Linearised.at(self.system, 0, u, blocks, scale, is_exact=self.is_exact)
 
 
 class _Options(NamedTuple):
@@ -74,17 +83,16 @@ def stable_state(cells: Discretisation, initial: PerSpecies | None, non_negative
     system = dataclasses.replace(system, stencil=frozen(system.stencil), volume=frozen(system.volume))
     start = cells.states("the initial state", _TRACE if initial is None else initial)
     pde, conservation = cells.pde, None
-    structure = structure_of(partial(system.unmixed, 0), start)
+    structure = system.structure(start)
     # The light test of stability needs the whole Jacobian. It also refuses a state with a conserved total.
     light = cells.setting.light and structure.is_local
     # No total is kept if every species decays.
     if not light and any(is_zero(decay) or jnp.ndim(decay) for decay in pde.each("decay", pde.decay)):
-        immobile = [is_zero(diffusion) for diffusion in pde.each("diffusion", pde.diffusion)]
-        is_whole = pde.domain is None and cells.diffusion.size == len(start)
-        conservation = find_conservation(system, 0 * start if initial is None else start, immobile, is_whole)
+        conservation = find_conservation(cells, system, 0 * start if initial is None else start)
     tolerance = lax.stop_gradient(jnp.asarray(cells.setting.tolerance, cells.dtype))
     options = _Options(non_negative, initial is not None, light)
-    return _root(options, _SteadyEquation(system, conservation, structure), frozen(start), tolerance)
+    equation = _SteadyEquation(system, conservation, steering_of(system, start), structure)
+    return _root(options, equation, frozen(start), tolerance)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -94,20 +102,29 @@ def _root(options: _Options, equation: _SteadyEquation, start: States, tolerance
             return relax_undisturbed(equation, begin, tolerance, options.non_negative)
         return relax(equation, begin, tolerance, options.non_negative, disturbance)
 
-    if equation.is_exact and equation.structure.is_plain and is_open_line(equation.system):
+    if equation.is_exact and equation.structure.is_plain and equation.system.is_banded:
         relaxed = one_kernel(relaxed)
     if options.is_start_given and not options.light:
-        end = _in_basin(relaxed, equation.system, start, options.non_negative)
+        end = _in_basin(relaxed, equation, start, options.non_negative)
     else:
         end = relaxed(start, np.asarray(DISTURBANCE, start.dtype))
     _explain(equation.system, start, end, options)
+    if not equation.system.has_fixed_transport:
+        is_ill_posed = (
+            end.is_stable & jnp.isnan(equation.system.transport_at(0, end.last).stencil.conductance()).any()
+        )
+        note_failure("steady_state", is_ill_posed, "a diffusion coefficient is negative at the steady state")
+        end = end._replace(is_stable=end.is_stable & ~is_ill_posed)
     if options.is_start_given and options.light:
-        return jnp.where(may_have_rivals(equation.system, start, end.u), jnp.nan, end.u)
+        return jnp.where(equation.may_have_rivals(start, end.u), jnp.nan, end.u)
     return end.u
 
 
 def _in_basin(
-    relaxed: Callable[[States, ArrayLike], Relaxed], system: System, start: States, non_negative: bool
+    relaxed: Callable[[States, ArrayLike], Relaxed],
+    equation: _SteadyEquation,
+    start: States,
+    non_negative: bool,
 ) -> Relaxed:
     """The state that `start` leads to.
 
@@ -118,8 +135,8 @@ def _in_basin(
     def take_round(carry: tuple[Relaxed, Array, Array]) -> tuple[Relaxed, Array, Array]:
         before, is_first, _ = carry
         found = relaxed(before.last, jnp.where(is_first, DISTURBANCE, _GENTLE_DISTURBANCE).astype(start.dtype))
-        is_in_doubt = is_first & may_have_rivals(system, start, found.u)
-        followed = follow(system, start, is_in_doubt)
+        is_in_doubt = is_first & equation.may_have_rivals(start, found.u)
+        followed = follow(equation.system, start, is_in_doubt)
         if non_negative:
             followed = jnp.maximum(followed, 0)
         return found._replace(last=jnp.where(is_in_doubt, followed, found.last)), jnp.array(False), is_in_doubt

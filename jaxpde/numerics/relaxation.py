@@ -20,6 +20,7 @@ from jaxtyping import Array, ArrayLike
 from jaxpde.numerics.kernels import reduced
 from jaxpde.numerics.linearised import Linearised, own_rates
 from jaxpde.numerics.stability import StabilityTest
+from jaxpde.numerics.steering import Steering
 from jaxpde.numerics.stencil import States, jitter, times, worst_case
 from jaxpde.numerics.system import System
 
@@ -49,6 +50,7 @@ _REJECTED_ABOVE = 3  # times that aim
 _GROWTH, _DISTURBED_GROWTH, _SHRINKING = 5, 2, 0.25
 _FORGET_BELOW = 0.05  # of the last accepted step: after such failures its velocity is itself in doubt
 _ROUNDING = 1e-11  # a shorter step has no direction to compare
+_SMEARING = 0.1  # the least diffusion in a step's matrix, over that at half of each species's size
 _SLOW_REACTION = 1e-3  # of the fastest reaction: the rate to go by where nothing grows
 
 # Newton's steps take over once a step is this short, and leaves less than this share of the velocity.
@@ -62,6 +64,8 @@ class SteadyEquation(Protocol):
 
     @property
     def system(self) -> System: ...
+    @property
+    def steering(self) -> Steering | None: ...
     def rate(self, u: States) -> States: ...
     def linearised(self, u: States, scale: Array) -> Linearised: ...
     def is_contracting(self, u: States, scale: Array) -> Array: ...
@@ -152,14 +156,16 @@ def relax(
         linearised, rate = equation.linearised(now.u, now.sizes), equation.rate(now.u)
         jacobian = linearised.apply if linearised.is_exact else jax.linearize(equation.rate, now.u)[1]
         dt, shift, push = _implicit_step(now, linearised, rate)
-        move = linearised.solve(jacobian, shift, _FORCING, push)
+        move = _smeared(now, linearised).solve(jacobian, shift, _FORCING, push)
         move = _saturated(equation, now.u, linearised, shift, move)
         now = _judged(now, linearised.sizes, rate, dt, move, goal, non_negative)
         return lax.cond(now.converged & jnp.logical_not(now.disturbed), disturb, lambda now: now, now)
 
     def disturb(now: _Iterate) -> _Iterate:
-        scale, noise = now.sizes, disturbance * jitter(now.u)
-        moved = (equation.system.volume > 0) * (now.u * (1 + noise) + _SEEDING * scale * jnp.abs(noise))
+        system, scale, noise = equation.system, now.sizes, disturbance * jitter(now.u)
+        moved = (system.volume > 0) * (now.u * (1 + noise) + _SEEDING * scale * jnp.abs(noise))
+        if any(system.pools):
+            moved = system.mixed(moved)
         stable = equation.is_contracting(now.u, scale)
         return _begin(jnp.where(stable, now.u, moved), now.peak, True, stable)._replace(steps=now.steps)
 
@@ -188,7 +194,7 @@ def relax_undisturbed(equation: SteadyEquation, start: States, tolerance: Array,
             (linearised.blocks, shift, forcing, push),
         )
         matrix = linearised._replace(blocks=blocks).near_a_stable_state()
-        move = matrix.solve(matrix.apply, shift, forcing, push)
+        move = _smeared(now, matrix).solve(matrix.apply, shift, forcing, push)
 
         def take_step() -> tuple[_Iterate, StabilityTest]:
             limited = _saturated(equation, now.u, matrix, shift, move)
@@ -200,7 +206,10 @@ def relax_undisturbed(equation: SteadyEquation, start: States, tolerance: Array,
         now, test = carry
         return jnp.where(now.converged, ~test.has_ended, now.steps < _MAX_UNDISTURBED_STEPS)
 
-    first = _begin(start, sizes_of(start, 0), False, False), StabilityTest.begin(start)
+    first = (
+        _begin(start, sizes_of(start, 0), False, False),
+        StabilityTest.begin(equation.system, start, equation.steering),
+    )
     end, test = lax.while_loop(unfinished, advance, first)
     return Relaxed(end.u, test.is_stable, end.converged, end.peak)
 
@@ -229,11 +238,24 @@ def _begin(u: States, peak: Array, disturbed: ArrayLike, converged: ArrayLike) -
 def _implicit_step(now: _Iterate, linearised: Linearised, rate: States) -> tuple[Array, Array, States]:
     """The step in time, and the shift and the right-hand side of its linear system."""
     is_newton = now.newton_reach > 0
-    dt = lax.cond(now.dt > 0, lambda: now.dt, lambda: _FIRST_STEP / _fastest_growth(linearised))
+    dt = lax.cond(now.dt > 0, lambda: now.dt, lambda: _FIRST_STEP / _fastest_growth(now, linearised))
     # Implicit Euler damps oscillations that should grow. So after the disturbance this is BDF2.
     ratio = jnp.where(now.disturbed & (now.last_dt > 0) & ~is_newton, dt / now.last_dt, 0)
     shift = jnp.where(is_newton, 0, (1 + 2 * ratio) / (1 + ratio) / dt)
     return dt, shift, rate + ratio / (1 + ratio) * now.velocity
+
+
+def _smeared(now: _Iterate, linearised: Linearised) -> Linearised:
+    """Where the diffusion vanishes, a linear step moves a front by one cell at most. This lets it go further.
+
+    It only changes the path, and Newton's steps and the tests of stability do without it.
+    """
+    system = linearised.system
+    if not system.transport_reads_state.conductances:
+        return linearised
+    typical = system.stencil_at(0, (system.volume > 0) * jnp.broadcast_to(now.sizes / 2, now.u.shape))
+    is_exact = (now.newton_reach > 0) | now.disturbed | now.converged
+    return linearised.smeared([jnp.where(is_exact, 0, _SMEARING * faces) for faces in typical.faces])
 
 
 def _saturated(equation: SteadyEquation, u: States, before: Linearised, shift: Array, move: States) -> States:
@@ -246,7 +268,7 @@ def _saturated(equation: SteadyEquation, u: States, before: Linearised, shift: A
         return move
     after = equation.linearised(u + jnp.maximum(move, 0), before.sizes)
     old, new = (
-        shift + each.transport_rates() + jnp.maximum(-own_rates(each.blocks), 0) for each in (before, after)
+        shift + before.transport_rates() + jnp.maximum(-own_rates(each.blocks), 0) for each in (before, after)
     )
     return jnp.where((move > 0) & (new > old) & (old > 0), move * (old / new), move)
 
@@ -314,10 +336,10 @@ def _change_of_velocity(step: _Measures) -> tuple[Array, Array]:
     return kept, jnp.maximum(turned, jnp.maximum(kept - 1, -_REVERSAL_WEIGHT * kept))
 
 
-def _fastest_growth(linearised: Linearised) -> Array:
+def _fastest_growth(now: _Iterate, linearised: Linearised) -> Array:
     """A bound on how fast any disturbance grows, or else the slowest rate in the system."""
     blocks, scale = linearised.blocks, linearised.sizes
-    stencil = linearised.system.stencil
+    stencil = linearised.stencil
     bound, reaction, diffusion = (
         most.reshape(())
         for most in reduced(
@@ -330,4 +352,7 @@ def _fastest_growth(linearised: Linearised) -> Array:
         )
     )
     fastest = jnp.maximum(bound, diffusion / max(stencil.shape) ** 2 + _SLOW_REACTION * reaction)
+    if any(linearised.system.transport_reads_state):
+        # Steering can gather a species as fast as it moves.
+        fastest = jnp.maximum(fastest, now.disturbed * linearised.transport_rates().max())
     return jnp.where(fastest > 0, fastest, 1)

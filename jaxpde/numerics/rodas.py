@@ -64,18 +64,17 @@ def step(
         jax.jvp(lambda share: rate_at(share, nothing), (0.0,), (1.0,))[1] if system.depends_on_time else None
     )
     shift = 1 / (GAMMA * dt)
+    linearised = partial(Linearised.at, frozen.system, t + margin, state, survey.blocks)
     if is_direct:
         has_front = frozen.may_grow
-        solve = Linearised(frozen.system, survey.blocks, survey.sizes, is_exact=True).solver(
-            jacobian, shift, 0.0
-        )
+        solve = linearised(survey.sizes, is_exact=True).solver(jacobian, shift, 0.0)
     else:
         speeds = largest(frozen.system.rate(t + margin, state))
         sizes = survey.sizes + frozen.floor + speeds / (survey.stiffness + 1 / dt)
         sizes = jnp.where(sizes > 0, sizes, jnp.where(sizes.max() > 0, sizes.max(), 1))
         has_front = frozen.may_grow & ((jnp.abs(state) < _FAINT * sizes) & (frozen.system.volume > 0)).any()
         tolerance = jnp.minimum(0.03 * frozen.tolerance, jnp.where(has_front, _SOLVES_AT_A_FRONT, 1e-4))
-        solve_once = Linearised(frozen.system, survey.blocks, sizes).solver(jacobian, shift, tolerance)
+        solve_once = linearised(sizes, is_exact=False).solver(jacobian, shift, tolerance)
 
         def solve(push: States) -> States:
             def correct(move: States, is_needed: Array) -> tuple[States, Array]:

@@ -9,6 +9,8 @@ one species, and any that only help each other, the converse holds too.
 
 Otherwise noise is multiplied by (σ − J)⁻¹(σ + J), for shifts σ that sweep the spectrum. For any positive shift
 this Cayley transform shrinks every stable mode and no other. So if the noise dies, there is no other.
+
+The first holds only if no loop of steering can gather a species, and the second only if there is no steering.
 """
 
 from typing import NamedTuple
@@ -18,7 +20,9 @@ from jaxtyping import Array
 
 from jaxpde.numerics.kernels import reduced
 from jaxpde.numerics.linearised import Linearised, own_rates
+from jaxpde.numerics.steering import Steering
 from jaxpde.numerics.stencil import CellMatrices, States, jitter, worst_case
+from jaxpde.numerics.system import System, inverse_of
 
 _MARGIN_OVER_ROUNDING = 16  # so that a conserved total, whose rate is zero, does not pass
 _COMPARISON_TOLERANCE, _SWEEP_TOLERANCE = 1e-6, 1e-3
@@ -37,19 +41,22 @@ class StabilityTest(NamedTuple):
     shift: Array
     solves: Array
     is_stable: Array
+    steering: Steering | None
 
     @classmethod
-    def begin(cls, like: States) -> "StabilityTest":
-        noise = jitter(like) if len(like) > 1 else jnp.zeros((), like.dtype)
-        return cls(noise, jnp.zeros((), like.dtype), jnp.zeros((), int), jnp.array(False))
+    def begin(cls, system: System, like: States, steering: Steering | None) -> "StabilityTest":
+        # For one species that only diffuses, the comparison decides.
+        is_decisive = len(like) == 1 and system.has_fixed_transport
+        noise = jnp.zeros((), like.dtype) if is_decisive else jitter(like)
+        return cls(noise, jnp.zeros((), like.dtype), jnp.zeros((), int), jnp.array(False), steering)
 
     def at_sight(self, jacobian: Linearised) -> "StabilityTest":
         """The test, passed already if the Jacobian is diagonally dominant."""
-        if len(jacobian.system.stencil.faces) == 1:
+        system = jacobian.system
+        if len(system.stencil.faces) == 1 and system.has_fixed_transport:
             return self
-        (gain,) = reduced([0], sums=[worst_case(jacobian.blocks)])
-        shrinks = (gain[0] < -_margin(jacobian)) | (jacobian.system.volume == 0)
-        return self._replace(is_stable=shrinks.all())
+        shrinks = ((gains(jacobian.blocks, system.volume) < -_margin(jacobian)) | (system.volume == 0)).all()
+        return self._replace(is_stable=shrinks if self.steering is None else shrinks & ~self.steering.has_loop)
 
     @property
     def has_ended(self) -> Array:
@@ -67,8 +74,9 @@ class StabilityTest(NamedTuple):
         """The test once that solve is done."""
         system, is_first = matrix.system, self.solves == 0
         shrinks = (solution > 0) & (matrix.apply(solution) < -_margin(matrix) * solution)
-        is_proved = self.is_stable | (is_first & (shrinks | (system.volume == 0)).all())
-        if len(solution) == 1:
+        is_compared = is_first if self.steering is None else is_first & ~self.steering.is_any
+        is_proved = self.is_stable | (is_compared & (shrinks | (system.volume == 0)).all())
+        if not self.noise.ndim:
             return self._replace(solves=self.solves + 1, is_stable=is_proved)
         change = 2 * self.shift * solution / matrix.sizes
         noise = (system.volume > 0) * jnp.where(is_first, self.noise, change - self.noise)
@@ -82,7 +90,15 @@ class StabilityTest(NamedTuple):
             jnp.where(starts_again, fastest, self.shift / _SHIFT_RATIO),
             jnp.where(left < _GROWN**2 * noise.size, self.solves + 1, _MAX_SOLVES),
             is_proved | (left < _DEAD**2),
+            self.steering,
         )
+
+
+def gains(blocks: CellMatrices, volume: Array) -> States:
+    """At worst, how fast the reactions make a disturbance of each species grow, with all that they pass on."""
+    if len(volume) == 1:
+        return reduced([0], sums=[worst_case(blocks)])[0][0]
+    return reduced([0], sums=[volume[:, None] * worst_case(blocks)])[0][0] * inverse_of(volume)
 
 
 def _rates(jacobian: Linearised) -> States:

@@ -18,6 +18,8 @@ States = Float[Array, "species *grid"]
 # The blocks of a block-diagonal matrix.
 CellMatrices = Float[Array, "species species *grid"]
 
+_FEWEST_VALUES = 256  # of each species in made-up states
+
 
 class Stencil(eqx.Module):
     """The conductances of the faces along each axis, for each unit of a whole cell's volume.
@@ -183,6 +185,12 @@ def acts_within_cells(
     probe = scale * jitter(u)
     rounding = 1e3 * jnp.finfo(u.dtype).eps * times(jnp.abs(blocks), scale)
     return (jnp.abs(jax.jvp(function, (u,), (probe,))[1] - times(blocks, probe)) <= rounding).all()
+
+
+def made_up_states(like: States) -> Array:
+    """Along a new first axis, as many states as it takes to have values of every magnitude."""
+    copies = -(-_FEWEST_VALUES // like[0].size)
+    return 10 ** (6 * jitter(jnp.broadcast_to(like, (copies, *like.shape))))
 
 
 def jitter(like: Array, skip: ArrayLike = 0) -> Array:

@@ -11,7 +11,6 @@ from jaxtyping import Array
 
 from jaxpde.numerics import rock4, rodas
 from jaxpde.numerics.error_control import Controls, Survey, margin_of_step, surveyed
-from jaxpde.numerics.linearised import is_open_line
 from jaxpde.numerics.stencil import States
 from jaxpde.numerics.stepping import Stepper
 
@@ -37,7 +36,7 @@ def _explicit_time(survey: Survey, *, is_light: bool) -> Array:
     """How far explicit steps get for the cost of a whole course of implicit ones."""
     system, tolerance = survey.controls.system, survey.controls.tolerance
     by_bands = _WORTH_COMPILING if is_light else _BY_BANDS
-    implicit = by_bands if is_open_line(system) and not system.couples_cells else _BY_ITERATION
+    implicit = by_bands if system.is_banded and not system.couples_cells else _BY_ITERATION
     limit = jnp.minimum(implicit * (1e-5 / tolerance) ** (1 / 3), _MOST_STAGES)
     for_all, for_reactions = rock4.stages_in_unit_time(survey, tolerance)
     return jnp.minimum(jnp.maximum(limit, _BEARABLE_TRANSPORT) / for_all, limit / for_reactions)

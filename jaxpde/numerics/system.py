@@ -1,5 +1,6 @@
 """The equations on a grid as the solvers see them."""
 
+import dataclasses
 from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -7,11 +8,13 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array
 
+from jaxpde.numerics.locality import Structure, structure_of
 from jaxpde.numerics.stencil import States, Stencil
 
 _TERMS = 5  # the results of a system's program that come before those of its varying transport
@@ -27,6 +30,13 @@ class FrozenTransport(NamedTuple):
 
     stencil: Stencil
     flows: tuple[Array, ...] | None
+
+
+class StateDependence(NamedTuple):
+    """Which parts of the transport between cells depend on the state."""
+
+    conductances: bool
+    flows: bool
 
 
 class System(eqx.Module):
@@ -46,6 +56,7 @@ class System(eqx.Module):
     varying: Any = eqx.field(static=True, default=None)
     hides_stiffness: bool = eqx.field(static=True, default=False)
     has_local_transport: bool = eqx.field(static=True, default=True)
+    pools: tuple[bool, ...] = eqx.field(static=True, default=())
     couples_cells: bool = eqx.field(static=True, default=False)  # whether its reactions are thought to
 
     @property
@@ -61,12 +72,57 @@ class System(eqx.Module):
     def has_fixed_transport(self) -> bool:
         return self.varying is None
 
+    @property
+    def transport_reads_state(self) -> StateDependence:
+        if self.has_fixed_transport:
+            return StateDependence(False, False)
+        places = range(len(self.jaxpr.outvars))
+        stencil, flows = jax.tree.unflatten(self.varying, places[_TERMS:])
+
+        def read_state(chosen: Sequence[int]) -> bool:
+            return dce_jaxpr(self.jaxpr, [place in chosen for place in places])[1][-1]
+
+        return StateDependence(read_state(stencil.faces), read_state(flows or ()))
+
+    @property
+    def is_banded(self) -> bool:
+        """Whether the transport's Jacobian is solved exactly by bands. That of a fixed one on a ring is not."""
+        if self.has_fixed_transport:
+            return self.stencil.periodic == (False,)
+        return len(self.stencil.periodic) == 1 and self.has_local_transport
+
+    def structure(self, like: States) -> Structure:
+        """Whether the reactions act within each cell, and whether `one_kernel` can hold the rate."""
+        structure = structure_of(partial(self.unsymmetric, 0), like)
+        if self.has_fixed_transport:
+            return structure
+        return structure._replace(is_local=structure_of(partial(self.local, 0), like).is_local)
+
+    def mixed(self, u: States) -> States:
+        """`u` with each of the pools at its mean."""
+        grid = range(1, u.ndim)
+        amounts, sizes = ((self.volume * each).sum(grid, keepdims=True) for each in (u, 1))
+        is_pool = np.reshape(self.pools, sizes.shape)
+        return jnp.where(is_pool & (self.volume > 0), amounts * inverse_of(sizes), u)
+
+    def stencil_at(self, t: Any, u: States) -> Stencil:
+        """The transport with its flows, and with no conductance where the diffusion is negative."""
+        if self.has_fixed_transport:
+            return self.stencil
+        stencil, flows = self.transport_at(t, u)
+        faces = tuple(jnp.where(faces > 0, faces, 0) for faces in stencil.faces)
+        return dataclasses.replace(stencil, faces=faces, flows=flows or ())
+
     def transport_at(self, t: Any, u: States) -> FrozenTransport:
         """It is not differentiated."""
         if self.has_fixed_transport:
             return FrozenTransport(self.stencil, None)
         system, t, u = lax.stop_gradient((self, t, u))
-        return jax.tree.unflatten(self.varying, system._results(range(_TERMS, len(self.jaxpr.outvars)), t, u))
+        return system.varying_transport(t, u)
+
+    def varying_transport(self, t: Any, u: States) -> FrozenTransport:
+        """As `transport_at` for a transport that is not fixed, but with derivatives."""
+        return jax.tree.unflatten(self.varying, self._results(range(_TERMS, len(self.jaxpr.outvars)), t, u))
 
     def rate(self, t: Any, u: States) -> States:
         return self._term(0, t, u)

@@ -17,8 +17,7 @@ from jaxpde.numerics.error_control import Controls, error_floor, reachable, stif
 from jaxpde.numerics.feedback import may_grow
 from jaxpde.numerics.finite_volumes import Discretisation
 from jaxpde.numerics.inputs_in_time import clearance_of
-from jaxpde.numerics.linearised import is_open_line
-from jaxpde.numerics.locality import Structure, structure_of
+from jaxpde.numerics.locality import Structure
 from jaxpde.numerics.padded_grids import without_padding
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.stencil import States, blocks_of, identity, inverted, largest
@@ -57,10 +56,8 @@ def time_course(
     cells = Discretisation(pde, setting)
     system, state = cells.system(), cells.states("the initial state", initial)
     state = lax.optimization_barrier(state)  # XLA takes seconds to work out a large constant's maximum
-    structure = structure_of(partial(system.unmixed, 0), state)
+    structure = system.structure(state)
     system = dataclasses.replace(system, couples_cells=not structure.is_local)
-    if not system.has_fixed_transport:
-        structure = structure_of(partial(system.unsymmetric, 0), state)
     edges = jnp.append(jnp.asarray(start, float), jnp.asarray(times, float))
     named = jnp.ravel(jnp.asarray(breakpoints if system.depends_on_time else (), float))
     frozen, first, marks, breaks = lax.stop_gradient((system, state, edges, named))
@@ -129,7 +126,7 @@ def time_course(
 def _stepper_for(system: System, structure: Structure, is_light: bool) -> Stepper:
     if is_light:
         return EXPLICIT._replace(is_plain=structure.is_plain)
-    if structure.is_local and is_open_line(system):
+    if structure.is_local and system.is_banded:
         return BANDED._replace(is_plain=structure.is_plain)
     return STIFF
 

@@ -54,7 +54,7 @@ class Line(NamedTuple):
         return np.where(cells % 2, self.cells - 1 - cells // 2, cells // 2)
 
 
-def bands_of(apply: Callable[[States], States], line: Line, reach: int, dtype: np.dtype) -> Bands:
+def bands_of(apply: Callable[[States], States], line: Line, reach: int) -> Bands:
     """The matrix of a map whose result in a cell depends on those within `reach`, in double precision.
 
     Entries that are not finite count as zero.
@@ -63,8 +63,8 @@ def bands_of(apply: Callable[[States], States], line: Line, reach: int, dtype: n
     colours = 2 * width + 1
     places = lax.iota(jnp.int32, line.species * line.cells)
     probes = lax.rem(places, np.int32(colours))[None] == lax.iota(jnp.int32, colours)[:, None]
-    images = jax.vmap(lambda probe: line.vector(apply(line.states(probe))))(probes.astype(dtype))
-    images = jnp.pad(jnp.where(jnp.isfinite(images), images, 0), [(0, 0), (0, width)]).astype(float)
+    images = jax.vmap(lambda probe: line.vector(apply(line.states(probe))))(probes.astype(float))
+    images = jnp.pad(jnp.where(jnp.isfinite(images), images, 0), [(0, 0), (0, width)])
 
     def entries(rows: Array, columns: Array) -> Array:
         return images.at[lax.rem(columns, np.int32(colours)), rows].get(

@@ -22,7 +22,7 @@ def test_a_map_and_its_transpose_are_solved_as_their_dense_matrix_is(species, ce
 
     @jax.jit
     def solutions(b):
-        bands = wide_bands.bands_of(lambda u: jnp.dot(dense, u.ravel()).reshape(u.shape), line, reach, b.dtype)
+        bands = wide_bands.bands_of(lambda u: jnp.dot(dense, u.ravel()).reshape(u.shape), line, reach)
         factors = wide_bands.factor(bands)
         return [line.states(wide_bands.solve(each, line.vector(b))) for each in (factors, factors.transposed())]
 
