@@ -32,7 +32,7 @@ class Linearised(NamedTuple):
     - `blocks`: the reactions' Jacobian in each cell.
     - `stencil`: the conductances and flows at that state.
     - `transport`: the Jacobian of all transport, or `None` if the stencil is that.
-    - `smearing`: a diffusion that acts on the solution only, as the shift does. The stencil includes it.
+    - `smearing`: a diffusion that acts on the solution only, as the shift does. The stencil has its faces.
 
     If it `is_exact`, the blocks and the transport are the whole Jacobian, and a line is solved directly.
     Otherwise they only make the preconditioner, so reactions may couple cells.
@@ -62,21 +62,15 @@ class Linearised(NamedTuple):
         """There the exact matrix of one species is definite, if it only diffuses."""
         return self._replace(is_definite=self.is_exact and len(self.blocks) == 1 and self.transport is None)
 
-    def smeared(self, least: Sequence[Array]) -> "Linearised":
-        """With the `smearing` that raises the conductances along each axis to at `least` these."""
-        faces = self.stencil.faces
-        raised = tuple(jnp.maximum(*pair) for pair in zip(faces, least, strict=True))
-        added = tuple(new - old for new, old in zip(raised, faces, strict=True))
-        return self._replace(
-            stencil=dataclasses.replace(self.stencil, faces=raised),
-            smearing=Stencil(added, (), self.stencil.periodic),
-        )
+    def smeared(self, smearing: Stencil) -> "Linearised":
+        faces = tuple(own + added for own, added in zip(self.stencil.faces, smearing.faces, strict=True))
+        return self._replace(stencil=dataclasses.replace(self.stencil, faces=faces), smearing=smearing)
 
     def apply(self, u: States) -> States:
         """The Jacobian times `u`, as far as the blocks and the transport tell."""
         if self.transport is not None:
             return times(self.blocks, u) + self.transport(u)
-        return times(self.blocks, u) - self._loss(u)
+        return times(self.blocks, u) - self._loss(self.stencil, u)
 
     def transport_rates(self) -> Array:
         """The rate at which molecules leave each cell."""
@@ -92,14 +86,14 @@ class Linearised(NamedTuple):
         (inverse,) = self._inverses(shift, tolerance, (False,))
         return inverse(partial(self._times, jacobian, shift), b)
 
-    def _loss(self, u: States) -> States:
-        return (self.stencil.outflow(u) + self.stencil.leak() * u) * self.system.inverse_volume
+    def _loss(self, stencil: Stencil, u: States) -> States:
+        return (stencil.outflow(u) + stencil.leak() * u) * self.system.inverse_volume
 
     def _times(self, jacobian: LinearMap, shift: ArrayLike, u: States) -> States:
         """The matrix of a solve times `u`."""
         product = shift * u - jacobian(u)
         if self.smearing is not None:
-            product += self.smearing.outflow(u) * self.system.inverse_volume
+            product += self._loss(self.smearing, u)
         if any(self.system.pools):
             # No rate depends on the differences between a pool's cells, which would leave the matrix singular.
             product += jnp.abs(own_rates(self.blocks)) * (u - self.system.mixed(u))
@@ -172,9 +166,9 @@ class Linearised(NamedTuple):
         def apply(u: States) -> States:
             u = jnp.where(is_inside, u, 0)
             single = u.astype(dtype)
-            loss = self._loss(single) if transport is None else -transport(single)
+            loss = self._loss(self.stencil, single) if transport is None else -transport(single)
             if transport is not None and self.smearing is not None:
-                loss += self.smearing.outflow(single) * system.inverse_volume
+                loss += self._loss(self.smearing, single)
             return jnp.where(is_inside, shift * u - times(blocks, u) + loss, 0)
 
         # The value that a flow carries depends on two cells upwind.

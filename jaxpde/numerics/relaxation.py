@@ -19,6 +19,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.kernels import reduced
 from jaxpde.numerics.linearised import Linearised, own_rates
+from jaxpde.numerics.smearing import smearing_at
 from jaxpde.numerics.stability import StabilityTest
 from jaxpde.numerics.steering import Steering
 from jaxpde.numerics.stencil import States, jitter, times, worst_case
@@ -50,7 +51,6 @@ _REJECTED_ABOVE = 3  # times that aim
 _GROWTH, _DISTURBED_GROWTH, _SHRINKING = 5, 2, 0.25
 _FORGET_BELOW = 0.05  # of the last accepted step: after such failures its velocity is itself in doubt
 _ROUNDING = 1e-11  # a shorter step has no direction to compare
-_SMEARING = 0.1  # the least diffusion in a step's matrix, over that at half of each species's size
 _SLOW_REACTION = 1e-3  # of the fastest reaction: the rate to go by where nothing grows
 
 # Newton's steps take over once a step is this short, and leaves less than this share of the velocity.
@@ -246,16 +246,11 @@ def _implicit_step(now: _Iterate, linearised: Linearised, rate: States) -> tuple
 
 
 def _smeared(now: _Iterate, linearised: Linearised) -> Linearised:
-    """Where the diffusion vanishes, a linear step moves a front by one cell at most. This lets it go further.
-
-    It only changes the path, and Newton's steps and the tests of stability do without it.
-    """
-    system = linearised.system
-    if not system.transport_reads_state.conductances:
+    """Newton's steps and the tests of stability need the true matrix."""
+    if not linearised.system.transport_reads_state.conductances:
         return linearised
-    typical = system.stencil_at(0, (system.volume > 0) * jnp.broadcast_to(now.sizes / 2, now.u.shape))
-    is_exact = (now.newton_reach > 0) | now.disturbed | now.converged
-    return linearised.smeared([jnp.where(is_exact, 0, _SMEARING * faces) for faces in typical.faces])
+    needs_truth = (now.newton_reach > 0) | now.disturbed | now.converged
+    return linearised.smeared(smearing_at(linearised, now.u, ~needs_truth))
 
 
 def _saturated(equation: SteadyEquation, u: States, before: Linearised, shift: Array, move: States) -> States:
