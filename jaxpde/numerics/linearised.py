@@ -32,7 +32,7 @@ class Linearised(NamedTuple):
     - `blocks`: the reactions' Jacobian in each cell.
     - `stencil`: the conductances and flows at that state.
     - `transport`: the Jacobian of all transport, or `None` if the stencil is that.
-    - `smearing`: a diffusion that acts on the solution only, as the shift does. The stencil has its faces.
+    - `smearing`: a diffusion and a decay that act on the solution, as the shift does. The stencil has its faces.
 
     If it `is_exact`, the blocks and the transport are the whole Jacobian, and a line is solved directly.
     Otherwise they only make the preconditioner, so reactions may couple cells.
@@ -65,6 +65,17 @@ class Linearised(NamedTuple):
     def smeared(self, smearing: Stencil) -> "Linearised":
         faces = tuple(own + added for own, added in zip(self.stencil.faces, smearing.faces, strict=True))
         return self._replace(stencil=dataclasses.replace(self.stencil, faces=faces), smearing=smearing)
+
+    def without_steering(self, is_wanted: Array) -> "Linearised":
+        """If that `is_wanted`, the transport of each species does not respond to the others."""
+        transport, unit = self.transport, identity(self.blocks)
+        if transport is None or len(unit) == 1:
+            return self
+
+        def apart(u: States) -> States:
+            return own_rates(jax.vmap(transport)(unit * u[None]))
+
+        return self._replace(transport=partial(lax.cond, is_wanted, apart, transport))
 
     def apply(self, u: States) -> States:
         """The Jacobian times `u`, as far as the blocks and the transport tell."""

@@ -24,7 +24,7 @@ from jaxpde.numerics.linearised import Linearised
 from jaxpde.numerics.locality import Structure
 from jaxpde.numerics.relaxation import DISTURBANCE, Relaxed, relax, relax_undisturbed, sizes_of
 from jaxpde.numerics.stability import gains
-from jaxpde.numerics.steering import Steering, steering_of
+from jaxpde.numerics.steering import has_steering_loop
 from jaxpde.numerics.stencil import States, acts_within_cells, blocks_of, largest, times, worst_case
 from jaxpde.numerics.system import System
 
@@ -39,7 +39,7 @@ class _SteadyEquation(eqx.Module):
 
     system: System
     conservation: Conservation | None
-    steering: Steering | None
+    has_steering_loop: Array | None
     structure: Structure = eqx.field(static=True)
 
     @property
@@ -57,13 +57,13 @@ class _SteadyEquation(eqx.Module):
         is_dominant = (gains(blocks, self.system.volume) <= 0).all()
         if self.system.has_fixed_transport:
             is_dominant |= (times(worst_case(blocks), scale) <= 0).all()
-        if self.steering is not None:
-            is_dominant &= ~self.steering.has_loop
+        if self.has_steering_loop is not None:
+            is_dominant &= ~self.has_steering_loop
         return is_dominant & (self.structure.is_local or acts_within_cells(local, blocks, u, scale))
 
     def may_have_rivals(self, start: States, found: States) -> Array:
         by_reactions = may_have_rivals(self.system, start, found)
-        return by_reactions if self.steering is None else by_reactions | self.steering.has_loop
+        return by_reactions if self.has_steering_loop is None else by_reactions | self.has_steering_loop
 
     def linearised(self, u: States, scale: Array) -> Linearised:
         blocks = blocks_of(partial(self.system.local, 0), u)
@@ -91,7 +91,7 @@ def stable_state(cells: Discretisation, initial: PerSpecies | None, non_negative
         conservation = find_conservation(cells, system, 0 * start if initial is None else start)
     tolerance = lax.stop_gradient(jnp.asarray(cells.setting.tolerance, cells.dtype))
     options = _Options(non_negative, initial is not None, light)
-    equation = _SteadyEquation(system, conservation, steering_of(system, start), structure)
+    equation = _SteadyEquation(system, conservation, has_steering_loop(system, start), structure)
     return _root(options, equation, frozen(start), tolerance)
 
 

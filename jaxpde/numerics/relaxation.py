@@ -21,7 +21,6 @@ from jaxpde.numerics.kernels import reduced
 from jaxpde.numerics.linearised import Linearised, own_rates
 from jaxpde.numerics.smearing import smearing_at
 from jaxpde.numerics.stability import StabilityTest
-from jaxpde.numerics.steering import Steering
 from jaxpde.numerics.stencil import States, jitter, times, worst_case
 from jaxpde.numerics.system import System
 
@@ -65,7 +64,7 @@ class SteadyEquation(Protocol):
     @property
     def system(self) -> System: ...
     @property
-    def steering(self) -> Steering | None: ...
+    def has_steering_loop(self) -> Array | None: ...
     def rate(self, u: States) -> States: ...
     def linearised(self, u: States, scale: Array) -> Linearised: ...
     def is_contracting(self, u: States, scale: Array) -> Array: ...
@@ -156,7 +155,7 @@ def relax(
         linearised, rate = equation.linearised(now.u, now.sizes), equation.rate(now.u)
         jacobian = linearised.apply if linearised.is_exact else jax.linearize(equation.rate, now.u)[1]
         dt, shift, push = _implicit_step(now, linearised, rate)
-        move = _smeared(now, linearised).solve(jacobian, shift, _FORCING, push)
+        move = _smeared(now, linearised, rate, shift).solve(jacobian, shift, _FORCING, push)
         move = _saturated(equation, now.u, linearised, shift, move)
         now = _judged(now, linearised.sizes, rate, dt, move, goal, non_negative)
         return lax.cond(now.converged & jnp.logical_not(now.disturbed), disturb, lambda now: now, now)
@@ -194,7 +193,9 @@ def relax_undisturbed(equation: SteadyEquation, start: States, tolerance: Array,
             (linearised.blocks, shift, forcing, push),
         )
         matrix = linearised._replace(blocks=blocks).near_a_stable_state()
-        move = _smeared(now, matrix).solve(matrix.apply, shift, forcing, push)
+        if test.has_loop is not None:
+            matrix = matrix.without_steering(now.converged & (test.solves == 0))
+        move = _smeared(now, matrix, rate, shift).solve(matrix.apply, shift, forcing, push)
 
         def take_step() -> tuple[_Iterate, StabilityTest]:
             limited = _saturated(equation, now.u, matrix, shift, move)
@@ -208,7 +209,7 @@ def relax_undisturbed(equation: SteadyEquation, start: States, tolerance: Array,
 
     first = (
         _begin(start, sizes_of(start, 0), False, False),
-        StabilityTest.begin(equation.system, start, equation.steering),
+        StabilityTest.begin(equation.system, start, equation.has_steering_loop),
     )
     end, test = lax.while_loop(unfinished, advance, first)
     return Relaxed(end.u, test.is_stable, end.converged, end.peak)
@@ -245,12 +246,12 @@ def _implicit_step(now: _Iterate, linearised: Linearised, rate: States) -> tuple
     return dt, shift, rate + ratio / (1 + ratio) * now.velocity
 
 
-def _smeared(now: _Iterate, linearised: Linearised) -> Linearised:
+def _smeared(now: _Iterate, linearised: Linearised, rate: States, shift: Array) -> Linearised:
     """Newton's steps and the tests of stability need the true matrix."""
-    if not linearised.system.transport_reads_state.conductances:
+    if linearised.system.has_fixed_transport:
         return linearised
     needs_truth = (now.newton_reach > 0) | now.disturbed | now.converged
-    return linearised.smeared(smearing_at(linearised, now.u, ~needs_truth))
+    return linearised.smeared(smearing_at(linearised, now.u, rate, shift, ~needs_truth))
 
 
 def _saturated(equation: SteadyEquation, u: States, before: Linearised, shift: Array, move: States) -> States:

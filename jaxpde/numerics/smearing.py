@@ -1,8 +1,7 @@
-"""A diffusion that is added to the matrix of a step in pseudo-time, where the real one depends on the state.
+"""A diffusion and a decay that are added to the matrix of a step in pseudo-time, if the transport varies.
 
-At a steep front, the exact Jacobian says that a cell gains more as it fills, so a long step empties it. And
-where the diffusion vanishes, a linear step moves a front by one cell at most. The smearing mends both. It acts on
-the step and not on the state, so it changes only the path to the steady state.
+They let long steps cross fronts. They act on the step and not on the state, so they change only the path to the
+steady state.
 """
 
 import jax
@@ -12,10 +11,28 @@ from jaxtyping import Array
 from jaxpde.numerics.linearised import Linearised, own_rates
 from jaxpde.numerics.stencil import States, Stencil, identity, shifted
 
-_LEAST = 0.1  # the least diffusion, over that at half of each species's size
+_LEAST_DIFFUSION = 0.1  # over that at half of each species's size
+_LEAST_SHIFT = 1.25  # over the rate at which a species multiplies, so that a step raises it fivefold at most
 
 
-def smearing_at(linearised: Linearised, u: States, is_wanted: Array) -> Stencil:
+def smearing_at(linearised: Linearised, u: States, rate: States, shift: Array, is_wanted: Array) -> Stencil:
+    system, stencil = linearised.system, linearised.stencil
+    # A step that is longer than the time of growth would wipe out a population as it invades against a flow.
+    growth = jnp.minimum(own_rates(linearised.blocks), jnp.where(u > 0, rate / u, 0))
+    decay = system.volume * (_LEAST_SHIFT * growth - shift)
+    faces, leak = tuple(map(jnp.zeros_like, stencil.faces)), None
+    if system.transport_reads_state.conductances:
+        faces, leak = _for_nonlinear_diffusion(linearised, u)
+    added = Stencil(faces, (decay, leak), stencil.periodic)
+    return jax.tree.map(lambda part: jnp.where(is_wanted & (part > 0), part, 0), added)
+
+
+def _for_nonlinear_diffusion(linearised: Linearised, u: States) -> tuple[tuple[Array, ...], Array]:
+    """The conductances to add between cells, and to the outside.
+
+    At a steep front, the exact Jacobian says that a cell gains more as it fills, so a long step empties it. And
+    where the diffusion vanishes, a linear step moves a front by one cell at most.
+    """
     system, stencil = linearised.system, linearised.stencil
 
     def own_terms(u: States) -> tuple[tuple[Array, ...], States]:
@@ -29,7 +46,5 @@ def smearing_at(linearised: Linearised, u: States, is_wanted: Array) -> Stencil:
     for axis, periodic in enumerate(stencil.periodic):
         # A slope in the diffusion acts as a flow with central differences. This much makes them upwind.
         upwinding = jnp.abs(slopes[axis] * (u - shifted(u, -1, axis + 1, periodic))) / 2
-        faces.append(jnp.maximum(upwinding, _LEAST * typical.faces[axis] - stencil.faces[axis]))
-    leak = system.volume * at_boundary + stencil.leak()
-    added = Stencil(tuple(faces), (leak,), stencil.periodic)
-    return jax.tree.map(lambda part: jnp.where(is_wanted & (part > 0), part, 0), added)
+        faces.append(jnp.maximum(upwinding, _LEAST_DIFFUSION * typical.faces[axis] - stencil.faces[axis]))
+    return tuple(faces), system.volume * at_boundary + stencil.leak()

@@ -10,7 +10,7 @@ one species, and any that only help each other, the converse holds too.
 Otherwise noise is multiplied by (σ − J)⁻¹(σ + J), for shifts σ that sweep the spectrum. For any positive shift
 this Cayley transform shrinks every stable mode and no other. So if the noise dies, there is no other.
 
-The first holds only if no loop of steering can gather a species, and the second only if there is no steering.
+The first two leave out how species steer each other, and so hold only if that has no loop.
 """
 
 from typing import NamedTuple
@@ -20,7 +20,6 @@ from jaxtyping import Array
 
 from jaxpde.numerics.kernels import reduced
 from jaxpde.numerics.linearised import Linearised, own_rates
-from jaxpde.numerics.steering import Steering
 from jaxpde.numerics.stencil import CellMatrices, States, jitter, worst_case
 from jaxpde.numerics.system import System, inverse_of
 
@@ -41,14 +40,14 @@ class StabilityTest(NamedTuple):
     shift: Array
     solves: Array
     is_stable: Array
-    steering: Steering | None
+    has_loop: Array | None
 
     @classmethod
-    def begin(cls, system: System, like: States, steering: Steering | None) -> "StabilityTest":
+    def begin(cls, system: System, like: States, has_loop: Array | None) -> "StabilityTest":
         # For one species that only diffuses, the comparison decides.
         is_decisive = len(like) == 1 and system.has_fixed_transport
         noise = jnp.zeros((), like.dtype) if is_decisive else jitter(like)
-        return cls(noise, jnp.zeros((), like.dtype), jnp.zeros((), int), jnp.array(False), steering)
+        return cls(noise, jnp.zeros((), like.dtype), jnp.zeros((), int), jnp.array(False), has_loop)
 
     def at_sight(self, jacobian: Linearised) -> "StabilityTest":
         """The test, passed already if the Jacobian is diagonally dominant."""
@@ -56,7 +55,7 @@ class StabilityTest(NamedTuple):
         if len(system.stencil.faces) == 1 and system.has_fixed_transport:
             return self
         shrinks = ((gains(jacobian.blocks, system.volume) < -_margin(jacobian)) | (system.volume == 0)).all()
-        return self._replace(is_stable=shrinks if self.steering is None else shrinks & ~self.steering.has_loop)
+        return self._replace(is_stable=shrinks if self.has_loop is None else shrinks & ~self.has_loop)
 
     @property
     def has_ended(self) -> Array:
@@ -74,7 +73,7 @@ class StabilityTest(NamedTuple):
         """The test once that solve is done."""
         system, is_first = matrix.system, self.solves == 0
         shrinks = (solution > 0) & (matrix.apply(solution) < -_margin(matrix) * solution)
-        is_compared = is_first if self.steering is None else is_first & ~self.steering.is_any
+        is_compared = is_first if self.has_loop is None else is_first & ~self.has_loop
         is_proved = self.is_stable | (is_compared & (shrinks | (system.volume == 0)).all())
         if not self.noise.ndim:
             return self._replace(solves=self.solves + 1, is_stable=is_proved)
@@ -90,7 +89,7 @@ class StabilityTest(NamedTuple):
             jnp.where(starts_again, fastest, self.shift / _SHIFT_RATIO),
             jnp.where(left < _GROWN**2 * noise.size, self.solves + 1, _MAX_SOLVES),
             is_proved | (left < _DEAD**2),
-            self.steering,
+            self.has_loop,
         )
 
 

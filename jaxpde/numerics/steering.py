@@ -2,11 +2,11 @@
 
 A species that moves by given coefficients, or by a diffusion that depends on itself alone, never lets the total
 of a disturbance grow. Steering can: cells that follow a signal of their own making gather into clumps.
+That takes a loop. Without one the Jacobian is block-triangular, and steering moves none of its eigenvalues.
 """
 
 import math
 from functools import partial, reduce
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,15 +18,11 @@ from jaxpde.numerics.stencil import States, blocks_of, identity, made_up_states
 from jaxpde.numerics.system import System
 
 
-class Steering(NamedTuple):
-    """Whether there `is_any`, and whether any is part of a loop by which a species acts on itself."""
+def has_steering_loop(system: System, like: States) -> Array | None:
+    """Whether a species steers itself, if only through others, at states of any magnitude.
 
-    is_any: Array
-    has_loop: Array
-
-
-def steering_of(system: System, like: States) -> Steering | None:
-    """As the derivatives at states of every magnitude tell. It is `None` if the operations rule it out."""
+    It is `None` if the operations show that there is no steering at all.
+    """
     reads_state = system.transport_reads_state
     is_alone = len(like) == 1 and system.has_local_transport
     if not reads_state.flows and (is_alone or not reads_state.conductances):
@@ -36,7 +32,7 @@ def steering_of(system: System, like: States) -> Steering | None:
     reaches = steers | reacts | np.eye(len(like), dtype=bool)
     for _ in range(math.ceil(math.log2(len(like)))):
         reaches = (reaches[:, :, None] & reaches[None]).any(axis=1)
-    return Steering(steers.any(), (steers & reaches.T).any())
+    return (steers & reaches.T).any()
 
 
 def _dependence(system: System, u: States) -> tuple[Array, Array]:
