@@ -79,7 +79,8 @@ def _power_from_log(x: Array, exponent: Array, log: Array) -> Array:
     if max(x.size, exponent.size) <= FEW:
         return x**exponent
     size = jnp.exp(jnp.where(exponent == 0, 0, exponent * jnp.where(x == 0, -jnp.inf, log)))
-    return size * _sign_of_power(x, exponent)
+    # A division comes last, here and in the slope, so that XLA does not repeat the work for each tangent.
+    return size / _sign_of_power(x, exponent)
 
 
 def _sign_of_power(x: Array, exponent: Array) -> Array:
@@ -101,7 +102,6 @@ def _slope(x: Array, exponent: Array, power: Array) -> Array:
     is_steep, least = _clear_of_zero(x, exponent)
     at_zero = jnp.where(exponent < 1, exponent * jnp.exp((exponent - 1) * jnp.log(least)), exponent == 1)
     is_at_zero = is_steep | (x == 0)
-    # The division comes last, so that XLA does not repeat all this for each tangent.
     return jnp.where(is_at_zero, at_zero, exponent * power) / jnp.where(is_at_zero, 1, x)
 
 
