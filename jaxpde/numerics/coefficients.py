@@ -15,40 +15,57 @@ from jaxtyping import Array
 
 from jaxpde.numerics.geometry import Geometry
 from jaxpde.numerics.locality import structure_of
-from jaxpde.numerics.singularities import finite_at_zero
+from jaxpde.numerics.singularities import with_guards
 from jaxpde.numerics.stencil import States
 
 
 class Coefficient:
-    """A `function` of the time and the stacked states, whose values have a leading axis of components."""
+    """A `function` of the time and each species's state, whose values have a leading axis of components.
 
-    def __init__(self, function: Callable[[Array, States], Array], geometry: Geometry):
+    `reads` says for each species whether it depends on that one.
+    """
+
+    def __init__(self, function: Callable[[Array, Any], Array], geometry: Geometry):
         self.geometry = geometry
         t: Any = np.zeros((), geometry.dtype)
         u: Any = jax.ShapeDtypeStruct(geometry.shape, geometry.dtype)
-        _, (*_, self.reads_state) = dce_jaxpr(jax.make_jaxpr(function)(t, u).jaxpr, [True])
-        self.in_cells = finite_at_zero(function, t, u) if self.reads_state else function
+        apart = [jax.ShapeDtypeStruct(u.shape[1:], u.dtype)] * u.shape[0]
+        _, (_, *self.reads) = dce_jaxpr(jax.make_jaxpr(function)(t, apart).jaxpr, [True])
+        self.reads_state = any(self.reads)
+        self._guarded, self._fails = with_guards(function, t, u) if self.reads_state else (function, None)
         self.is_local = not self.reads_state or structure_of(lambda u: function(t, u), u).is_local
         self._is_the_same_everywhere = self.is_local and _is_the_same_everywhere(function, t, u)
 
+    def in_cells(self, t: Array, u: States) -> Array:
+        return self._guarded(t, self.in_range(t, u))
+
+    def in_range(self, t: Array, u: States) -> States:
+        """A solver's error leaves tiny negative values. Where the function fails, their magnitudes count.
+
+        Zeros in their place would make a face's mean far smaller than its difference, where a root is steep.
+        """
+        return u if self._fails is None else jnp.where(self._fails(t, u), jnp.abs(u), u)
+
     def at_faces(self, t: Array, u: States, axis: int) -> tuple[Array, Array]:
         """At each cell's far face along an axis: the value on the cell's own side, and that on the other."""
-        geometry = self.geometry
         if not (self.reads_state and self.is_local):
             values = self.in_cells(t, u)
-            return values, geometry.beside(values, axis, 1)
-        states = face_states(geometry, u, axis)
-        own = self.in_cells(t, states)
+            return values, self.geometry.beside(values, axis, 1)
+        return self.at_states(t, face_states(self.geometry, self.in_range(t, u), axis), axis)
+
+    def at_states(self, t: Array, states: States, axis: int) -> tuple[Array, Array]:
+        """As `at_faces`, for a local function and the `states` at the faces."""
+        geometry, own = self.geometry, self._guarded(t, states)
         if self._is_the_same_everywhere:
             return own, own
-        # The first cell has no face before it. Its own state keeps the function within its range.
-        is_first = geometry.along(axis + 1, np.arange(u.shape[axis + 1]) == 0) & (not geometry.periodic[axis])
-        earlier = jnp.where(is_first, u, geometry.beside(states, axis, -1))
-        return own, geometry.beside(self.in_cells(t, earlier), axis, 1)
+        # The first cell has no face before it. That after it keeps the function within its range.
+        is_first = geometry.along(axis + 1, np.arange(states.shape[axis + 1]) == 0)
+        earlier = jnp.where(is_first & (not geometry.periodic[axis]), states, geometry.beside(states, axis, -1))
+        return own, geometry.beside(self._guarded(t, earlier), axis, 1)
 
-    def mean_at_faces(self, t: Array, u: States, axis: int) -> Array:
-        own, other = self.at_faces(t, u, axis)
-        return own if other is own else (own + other) / 2
+
+def mean_of(own: Array, other: Array) -> Array:
+    return own if other is own else (own + other) / 2
 
 
 def face_states(geometry: Geometry, u: States, axis: int) -> States:

@@ -16,7 +16,7 @@ from jaxpde.numerics.stencil import CellMatrices, States, Stencil, blocks_of, id
 from jaxpde.numerics.system import System
 
 _VARYING_MARGIN = 1.2  # on the stiffness of a transport that changes with the state during a step
-_UPWIND_DECAY = 3.0  # a bound on the decay by limited upwinding, over the rate at which a flow crosses cells
+_UPWIND_DECAY = 6.5  # a bound on the decay by limited upwinding, over the rate at which a flow crosses cells
 # ROCK4 is stable in a strip along the real axis. By its polynomials, a flow may cross `_COURANT` cells a step.
 # It may cross more if step × decay is little, and so many times the root of that if it is large.
 _COURANT, _COURANT_IF_FAST, _LITTLE_DECAY, _COURANT_BY_ROOT = 0.8, 1.5, 1.7, 0.2

@@ -22,24 +22,37 @@ from jaxpde.numerics.logarithm import FEW, fast_log
 _ONE_SIDED = {"pow", "sqrt", "rsqrt", "log", "log1p", "acos", "acosh", "asin", "atanh", "igamma", "igammac"}
 
 
-def finite_at_zero(
-    reaction: Callable[[Array, Array], Array], t: Any, u: Any
-) -> Callable[[Array, Array], Array]:
+Rate = Callable[[Array, Array], Array]
+
+
+def finite_at_zero(reaction: Rate, t: Any, u: Any) -> Rate:
     """`reaction` of a time and a state shaped like these, with each singular operation guarded."""
-    traced = jax.make_jaxpr(reaction)(t, u)
-    guarded = jaxpr_as_fun(rewritten(traced, _guard))
-    if not any(equation.primitive.name in _ONE_SIDED for equation in all_equations(traced.jaxpr)):
-        return lambda t, u: guarded(t, u)[0]
-    trial = rewritten(traced, partial(_guard_in_trial, _only_summed(traced.jaxpr)))
+    guarded, fails = with_guards(reaction, t, u)
+    if fails is None:
+        return guarded
 
     def guarded_reaction(t: Array, u: Array) -> Array:
         # A solver's error leaves tiny negative values. Where the reaction fails, they count as zero.
-        constants, seen = lax.stop_gradient((trial.consts, u))
-        (tried,) = jaxpr_as_fun(ClosedJaxpr(trial.jaxpr, constants))(t, seen)
-        fails = ~jnp.isfinite(tried).all(axis=0, keepdims=True)
-        return guarded(t, u - jnp.where(fails & (seen < 0), seen, 0))[0]
+        seen = lax.stop_gradient(u)
+        return guarded(t, u - jnp.where(fails(t, seen) & (seen < 0), seen, 0))
 
     return guarded_reaction
+
+
+def with_guards(function: Rate, t: Any, u: Any) -> tuple[Rate, Rate | None]:
+    """The guarded `function`, and a cheap test of where it fails, if a negative state may make it."""
+    traced = jax.make_jaxpr(function)(t, u)
+    guarded = jaxpr_as_fun(rewritten(traced, _guard))
+    if not any(equation.primitive.name in _ONE_SIDED for equation in all_equations(traced.jaxpr)):
+        return lambda t, u: guarded(t, u)[0], None
+    trial = rewritten(traced, partial(_guard_in_trial, _only_summed(traced.jaxpr)))
+
+    def fails(t: Array, u: Array) -> Array:
+        constants, seen = lax.stop_gradient((trial.consts, u))
+        (tried,) = jaxpr_as_fun(ClosedJaxpr(trial.jaxpr, constants))(t, seen)
+        return ~jnp.isfinite(tried).all(axis=0, keepdims=True)
+
+    return lambda t, u: guarded(t, u)[0], fails
 
 
 def _off_zero(x: Array) -> Array:

@@ -7,13 +7,15 @@ from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array
 
 from jaxpde.errors import InputError
 from jaxpde.numerics.boundary import in_series
-from jaxpde.numerics.coefficients import Coefficient, face_states
+from jaxpde.numerics.coefficients import Coefficient, face_states, mean_of
 from jaxpde.numerics.equation import is_zero
 from jaxpde.numerics.geometry import Geometry, share_of
 from jaxpde.numerics.openings import Opening, Passage, diffusion_beside, inflow_of, leaks_of, passage
@@ -134,7 +136,7 @@ class Transport:
                     fluxes.append(conductance * (own - geometry.beside(own, axis, 1)))
                 if flow is not None:
                     is_open = share_of(geometry.areas[axis], species) > 0
-                    fluxes.append(flow * carried(geometry, own, flow, is_open, axis))
+                    fluxes.append(flow * carried(geometry, own, flow > 0, is_open, axis))
                 if fluxes:
                     flux = reduce(jnp.add, fluxes)
                     parts.append(flux - geometry.beside(flux, axis, -1))
@@ -176,12 +178,39 @@ class Transport:
     def _velocity(self, t: Array, u: States, species: int, axis: int, size: Array) -> Array | None:
         geometry, parts = self.geometry, []
         if (given := self.velocities[species]) is not None:
-            parts.append(given.mean_at_faces(t, u, axis)[axis])
+            parts.append(self._driving(given, t, u, species, axis, lambda velocity: velocity[axis]))
         for signal, chi in self.sensitivities[species].items():
             rise = geometry.beside(u[signal], axis, 1) - u[signal]
             rise = jnp.where(share_of(geometry.areas[axis], signal) > 0, rise, 0)
-            parts.append(chi.mean_at_faces(t, u, axis)[0] * (1 / size) * rise)
+            parts.append(self._driving(chi, t, u, species, axis, partial(_times, (1 / size) * rise)))
         return reduce(jnp.add, parts) if parts else None
+
+    def _driving(
+        self,
+        function: Coefficient,
+        t: Array,
+        u: States,
+        species: int,
+        axis: int,
+        speed: Callable[[Array], Array],
+    ) -> Array:
+        """The `speed` that a function's value gives a species at the faces along an axis."""
+        geometry = self.geometry
+        if not (function.reads[species] and function.is_local):
+            return speed(mean_of(*function.at_faces(t, u, axis)))
+        # Where crowding slows a flow, the mean state would let it overfill a cell. So the species is read on both
+        # sides, and the speed is chosen as Godunov's flux is: a full cell takes nothing in.
+        u = function.in_range(t, u)
+        is_open, means = share_of(geometry.areas[axis], species) > 0, list(face_states(geometry, u, axis))
+
+        def on_side(is_near: Array) -> tuple[Array, Array]:
+            own = jnp.where(is_open, carried(geometry, u[species], is_near, is_open, axis), u[species])
+            states = function.in_range(t, jnp.stack([*means[:species], own, *means[species + 1 :]]))
+            return own, speed(mean_of(*function.at_states(t, states, axis)))
+
+        (near, far), (first, second) = jax.vmap(on_side)(np.array([True, False]))
+        sign = lax.stop_gradient(jnp.sign(far - near) * jnp.sign(second - first))
+        return (first + second - sign * (second - first)) / 2
 
     def _coefficient(self, function: Callable[[Array, States], Array]) -> Coefficient:
         return Coefficient(function, self.geometry)
@@ -215,3 +244,7 @@ class Transport:
             )
         fields = [self._read("the velocity", component, t, u)[0] for component in components]
         return jnp.stack(jnp.broadcast_arrays(*fields))
+
+
+def _times(slope: Array, chi: Array) -> Array:
+    return chi[0] * slope
