@@ -198,8 +198,8 @@ class Transport:
         geometry = self.geometry
         if not (function.reads[species] and function.is_local):
             return speed(mean_of(*function.at_faces(t, u, axis)))
-        # Where crowding slows a flow, the mean state would let it overfill a cell. So the species is read on both
-        # sides, and the speed is chosen as Godunov's flux is: a full cell takes nothing in.
+        # Where crowding slows a flow, the mean state would let it overfill a cell. So the species is read on
+        # both sides, and the speed is chosen as Godunov's flux is: a full cell takes nothing in.
         u = function.in_range(t, u)
         is_open, means = share_of(geometry.areas[axis], species) > 0, list(face_states(geometry, u, axis))
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike
 from jaxpde.numerics.geometry import Geometry
 
 # Of a cell's value: the differences that hardly count, anywhere and where the curvatures agree.
-_SMALL, _SMALL_IF_SMOOTH = 1e-3, 0.05
+_SMALL, _SMALL_IF_SMOOTH = 1e-3, 0.1
 _STRICTNESS = 64  # the power of that agreement: curvatures that differ by a third hardly agree
 
 
