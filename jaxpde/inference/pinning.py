@@ -24,6 +24,8 @@ from jaxpde.runtime.lanes import Lanes
 
 _NEWTON_ITERATIONS = 60
 _SOLVER_ERROR = 0.05  # of the threshold
+_SCORING_GAIN = 100  # a score's tolerance is at least this many times tighter than the search's
+_SCORING_ERROR = 0.002  # in deviance, for independent values
 _SPRING = " spring"
 
 
@@ -48,6 +50,7 @@ class PinnedFits:
         self, problem: Problem, quantities: list[Quantity], method: Method, lanes: Lanes, inflation: float
     ):
         self.problem, self._tolerance, self._iterations = problem, LOCAL_TOLERANCE, 2**30
+        self._inflation, self._scoring_gain = inflation, math.inf
         self._derived = [quantity for quantity in quantities if quantity.entry is None]
         self._extra = 3 if self._derived else 0  # the spring's entries, at the front of the search vector
         if self._derived:
@@ -70,6 +73,13 @@ class PinnedFits:
             state.x[self._extra :], float(loss), float(penalty), Status(state.status), int(state.iterations)
         )
 
+    def choose_scoring_tolerance(self, best: Run) -> None:
+        """Spare the trials the tight tolerance, which takes most of their time, if `best` does not need it."""
+        x = np.append(np.zeros(self._extra), best.x)
+        (scores,) = self._descent.probe([x], tightened(self._tolerance, _SCORING_GAIN))
+        error = self.problem.full.deviance_between(best.objective, sum(scores))
+        self._scoring_gain = _SCORING_GAIN if abs(error) <= _SCORING_ERROR * self._inflation else math.inf
+
     def trials(
         self, walks: Sequence[tuple[Quantity, Walk]], root_of: Callable[[float], float]
     ) -> list[ProfilePoint]:
@@ -85,8 +95,8 @@ class PinnedFits:
                 states, [place for place in crossing if states[place].status == Status.RUNNING], boxes
             )
             slack = [np.append(np.zeros(self._extra), state.x[self._extra :]) for state in states.values()]
-            pending = []
-            for (place, state), scores in zip(states.items(), self._descent.score(slack), strict=True):
+            pending, scored = [], self._descent.probe(slack, tightened(self._tolerance, self._scoring_gain))
+            for (place, state), scores in zip(states.items(), scored, strict=True):
                 points[place], seen = self._point(walks[place][0], state, float(sum(scores)))
                 exact, starts[place] = points[place].objective, state.x
                 is_near = np.isfinite(exact) and min(root_of(exact), root_of(seen)) < 2 * goals[place]

@@ -60,6 +60,7 @@ class Profiler:
         """
         best = min(runs, key=lambda run: run.objective)
         self.lowest = ProfilePoint(0.0, best.objective, best.x)
+        self.fits.choose_scoring_tolerance(best)
         directions = [
             quantity.locate(self.problem.layout.coordinates, best.x)[1] for quantity in self.quantities
         ]

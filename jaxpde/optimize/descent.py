@@ -87,11 +87,13 @@ class Descent:
         self.evaluations += len(points)
         return self.probe(points)
 
-    def probe(self, points: Sequence[ArrayLike]) -> list[tuple[float, float]]:
+    def probe(
+        self, points: Sequence[ArrayLike], tolerance: float = TIGHT_TOLERANCE
+    ) -> list[tuple[float, float]]:
         """`score`, for points that are no part of a search."""
 
         def work(batch: Sequence[ArrayLike]) -> list[tuple[float, float]]:
-            return list(zip(*self._on_full(Evaluator.parts, np.array(batch), TIGHT_TOLERANCE), strict=True))
+            return list(zip(*self._on_full(Evaluator.parts, np.array(batch), tolerance), strict=True))
 
         return self.lanes.map(work, points, self._full.capacity)
 

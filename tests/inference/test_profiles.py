@@ -4,6 +4,7 @@ import pytest
 from scipy import optimize, stats
 
 import jaxpde as jp
+from jaxpde.optimize.descent import Descent
 from tests.support.linear_model import (
     COUNT,
     DATA,
@@ -44,6 +45,26 @@ def test_known_noise_gives_the_normal_interval(options):
         )
     with pytest.raises(jp.InputError, match="do not reach"):
         found.intervals(0.999)
+
+
+@pytest.mark.parametrize(("error", "scored_at"), [(1.0, 1e-7), (1e5, 1e-10)])
+def test_points_are_scored_as_tightly_as_the_solver_needs(error, scored_at, monkeypatch):
+    def inexact(p, setting):
+        return DESIGN @ p["beta"] + setting.inputs["error"] * setting.tolerance * np.cos(20 * T)
+
+    experiment = jp.Experiment(inexact, DATA, inputs={"error": error}, noise=jp.Normal(sigma=SIGMA))
+    result = fitted(jp.Problem({"beta": jp.Parameter(-100, 100, shape=3)}, [experiment]))
+    tolerances, probe = [], Descent.probe
+
+    def recorded(self, points, tolerance):
+        tolerances.append(tolerance)
+        return probe(self, points, tolerance)
+
+    monkeypatch.setattr(Descent, "probe", recorded)
+    found = ends(profiled(result, adjust=False).intervals())
+    half = stats.norm.isf(0.025) * SIGMA * np.sqrt(np.diag(UNSCALED))
+    np.testing.assert_allclose((found - ESTIMATE[:, None]) / half[:, None], [[-1, 1]] * 3, atol=2e-3)
+    assert tolerances[-1] == pytest.approx(scored_at)
 
 
 @pytest.mark.parametrize("noise", [jp.Normal(), jp.LeastSquares()])
