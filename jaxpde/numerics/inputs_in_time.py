@@ -39,6 +39,12 @@ class Clearance(NamedTuple):
         return jnp.clip(free, self.span / STEPS_IN_SPAN, self.span / _STEPS_WHERE_SMOOTH)
 
 
+@jax.jit
+def has_overshot(coefficient: Array) -> Array:
+    """Whether a solver's error has made it negative. Unlike a user's comparison, this hides no input."""
+    return coefficient < 0
+
+
 def clearance_of(rate: ClosedJaxpr, u: States, first: Array, span: Array, tolerance: Array) -> Clearance:
     """Read the inputs of `rate`, a function of the time and the state, over the whole span."""
     reader = _Reader()
@@ -108,7 +114,11 @@ class _Reader:
 
     def _results(self, equation: JaxprEqn, operands: list[_Value]) -> list[_Value]:
         if (inner := called(equation)) is not None:
-            return self.evaluate(inner, operands)
+            was_polynomial = self.is_polynomial
+            values = self.evaluate(inner, operands)
+            if equation.params.get("name") == has_overshot.__name__:
+                self.is_polynomial = was_polynomial
+            return values
         primitive = equation.primitive
         has_time = [own.has_time for own in operands]
         shapes: list[Any] = [result.aval for result in equation.outvars]

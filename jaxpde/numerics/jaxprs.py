@@ -26,7 +26,7 @@ REARRANGING = frozenset(
 # Sums and products of their operands, or a choice among them.
 POLYNOMIAL = REARRANGING | {
     *("add", "convert_element_type", "copy", "dot_general", "mul", "neg", "reduce_sum", "select_n"),
-    *("stop_gradient", "sub"),
+    *("optimization_barrier", "stop_gradient", "sub"),
 }
 # Each with the parameter that holds the function that it calls.
 CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}

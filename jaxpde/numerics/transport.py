@@ -16,6 +16,7 @@ from jaxpde.numerics.boundary import in_series
 from jaxpde.numerics.coefficients import Coefficient, face_states
 from jaxpde.numerics.equation import is_zero
 from jaxpde.numerics.geometry import Geometry, share_of
+from jaxpde.numerics.inputs_in_time import has_overshot
 from jaxpde.numerics.openings import Opening, Passage, diffusion_beside, inflow_of, leaks_of, passage
 from jaxpde.numerics.stencil import States, Stencil
 from jaxpde.numerics.system import FrozenTransport
@@ -136,8 +137,7 @@ class Transport:
                     is_open = share_of(geometry.areas[axis], species) > 0
                     fluxes.append(flow * carried(geometry, own, flow, is_open, axis))
                 if fluxes:
-                    flux = reduce(jnp.add, fluxes)
-                    parts.append(flux - geometry.beside(flux, axis, -1))
+                    parts.append(_net_loss(reduce(jnp.add, fluxes), axis, geometry.periodic[axis]))
             losses.append(reduce(jnp.add, parts) if parts else jnp.zeros_like(own))
         return jnp.stack(losses)
 
@@ -168,7 +168,7 @@ class Transport:
         is_ill_posed = least < -_OVERSHOOT * jnp.abs(least).max()
         if function.reads_state:
             is_ill_posed &= (face_states(self.geometry, u, axis) >= 0).all(axis=0)
-        sides = [jnp.where(is_open & ~(side[0] < 0), side[0], 0) for side in (own, other)]
+        sides = [jnp.where(is_open & ~has_overshot(side[0]), side[0], 0) for side in (own, other)]
         if other is own:
             return sides[0], is_ill_posed
         return 2 * in_series(*sides) if function.is_local else (sides[0] + sides[1]) / 2, is_ill_posed
@@ -215,3 +215,14 @@ class Transport:
             )
         fields = [self._read("the velocity", component, t, u)[0] for component in components]
         return jnp.stack(jnp.broadcast_arrays(*fields))
+
+
+def _net_loss(flux: Array, axis: int, is_periodic: bool) -> Array:
+    """Each cell's `flux` through its far face, less that through its near one.
+
+    Without the barriers XLA works out each flux twice, a cell at a time, which takes three times as long.
+    """
+    flux = lax.optimization_barrier(flux)
+    rim = [(int(each == axis), 0) for each in range(flux.ndim)]
+    faces = lax.optimization_barrier(jnp.pad(flux, rim, "wrap" if is_periodic else "constant"))
+    return jnp.diff(faces, axis=axis)

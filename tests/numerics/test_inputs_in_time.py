@@ -110,6 +110,14 @@ def test_a_smooth_input_takes_few_steps(monkeypatch):
     assert found == pytest.approx((np.exp(-DECAY * END) - np.exp(-2 * DECAY * END)) / DECAY, rel=1e-4)
 
 
+def test_a_diffusion_that_is_smooth_in_time_takes_few_steps(monkeypatch):
+    monkeypatch.setattr("jaxpde.numerics.time_course.EXPLICIT", stiff.EXPLICIT._replace(max_steps=40))
+    pde = jp.ReactionDiffusion(lambda u, x, t: DECAY * jnp.exp(-DECAY * t) * (1 + 0 * u))
+    mode, rate = np.cos(np.pi * (np.arange(4) + 0.5) / 4), 2 - np.sqrt(2)
+    found = jp.time_course(pde, 1 + mode, [END], jp.Setting(GRID, tolerance=1e-5, light=True))[0]
+    np.testing.assert_allclose(found, 1 + mode * np.exp(rate * np.expm1(-DECAY * END)), rtol=1e-4)
+
+
 @pytest.mark.parametrize("speed", [0.0, 1.0])
 def test_a_brief_flash_on_a_large_grid_is_found_whether_or_not_it_moves(speed):
     @jax.jit
