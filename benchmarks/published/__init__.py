@@ -1,0 +1,1 @@
+"""Other labs' fits, repeated from random starts."""
