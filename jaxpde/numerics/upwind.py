@@ -6,6 +6,7 @@ diffusion. It fades to the upwind cell's own value where the slopes on the cell'
 Albada's measure. At a smooth peak they disagree too, but there the curvatures agree (Colella and Sekora 2008).
 """
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
@@ -19,23 +20,29 @@ _STRICTNESS = 64  # the power of that agreement: curvatures that differ by a thi
 
 def carried(geometry: Geometry, u: Array, is_forwards: ArrayLike, is_open: Array, axis: int) -> Array:
     """One species's value at each far face along an axis, seen from where the flow comes from."""
+    rim = [(1, 2) if each == axis else (0, 0) for each in range(u.ndim)]
+    # XLA reads slices of one stored array several cells at a time.
+    rimmed = lax.optimization_barrier(jnp.pad(u, rim, "wrap" if geometry.periodic[axis] else "constant"))
+    row = [lax.slice_in_dim(rimmed, first, first + u.shape[axis], axis=axis) for first in range(4)]
+    earlier, later = geometry.beside(is_open, axis, -1), geometry.beside(is_open, axis, 1)
+    cells = tuple(jnp.where(is_forwards, own, mirrored) for own, mirrored in zip(row, row[::-1], strict=True))
+    return _face_value(cells, jnp.where(is_forwards, earlier, later), jnp.where(is_forwards, later, earlier))
 
-    def from_upwind(field: Array, forwards: int, backwards: int) -> Array:
-        return jnp.where(
-            is_forwards, geometry.beside(field, axis, forwards), geometry.beside(field, axis, backwards)
-        )
 
-    before, upwind, downwind, after = (from_upwind(u, step, 1 - step) for step in (-1, 0, 1, 2))
-    floor = jnp.finfo(u.dtype).tiny ** 0.5
+def _face_value(cells: tuple[Array, ...], has_before: Array, has_after: Array) -> Array:
+    """Between the middle two of four `cells`, in the order of the flow. The outer ones may be behind walls."""
+    before, upwind, downwind, after = cells
+    limits = jnp.finfo(upwind.dtype)
+    floor = limits.tiny**0.5
     # The result does not depend on this unit, which keeps the squares in a front's tail from underflowing.
     unit = lax.stop_gradient(jnp.abs(before) + jnp.abs(upwind) + jnp.abs(downwind) + jnp.abs(after) + floor)
     scale = 1 / unit
     own, ahead = scale * jnp.abs(upwind), scale * (downwind - upwind)
     # Next to a wall the slope is continued, as far as that keeps the sign.
-    at_wall = 2 * ahead * own / (own + scale * jnp.abs(downwind) + jnp.finfo(u.dtype).eps)
-    behind = jnp.where(from_upwind(is_open, -1, 1), scale * (upwind - before), at_wall)
-    further = jnp.where(from_upwind(is_open, 1, -1), scale * (after - downwind), ahead)
-    least = (_SMALL * own + scale * floor) ** 2 + jnp.finfo(u.dtype).eps ** 2
+    at_wall = 2 * ahead * own * _inverse(own + scale * jnp.abs(downwind) + limits.eps)
+    behind = jnp.where(has_before, scale * (upwind - before), at_wall)
+    further = jnp.where(has_after, scale * (after - downwind), ahead)
+    least = (_SMALL * own + scale * floor) ** 2 + limits.eps**2
     is_smooth = (1 - _discord(ahead - behind, further - ahead, _SMALL * least)) ** _STRICTNESS
     discord = _discord(behind, ahead, least + is_smooth * (_SMALL_IF_SMOOTH * own) ** 2)
     return upwind + (1 - discord**2) ** 2 * (behind + 2 * ahead) * (unit / 6)
@@ -43,4 +50,14 @@ def carried(geometry: Geometry, u: Array, is_forwards: ArrayLike, is_open: Array
 
 def _discord(first: Array, second: Array, least: Array) -> Array:
     """0 if two numbers are equal, or if their squares are far below `least`, and 1 if their signs differ."""
-    return jnp.minimum((first - second) ** 2 / (first**2 + second**2 + least), 1)
+    ratio = (first - second) ** 2 * _inverse(first**2 + second**2 + least)
+    return jnp.where(ratio < 1, ratio, 1)
+
+
+@jax.custom_jvp
+def _inverse(x: Array) -> Array:
+    """JAX's own rule would divide again for each tangent."""
+    return 1 / x
+
+
+_inverse.defjvps(lambda tangent, inverse, _: -tangent * inverse * inverse)
