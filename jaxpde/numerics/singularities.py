@@ -22,24 +22,37 @@ from jaxpde.numerics.logarithm import FEW, fast_log
 _ONE_SIDED = {"pow", "sqrt", "rsqrt", "log", "log1p", "acos", "acosh", "asin", "atanh", "igamma", "igammac"}
 
 
-def finite_at_zero(
-    reaction: Callable[[Array, Array], Array], t: Any, u: Any
-) -> Callable[[Array, Array], Array]:
+Rate = Callable[[Array, Array], Array]
+
+
+def finite_at_zero(reaction: Rate, t: Any, u: Any) -> Rate:
     """`reaction` of a time and a state shaped like these, with each singular operation guarded."""
-    traced = jax.make_jaxpr(reaction)(t, u)
-    guarded = jaxpr_as_fun(rewritten(traced, _guard))
-    if not any(equation.primitive.name in _ONE_SIDED for equation in all_equations(traced.jaxpr)):
-        return lambda t, u: guarded(t, u)[0]
-    trial = rewritten(traced, partial(_guard_in_trial, _only_summed(traced.jaxpr)))
+    guarded, fails = with_guards(reaction, t, u)
+    if fails is None:
+        return guarded
 
     def guarded_reaction(t: Array, u: Array) -> Array:
         # A solver's error leaves tiny negative values. Where the reaction fails, they count as zero.
-        constants, seen = lax.stop_gradient((trial.consts, u))
-        (tried,) = jaxpr_as_fun(ClosedJaxpr(trial.jaxpr, constants))(t, seen)
-        fails = ~jnp.isfinite(tried).all(axis=0, keepdims=True)
-        return guarded(t, u - jnp.where(fails & (seen < 0), seen, 0))[0]
+        seen = lax.stop_gradient(u)
+        return guarded(t, u - jnp.where(fails(t, seen) & (seen < 0), seen, 0))
 
     return guarded_reaction
+
+
+def with_guards(function: Rate, t: Any, u: Any) -> tuple[Rate, Rate | None]:
+    """The guarded `function`, and a cheap test of where it fails, if a negative state may make it."""
+    traced = jax.make_jaxpr(function)(t, u)
+    guarded = jaxpr_as_fun(rewritten(traced, _guard))
+    if not any(equation.primitive.name in _ONE_SIDED for equation in all_equations(traced.jaxpr)):
+        return lambda t, u: guarded(t, u)[0], None
+    trial = rewritten(traced, partial(_guard_in_trial, _only_summed(traced.jaxpr)))
+
+    def fails(t: Array, u: Array) -> Array:
+        constants, seen = lax.stop_gradient((trial.consts, u))
+        (tried,) = jaxpr_as_fun(ClosedJaxpr(trial.jaxpr, constants))(t, seen)
+        return ~jnp.isfinite(tried).all(axis=0, keepdims=True)
+
+    return lambda t, u: guarded(t, u)[0], fails
 
 
 def _off_zero(x: Array) -> Array:
@@ -79,7 +92,8 @@ def _power_from_log(x: Array, exponent: Array, log: Array) -> Array:
     if max(x.size, exponent.size) <= FEW:
         return x**exponent
     size = jnp.exp(jnp.where(exponent == 0, 0, exponent * jnp.where(x == 0, -jnp.inf, log)))
-    return size * _sign_of_power(x, exponent)
+    # A division comes last, here and in the slope, so that XLA does not repeat the work for each tangent.
+    return size / _sign_of_power(x, exponent)
 
 
 def _sign_of_power(x: Array, exponent: Array) -> Array:
@@ -101,7 +115,6 @@ def _slope(x: Array, exponent: Array, power: Array) -> Array:
     is_steep, least = _clear_of_zero(x, exponent)
     at_zero = jnp.where(exponent < 1, exponent * jnp.exp((exponent - 1) * jnp.log(least)), exponent == 1)
     is_at_zero = is_steep | (x == 0)
-    # The division comes last, so that XLA does not repeat all this for each tangent.
     return jnp.where(is_at_zero, at_zero, exponent * power) / jnp.where(is_at_zero, 1, x)
 
 
