@@ -31,9 +31,11 @@ def diffusion_modes(field: ArrayLike, grid: Grid, *, domain: ArrayLike | None = 
     """
     inside = np.ones(grid.shape, bool) if domain is None else np.asarray(domain, bool)
     setting = jax.device_put(Setting(grid, {} if inside.all() else {"domain": inside}, tolerance=1e-4))
-    values = np.where(inside, field, 0.0).ravel()
+    # Patterns are orthogonal with the cells' volumes as weights, so the basis has them times their roots.
+    roots = np.broadcast_to(np.sqrt(grid.shells()), grid.shape).ravel()
+    values = roots * np.where(inside, field, 0.0).ravel()
     basis, projected = np.zeros((count, values.size)), np.zeros((count, count))
-    basis[0] = inside.ravel() / np.sqrt(inside.sum())
+    basis[0] = roots * inside.ravel() / np.linalg.norm(roots * inside.ravel())
     lengths = np.geomspace(grid.extent.max() / 3, grid.spacing.min() / 2, count - 1)
     vector, size = values, 1
     for length in lengths:
@@ -43,14 +45,14 @@ def diffusion_modes(field: ArrayLike, grid: Grid, *, domain: ArrayLike | None = 
         if not (norm := np.linalg.norm(vector)) > 1e-12 * before:
             break
         basis[size] = vector / norm
-        outflow, vector = map(
-            np.ravel, jax.device_get(_probe(basis[size].reshape(grid.shape), length, setting))
-        )
-        projected[size, : size + 1] = basis[: size + 1] @ outflow
+        pattern = (basis[size] / roots).reshape(grid.shape)
+        outflow, smoothed = map(np.ravel, jax.device_get(_probe(pattern, length, setting)))
+        projected[size, : size + 1] = basis[: size + 1] @ (outflow / roots)
+        vector = roots * smoothed
         size += 1
     rates, rotation = np.linalg.eigh(projected[1:size, 1:size])
     rotation = np.block([[np.ones((1, 1)), np.zeros((1, size - 1))], [np.zeros((size - 1, 1)), rotation]])
-    patterns = (rotation * (basis[:size] @ values @ rotation)).T @ basis[:size]
+    patterns = (rotation * (basis[:size] @ values @ rotation)).T @ basis[:size] / roots
     return Modes(np.append(0, np.maximum(rates, 0)), patterns.reshape(size, *grid.shape))
 
 

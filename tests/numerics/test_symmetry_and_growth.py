@@ -80,3 +80,10 @@ def test_positions_follow_the_growth():
     grid = jp.Grid([5])
     pde = jp.ReactionDiffusion(0, reaction=lambda u, x, t: x[0], growth=lambda t: 1 + t)
     assert solve(pde, 0.0, [1.0], grid)[0] == pytest.approx(centres(grid)[0] * 7 / 6, rel=1e-7)
+
+
+def test_the_modes_of_a_disc_decay_at_bessels_rates():
+    grid, (root,) = jp.Grid([100], 0.01, symmetry="circular"), jn_zeros(1, 1)
+    mode = j0(root * centres(grid)[0])
+    rates, patterns = jp.diffusion_modes(2 + mode, grid)
+    assert np.exp(-0.1 * rates) @ patterns == pytest.approx(2 + np.exp(-0.1 * root**2) * mode, abs=2e-4)

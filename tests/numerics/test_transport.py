@@ -77,8 +77,8 @@ def test_a_carried_step_stays_between_its_levels(dtype):
     step = 1.0 * (abs(centres(grid)[0] - 30) < 15)
     pde = jp.ReactionDiffusion({"alone": 0, "raised": 0}, velocity=1.0, boundary=jp.Periodic())
     u = solve(pde, {"alone": step, "raised": 1 + step}, [100.0], grid, 1e-5, dtype=dtype)
-    assert -1e-12 < u["alone"].min() and u["alone"].max() < 1.002
-    assert 0.998 < u["raised"].min() and u["raised"].max() < 2.002
+    assert u["alone"].min() > -1e-12 and u["alone"].max() < 1.002
+    assert u["raised"].min() > 0.998 and u["raised"].max() < 2.002
     assert u["alone"].sum() == pytest.approx(30, rel=1e-5)
     assert np.abs(u["alone"] - step).sum() < 4
 

@@ -12,7 +12,9 @@ def solve(pde, initial, times, grid, tolerance=1e-8, **options):
 
 
 def centres(grid):
-    return tuple(map(np.asarray, grid.centres()))
+    """As NumPy's arrays, also within a function that is being compiled."""
+    with jax.ensure_compile_time_eval():
+        return tuple(map(np.asarray, grid.centres()))
 
 
 def orders(errors):
