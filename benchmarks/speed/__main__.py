@@ -11,7 +11,7 @@ from benchmarks.speed import beside_diffrax, circuits, cores, gradients, images,
 JOBS = {
     **{
         name.replace("_", "-"): (partial(own_fits.beside_scipy, name), False)
-        for name in ("fisher", "stiff", "steady", "movie", "two_species", "ode")
+        for name in ("fisher", "stiff", "steady", "movie", "two_species", "ode", "flow", "taxis")
     },
     "shapes": (own_fits.shapes, False),
     "sampling": (own_fits.sampling, False),

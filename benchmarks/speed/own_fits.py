@@ -36,6 +36,8 @@ _TARGETS = {
     "movie": _Targets("Fisher–KPP on a movie", "Heun in numba", 2, 2, 4),
     "two_species": _Targets("Two species on a mask of 128²", "Heun in numba", 2, 2, 4),
     "ode": _Targets("An ODE of ten states", "solve_ivp", 1, 2, 10),
+    "flow": _Targets("A flow in 1D", "banded odeint", 1, 2, 10),
+    "taxis": _Targets("Taxis in 1D", "banded odeint", 1, 2, 10),
 }
 
 

@@ -1,4 +1,4 @@
-"""Six models as a user writes them in a notebook. The peers hold their set-up and make their data.
+"""Eight models as a user writes them in a notebook. The peers hold their set-up and make their data.
 
 Each call defines `predict` afresh, as running the cell again does. Another `edit` changes a constant in the
 equations very slightly, as editing the cell does.
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxpde as jp
-from benchmarks.peers import numba_heun, scipy_models
+from benchmarks.peers import numba_heun, scipy_models, scipy_transport
 from benchmarks.peers.least_squares import Job
 
 PEERS = {
@@ -18,6 +18,8 @@ PEERS = {
     "movie": numba_heun.movie,
     "two_species": numba_heun.two_species,
     "ode": scipy_models.ode,
+    "flow": scipy_transport.flow,
+    "taxis": scipy_transport.taxis,
 }
 
 
@@ -148,3 +150,39 @@ def ode(edit: int = 0, seed: int = 1) -> jp.Problem:
         return states[:, scipy_models.PATHWAY_OBSERVED]
 
     return jp.Problem(_parameters(job), [jp.Experiment(predict, job.data)])
+
+
+def flow(edit: int = 0, seed: int = 1) -> jp.Problem:
+    """Pulses that are carried along 100 cells: three experiments of four frames, and three parameters."""
+    job, one = scipy_transport.flow(seed), _nearly_one(edit)
+
+    def predict(p, setting):
+        pde = jp.ReactionDiffusion(
+            p["D"], one * p["decay"], velocity=p["speed"], boundary={"right": jp.Outflow()}
+        )
+        return jp.time_course(pde, setting.inputs["first"], scipy_transport.AXON_TIMES, setting)
+
+    grid = jp.Grid((scipy_transport.CELLS,), scipy_transport.AXON_SPACING)
+    experiments = [
+        jp.Experiment(predict, frames, inputs={"first": first}, grid=grid)
+        for first, frames in zip(scipy_transport.PULSES, job.data, strict=True)
+    ]
+    return jp.Problem(_parameters(job), experiments)
+
+
+def taxis(edit: int = 0, seed: int = 1) -> jp.Problem:
+    """Cells that follow their food on 100 cells: five frames of one species, and four parameters."""
+    job, one = scipy_transport.taxis(seed), _nearly_one(edit)
+
+    def predict(p, setting):
+        pde = jp.ReactionDiffusion(
+            {"cells": p["D_cells"], "food": p["D_food"]},
+            reaction=lambda u, x, t: {"food": -one * p["uptake"] * u["cells"] * u["food"]},
+            taxis={"cells": {"food": p["chi"]}},
+        )
+        initial = {"cells": setting.inputs["first"], "food": 1.0}
+        return jp.time_course(pde, initial, scipy_transport.BAND_TIMES, setting)["cells"]
+
+    grid = jp.Grid((scipy_transport.CELLS,), scipy_transport.BAND_SPACING)
+    experiment = jp.Experiment(predict, job.data, inputs={"first": scipy_transport.INOCULUM}, grid=grid)
+    return jp.Problem(_parameters(job), [experiment])
