@@ -60,6 +60,7 @@ from .numerics.boundary import Periodic as Periodic
 from .numerics.boundary import Robin as Robin
 from .numerics.equation import ReactionDiffusion as ReactionDiffusion
 from .numerics.grid import Grid as Grid
+from .numerics.membrane import Membrane as Membrane
 from .numerics.modes import diffusion_modes as diffusion_modes
 from .numerics.observation import interpolate as interpolate
 from .numerics.observation import observe as observe

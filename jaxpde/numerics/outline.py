@@ -1,0 +1,144 @@
+"""The smooth curve that a mask's staircase stands for.
+
+All smoothing runs along the staircase, so a neighbouring cell or the far side of a neck has no part in it. Each
+round doubles its reach. Vectors in the plane are complex numbers, y + ix.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array
+
+from jaxpde.numerics.staircase import Staircase
+
+# A face's direction is averaged over a longer stretch while that stretch's turn, times its reach in pixels, is
+# below this. Steps alone give up to 1.5. So the stretch grows as the root of the curve's radius.
+_MOST_BEND = 3.0
+# A mean of unit steps that is shorter than this has gone round a speck, and has no direction.
+_LEAST_MEAN_STEP = 0.25
+# The variance in square pixels over which the lengths of a finer grid's faces are evened out.
+_EVENING = 0.6
+
+
+class Outline(NamedTuple):
+    """For each face of a staircase, in units of length:
+
+    - `tangent`: the curve's direction.
+    - `point`: the face's place on the curve, from the centre of its cell.
+    - `gap`: the arc from there to the next face's place, or to the grid's side.
+    - `lead`: the arc from the grid's side to there, if the face is the first. Otherwise 0.
+    """
+
+    tangent: Array
+    point: Array
+    gap: Array
+    lead: Array
+
+
+def outline(stairs: Staircase, spacing: Array, cells: int, refinement: float) -> Outline:
+    """The curve on a grid that is `cells` wide at most, and `refinement` times as fine as its pixels."""
+    own = jnp.arange(len(stairs.after), dtype=stairs.after.dtype)
+    is_last, is_first = stairs.after == own, stairs.before == own
+    # Nothing is smoothed across a true corner.
+    after = jnp.where(stairs.is_corner, own, stairs.after)
+    before = jnp.where(stairs.is_corner[stairs.before], own, stairs.before)
+
+    # The path through the points where the edge crosses from cell to cell, in halves before and after each.
+    beyond = stairs.offset * stairs.normal
+    chord = (stairs.step + stairs.step[after]) / 2 + beyond[after] - beyond
+    forth = jnp.where(after != own, chord / 2, stairs.step / 2 + jnp.where(is_last, 0, beyond[stairs.after]))
+    back = jnp.where(
+        before != own, chord[before] / 2, stairs.step / 2 - jnp.where(is_first, 0, beyond[stairs.before])
+    )
+    rounds = math.ceil(math.log2(_MOST_BEND * cells * refinement / 2) / 2 + 0.5)
+    mean_step, reach = _mean_step(forth + back, stairs, after, before, rounds)
+    tangent = stretched(mean_step, spacing)
+    tangent /= jnp.abs(tangent)
+
+    def along_and_out(vector: Array) -> Array:
+        """Its parts along the curve and out of the mask, as the real and the imaginary part."""
+        return stretched(vector, spacing) * tangent.conj()
+
+    forth, back, beyond, half = map(along_and_out, (forth, back, beyond, stairs.normal / 2))
+    rise = jnp.where(after != own, forth.imag + back.imag[after], 0)
+    pixel = jnp.abs(along_and_out(stretched(stairs.normal, stairs.grain)).imag) + jnp.abs(
+        along_and_out(stretched(stairs.step, stairs.grain)).imag
+    )
+    lift = jnp.clip(_levelling(rise, after, before, reach, rounds), -pixel / 2, pixel / 2)
+
+    # The gaps between the faces' own middles, and then between the cells' centres, as seen along the curve.
+    gap = forth.real + beyond.real + (back.real - beyond.real)[stairs.after]
+    slide = jnp.zeros_like(gap)
+    if refinement > 1:
+        is_free = ~is_first & ~is_last & (stairs.grain.max() > 1)
+        slide = _evening(gap, stairs, is_free, math.ceil(2 * _EVENING * refinement**2))
+    shift = slide - half.real
+    gap += shift[stairs.after] - shift
+
+    # The curve runs on to a side of the grid, however it slants.
+    half_step = stretched(stairs.step, spacing) / 2
+    to_side = jnp.abs(half_step) ** 2 / jnp.maximum((half_step * tangent.conj()).real, jnp.abs(half_step) / 2)
+    shift -= beyond.real
+    return Outline(
+        tangent=tangent,
+        point=(slide + 1j * (half.imag + beyond.imag + lift)) * tangent,
+        gap=jnp.where(is_last, jnp.maximum(to_side - shift, 0), gap),
+        lead=jnp.where(is_first, jnp.maximum(to_side + shift, 0), 0),
+    )
+
+
+def stretched(vector: Array, scales: Array) -> Array:
+    """A `vector` with its part along each axis multiplied by that axis's entry in `scales`."""
+    return lax.complex(vector.real * scales[0], vector.imag * scales[1])
+
+
+def _twice(pointer: Array) -> Array:
+    """Twice as far along the staircase. Where there is no such face, each points to itself."""
+    further = pointer[pointer]
+    return jnp.where(further == pointer, jnp.arange(len(pointer), dtype=pointer.dtype), further)
+
+
+def _mean_step(step: Array, stairs: Staircase, after: Array, before: Array, rounds: int) -> tuple[Array, Array]:
+    """The mean `step` over the longest stretch round each face that is nearly straight, and its reach."""
+    grain = stairs.grain.max()
+
+    def widen(state: tuple[Array, ...], stride: Array) -> tuple[tuple[Array, ...], None]:
+        smooth, chosen, reach, after, before = state
+        bend = jnp.abs(lax.stop_gradient(smooth[after] - smooth[before])) * stride / grain
+        smooth = (smooth[after] + 2 * smooth + smooth[before]) / 4
+        is_long = jnp.abs(lax.stop_gradient(smooth)) > _LEAST_MEAN_STEP
+        goes_on = (reach == stride) & ((bend < _MOST_BEND) & is_long | (stride < grain))
+        chosen = jnp.where(goes_on & is_long, smooth, chosen)
+        return (smooth, chosen, jnp.where(goes_on, 2 * stride, reach), _twice(after), _twice(before)), None
+
+    first = (step, stairs.step, jnp.ones_like(after), after, before)
+    (_, chosen, reach, _, _), _ = lax.scan(widen, first, 2 ** jnp.arange(rounds, dtype=after.dtype))
+    return chosen, reach
+
+
+def _levelling(rise: Array, after: Array, before: Array, reach: Array, rounds: int) -> Array:
+    """How far to lift each point of a path that has this `rise` to the next, to level it within its `reach`."""
+    own = jnp.arange(len(after), dtype=after.dtype)
+
+    def widen(state: tuple[Array, ...], stride: Array) -> tuple[tuple[Array, ...], None]:
+        lift, rise, after, before = state
+        change = (rise - jnp.where(before != own, rise[before], 0)) / 4
+        rise += change[after] - change
+        further = _twice(after)
+        rise = jnp.where(further != own, rise + rise[after], 0)
+        return (lift + jnp.where(stride < reach, change, 0), rise, further, _twice(before)), None
+
+    first = (jnp.zeros_like(rise), rise, after, before)
+    return lax.scan(widen, first, 2 ** jnp.arange(rounds, dtype=after.dtype))[0][0]
+
+
+def _evening(gap: Array, stairs: Staircase, is_free: Array, rounds: int) -> Array:
+    """How far to slide each point along the curve. Otherwise all the faces of a step would share one place."""
+
+    def even(_: Array, slide: Array) -> Array:
+        now = gap + slide[stairs.after] - slide
+        return slide + jnp.where(is_free, (now - now[stairs.before]) / 4, 0)
+
+    return lax.fori_loop(0, rounds, even, jnp.zeros_like(gap))
