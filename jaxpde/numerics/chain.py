@@ -12,9 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxpde.numerics.grid import Grid
-from jaxpde.numerics.outline import outline, stretched
-from jaxpde.numerics.staircase import staircase
+from jaxpde.numerics.outline import Outline, dot, outline, stretched
+from jaxpde.numerics.setting import Setting
+from jaxpde.numerics.staircase import Staircase, staircase
 
 # The cell in an inner corner keeps this part of the arc from each neighbour. Less would be stiff.
 _LEAST_SHARE = 1 / 3
@@ -26,66 +26,100 @@ class Chain(NamedTuple):
     """Fields on the grid, which are 0 off the chain. Pairs are for y and x.
 
     - `cover`: 1 in the chain's cells.
-    - `volume`: the length of outline that a cell holds, over the cell's area.
+    - `length`: that of the outline which a cell holds.
+    - `volume`: the same over the cell's area.
     - `areas`: the conductance of each cell's far face, for a diffusion of 1.
+    - `arcs`: the length of outline that leads through that face, from one cell's place to the next one's.
+    - `tangents`: the outline's direction there, as a pair again.
     - `points`: each cell's place on the outline, or off the chain its centre.
     - `depth`: how far inside that place its centre lies.
     """
 
     cover: Array
+    length: Array
     volume: Array
-    areas: tuple[Array, Array]
-    points: tuple[Array, Array]
+    areas: tuple[Array, ...]
+    arcs: tuple[Array, ...]
+    tangents: tuple[tuple[Array, ...], ...]
+    points: tuple[Array, ...]
     depth: Array
 
 
-@partial(jax.jit, static_argnames=("pixels", "periodic"))
-def chain_of(mask: Array, grid: Grid, pixels: tuple[int, ...], periodic: tuple[bool, ...]) -> Chain:
-    """The chain of a 2D `mask` on a `grid`. The mask had the shape `pixels` before any change of grid."""
-    spacing, size = jnp.asarray(grid.spacing, mask.dtype), mask.size
-    stairs = staircase(mask, grid, pixels, periodic)
-    curve = outline(stairs, spacing, max(mask.shape), max(*np.divide(mask.shape, pixels), 1))
-    is_last = stairs.after == jnp.arange(len(stairs.after))
+@partial(jax.jit, static_argnames="periodic")
+def chain_of(mask: Array, setting: Setting, periodic: tuple[bool, ...]) -> Chain:
+    """The chain of a 2D `mask` on the grid of a `setting`. It is NaN if a light one has no room for it."""
+    spacing, size = jnp.asarray(setting.cells.spacing, mask.dtype), mask.size
+    stairs = staircase(mask, setting, periodic)
+    curve = outline(stairs, setting)
+    is_last = stairs.after == np.arange(len(stairs.after))
+    shortest = _SHORTEST_ARC * spacing.min()
 
-    def total(index: Array, is_counted: Array, values: Array | float, length: int = size) -> Array:
-        values = jnp.broadcast_to(values, index.shape)
-        zeros = jnp.zeros(length, jnp.result_type(values, mask))
-        return zeros.at[jnp.where(is_counted, index, length)].add(values)
+    def totals(index: Array, is_counted: Array, *values: Array | float, length: int = size) -> Array:
+        columns = jnp.stack([jnp.broadcast_to(value, index.shape) for value in values], -1, dtype=mask.dtype)
+        return (
+            jnp.zeros((length, len(values)), mask.dtype).at[jnp.where(is_counted, index, length)].add(columns).T
+        )
 
-    # The walk from each face's cell to the next face's takes up to two links, which share the gap.
-    step, normal = stretched(stairs.step, spacing), stretched(stairs.normal, spacing)
-    tangent = curve.tangent + curve.tangent[stairs.after]
-    first, second = (jnp.abs((move * tangent.conj()).real) + 1e-6 * spacing.min() for move in (step, normal))
-    share = jnp.where(stairs.moves == 2, jnp.clip(first / (first + second), _LEAST_SHARE, 1 - _LEAST_SHARE), 1)
-    is_link = stairs.moves > np.arange(2)[:, None]
+    # The walk from each face's cell to the next face's visits up to two cells, and leaves each by a link.
     path = jnp.stack([stairs.cell, stairs.ahead, stairs.cell[stairs.after]])
-    ends, is_end = jnp.stack([path[:-1], path[1:]]), jnp.stack([is_link, is_link])
+    is_link = stairs.moves > np.arange(2)[:, None]
+    is_visit = jnp.stack([stairs.is_used, is_link[1]])
+    moves = stretched(jnp.stack([stairs.step, stairs.normal]), spacing)
+    tangent = (curve.tangent + curve.tangent[stairs.after]) / 2
+    share = _first_share(stairs, jnp.abs(dot(moves, tangent)) + 1e-6 * shortest)
+    point = _places(stairs, curve, moves, share)
 
     # Round an outer corner the walk stays in its cell, whose links share that arc.
-    within = total(stairs.cell, stairs.is_used & (stairs.moves == 0) & ~is_last, curve.gap)
-    links = total(ends, is_end, 1.0)
-    arc = jnp.stack([share, 1 - share]) * curve.gap + (within / jnp.maximum(links, 1))[ends].sum(axis=0)
-    arc = jnp.maximum(arc, _SHORTEST_ARC * spacing.min())
-
-    # A cell in an inner corner has no face on the edge, and takes its place between its neighbours'.
-    between = (1 - share) * (curve.point - step) + share * (curve.point[stairs.after] + normal)
-    is_visit = jnp.stack([stairs.is_used, stairs.moves == 2])
-    visits = total(path[:2], is_visit, 1.0)
-    point = jnp.stack([curve.point, between])
-    depth = total(path[:2], is_visit, (point * curve.tangent.conj()).imag) / jnp.maximum(visits, 1)
-    point = (total(path[:2], is_visit, point) / jnp.maximum(visits, 1)).reshape(mask.shape)
-    y, x = (centres.astype(mask.dtype) for centres in grid.centres())
-
-    to_sides = curve.lead + jnp.where(is_last, curve.gap, 0)
-    length = total(ends, is_end, arc / 2) + total(stairs.cell, stairs.is_used, to_sides)
-    length += jnp.where(links > 0, 0, within)
-    length = jnp.where(visits > 0, jnp.maximum(length, _SHORTEST_ARC * spacing.min()), 0)
-    per_area = jnp.where(stairs.is_whole, 1 / spacing.prod(), jnp.nan)
-    down, across = total(stairs.links, is_link, per_area / arc, 2 * size).reshape(2, *mask.shape)
-    return Chain(
-        cover=(visits > 0).astype(mask.dtype).reshape(mask.shape),
-        volume=(length * per_area).reshape(mask.shape),
-        areas=(down, across),
-        points=(y + point.real, x + point.imag),
-        depth=jnp.clip(depth, 0, jnp.hypot(*spacing)).reshape(mask.shape),
+    stays = jnp.stack([(stairs.moves == 0) & ~is_last, jnp.zeros_like(is_last)])
+    to_side = jnp.stack([curve.lead + jnp.where(is_last, curve.gap, 0), jnp.zeros_like(share)])
+    is_entered = jnp.stack([is_link[0][stairs.before] & (curve.lead == 0), is_link[1]])
+    visits, links, within, to_side, *places = totals(
+        path[:2],
+        is_visit,
+        1.0,
+        is_link.astype(mask.dtype) + is_entered,
+        jnp.where(stays, curve.gap, 0),
+        to_side,
+        point.real,
+        point.imag,
+        dot(point, 1j * curve.tangent),
     )
+    extra = (within / jnp.maximum(links, 1))[path]
+    arc = jnp.maximum(jnp.stack([share, 1 - share]) * curve.gap + extra[:-1] + extra[1:], shortest)
+
+    # Both sides of a neck that is one cell wide pass through the same faces.
+    tangent *= jnp.sign((moves.real + moves.imag)) * jax.lax.rsqrt(dot(tangent, tangent) + 1e-12)
+    per_face = totals(stairs.links, is_link, 1.0, arc, tangent.real, tangent.imag, length=2 * size)
+    passes, arcs, *tangents = per_face.reshape(4, 2, *mask.shape)
+    length = (arcs[0] + jnp.roll(arcs[0], 1, 0) + arcs[1] + jnp.roll(arcs[1], 1, 1)) / 2
+    length += (to_side + jnp.where(links > 0, 0, within)).reshape(mask.shape)
+    cover = (visits > 0).reshape(mask.shape)
+    length = jnp.where(stairs.is_whole, jnp.where(cover, jnp.maximum(length, shortest), 0), jnp.nan)
+    arcs /= jnp.maximum(passes, 1)
+    areas = passes / jnp.where(passes > 0, arcs, 1) / spacing.prod()
+    *offsets, depth = (jnp.stack(places) / jnp.maximum(visits, 1)).reshape(3, *mask.shape)
+    return Chain(
+        cover=cover.astype(mask.dtype),
+        length=length,
+        volume=length / spacing.prod(),
+        areas=tuple(areas),
+        arcs=tuple(arcs),
+        tangents=tuple(map(tuple, jnp.stack(tangents, axis=1) / jnp.maximum(passes, 1)[:, None])),
+        points=tuple(
+            centres.astype(mask.dtype) + offset
+            for centres, offset in zip(setting.cells.centres(), offsets, strict=True)
+        ),
+        depth=jnp.clip(depth, 0, jnp.hypot(*spacing)),
+    )
+
+
+def _first_share(stairs: Staircase, progress: Array) -> Array:
+    """The first link's part of each gap, given the `progress` along the curve that each of the two makes."""
+    share = jnp.clip(progress[0] / progress.sum(axis=0), _LEAST_SHARE, 1 - _LEAST_SHARE)
+    return jnp.where(stairs.moves == 2, share, 1)
+
+
+def _places(stairs: Staircase, curve: Outline, moves: Array, share: Array) -> Array:
+    """Those of each face's cell, and of the one ahead in an inner corner, from their centres."""
+    between = (1 - share) * (curve.point - moves[0]) + share * (curve.point[stairs.after] + moves[1])
+    return jnp.stack([curve.point, between])

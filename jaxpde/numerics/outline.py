@@ -8,14 +8,18 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.staircase import Staircase
 
 # A face's direction is averaged over a longer stretch while that stretch's turn, times its reach in pixels, is
 # below this. Steps alone give up to 1.5. So the stretch grows as the root of the curve's radius.
 _MOST_BEND = 3.0
+# The part of that which is allowed to a mask with exact fractions.
+_LEAST_ROUGHNESS = 0.1
 # A mean of unit steps that is shorter than this has gone round a speck, and has no direction.
 _LEAST_MEAN_STEP = 0.25
 # The variance in square pixels over which the lengths of a finer grid's faces are evened out.
@@ -37,8 +41,10 @@ class Outline(NamedTuple):
     lead: Array
 
 
-def outline(stairs: Staircase, spacing: Array, cells: int, refinement: float) -> Outline:
-    """The curve on a grid that is `cells` wide at most, and `refinement` times as fine as its pixels."""
+def outline(stairs: Staircase, setting: Setting) -> Outline:
+    """The curve of `stairs` on the grid of a `setting`."""
+    grid, spacing = setting.cells, jnp.asarray(setting.cells.spacing, setting.dtype)
+    refinement = max(*np.divide(grid.shape, setting.pixels), 1)
     own = jnp.arange(len(stairs.after), dtype=stairs.after.dtype)
     is_last, is_first = stairs.after == own, stairs.before == own
     # Nothing is smoothed across a true corner.
@@ -52,10 +58,10 @@ def outline(stairs: Staircase, spacing: Array, cells: int, refinement: float) ->
     back = jnp.where(
         before != own, chord[before] / 2, stairs.step / 2 - jnp.where(is_first, 0, beyond[stairs.before])
     )
-    rounds = math.ceil(math.log2(_MOST_BEND * cells * refinement / 2) / 2 + 0.5)
+    rounds = math.ceil(math.log2(_MOST_BEND * max(grid.shape) * refinement / 2) / 2 + 0.5)
     mean_step, reach = _mean_step(forth + back, stairs, after, before, rounds)
     tangent = stretched(mean_step, spacing)
-    tangent /= jnp.abs(tangent)
+    tangent *= lax.rsqrt(dot(tangent, tangent))
 
     def along_and_out(vector: Array) -> Array:
         """Its parts along the curve and out of the mask, as the real and the imaginary part."""
@@ -63,9 +69,8 @@ def outline(stairs: Staircase, spacing: Array, cells: int, refinement: float) ->
 
     forth, back, beyond, half = map(along_and_out, (forth, back, beyond, stairs.normal / 2))
     rise = jnp.where(after != own, forth.imag + back.imag[after], 0)
-    pixel = jnp.abs(along_and_out(stretched(stairs.normal, stairs.grain)).imag) + jnp.abs(
-        along_and_out(stretched(stairs.step, stairs.grain)).imag
-    )
+    height, width = stairs.grain * spacing
+    pixel = height * jnp.abs(tangent.imag) + width * jnp.abs(tangent.real)
     lift = jnp.clip(_levelling(rise, after, before, reach, rounds), -pixel / 2, pixel / 2)
 
     # The gaps between the faces' own middles, and then between the cells' centres, as seen along the curve.
@@ -79,7 +84,9 @@ def outline(stairs: Staircase, spacing: Array, cells: int, refinement: float) ->
 
     # The curve runs on to a side of the grid, however it slants.
     half_step = stretched(stairs.step, spacing) / 2
-    to_side = jnp.abs(half_step) ** 2 / jnp.maximum((half_step * tangent.conj()).real, jnp.abs(half_step) / 2)
+    to_side = dot(half_step, half_step) / jnp.maximum(
+        dot(half_step, tangent), jnp.abs(half_step.real + half_step.imag) / 2
+    )
     shift -= beyond.real
     return Outline(
         tangent=tangent,
@@ -94,6 +101,11 @@ def stretched(vector: Array, scales: Array) -> Array:
     return lax.complex(vector.real * scales[0], vector.imag * scales[1])
 
 
+def dot(first: Array, second: Array) -> Array:
+    """The scalar product of two vectors."""
+    return first.real * second.real + first.imag * second.imag
+
+
 def _twice(pointer: Array) -> Array:
     """Twice as far along the staircase. Where there is no such face, each points to itself."""
     further = pointer[pointer]
@@ -105,16 +117,21 @@ def _mean_step(step: Array, stairs: Staircase, after: Array, before: Array, roun
     grain = stairs.grain.max()
 
     def widen(state: tuple[Array, ...], stride: Array) -> tuple[tuple[Array, ...], None]:
-        smooth, chosen, reach, after, before = state
-        bend = jnp.abs(lax.stop_gradient(smooth[after] - smooth[before])) * stride / grain
-        smooth = (smooth[after] + 2 * smooth + smooth[before]) / 4
-        is_long = jnp.abs(lax.stop_gradient(smooth)) > _LEAST_MEAN_STEP
-        goes_on = (reach == stride) & ((bend < _MOST_BEND) & is_long | (stride < grain))
-        chosen = jnp.where(goes_on & is_long, smooth, chosen)
-        return (smooth, chosen, jnp.where(goes_on, 2 * stride, reach), _twice(after), _twice(before)), None
+        means, chosen, reach, after, before = state
+        later, earlier = means[after], means[before]
+        means = (later + 2 * means + earlier) / 4
+        bend = jnp.linalg.norm(lax.stop_gradient(later - earlier)[:, :2], axis=1) * stride / grain
+        is_straight = bend < _MOST_BEND * jnp.maximum(means[:, 2], _LEAST_ROUGHNESS)
+        is_long = (means[:, :2] ** 2).sum(axis=1) > _LEAST_MEAN_STEP**2
+        goes_on = (reach == stride) & (is_straight & is_long | (stride < grain))
+        chosen = jnp.where(goes_on & is_long, lax.complex(means[:, 0], means[:, 1]), chosen)
+        return (means, chosen, jnp.where(goes_on, 2 * stride, reach), _twice(after), _twice(before)), None
 
-    first = (step, stairs.step, jnp.ones_like(after), after, before)
-    (_, chosen, reach, _, _), _ = lax.scan(widen, first, 2 ** jnp.arange(rounds, dtype=after.dtype))
+    # Where fractions place the edge, it has no steps to smooth away.
+    is_rough = jnp.abs(stairs.offset) < 1e-3
+    chosen = jnp.where(dot(step, step) > _LEAST_MEAN_STEP**2, step, stairs.step)
+    first = (jnp.stack([step.real, step.imag, is_rough], axis=1), chosen, jnp.ones_like(after), after, before)
+    (_, chosen, reach, _, _), _ = lax.scan(widen, first, 2 ** np.arange(rounds, dtype=after.dtype))
     return chosen, reach
 
 
@@ -131,7 +148,7 @@ def _levelling(rise: Array, after: Array, before: Array, reach: Array, rounds: i
         return (lift + jnp.where(stride < reach, change, 0), rise, further, _twice(before)), None
 
     first = (jnp.zeros_like(rise), rise, after, before)
-    return lax.scan(widen, first, 2 ** jnp.arange(rounds, dtype=after.dtype))[0][0]
+    return lax.scan(widen, first, 2 ** np.arange(rounds, dtype=after.dtype))[0][0]
 
 
 def _evening(gap: Array, stairs: Staircase, is_free: Array, rounds: int) -> Array:

@@ -8,27 +8,29 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array
 
-from jaxpde.numerics.grid import Grid
+from jaxpde.numerics.setting import Setting
 
 # Up, right, down and left, as (rows, columns). A face is walked along in the direction after its normal's.
 _STEPS = np.array([[-1, 0], [0, 1], [1, 0], [0, -1]], np.int32)
 # Of any two straight runs that meet on a smooth curve, one is shorter than this many pixels.
 _RUN_AT_CORNER = 3
+# A light solve has room for an edge that is this many times as long as the grid's own.
+_LIGHT_ROOM = 8
 
 
 class Staircase(NamedTuple):
     """Each array has an entry for each face. Cells are given by their flat indices.
 
     - `is_used`: false for the entries at the end of the list.
-    - `cell`: the cell inside the face.
-    - `ahead`: the cell after that along the walk, and `links` the two faces that lead on from `cell`, through
-      `ahead`, to the next face's cell. The far faces of all cells are counted along y, and then along x.
+    - `cell`: the cell inside the face, and `ahead` the one after it in the face's direction.
+    - `moves`: the number of moves from `cell` to the next face's: 0 round an outer corner, 2 round an inner.
+    - `links`: the faces that those two moves cross, among all cells' far faces along y and then along x.
     - `normal`: the step to the outside, and `step` the one along the face.
     - `offset`: how many cells beyond the face the true edge lies, by the mask's fractions.
     - `after`, `before`: the next face and the last. At a side of the grid they are the face itself.
-    - `moves`: the number of moves from `cell` to the next face's: 0 round an outer corner, 2 round an inner.
     - `is_corner`: whether the turn to the next face is a true corner, and no step of a slope.
 
     `grain` is the size in cells of the mask's pixels along each axis, and `is_whole` whether the list had room.
@@ -37,93 +39,100 @@ class Staircase(NamedTuple):
     is_used: Array
     cell: Array
     ahead: Array
+    moves: Array
     links: Array
     normal: Array
     step: Array
     offset: Array
     after: Array
     before: Array
-    moves: Array
     is_corner: Array
     grain: Array
     is_whole: Array
 
 
-def staircase(mask: Array, grid: Grid, pixels: tuple[int, ...], periodic: tuple[bool, ...]) -> Staircase:
+def staircase(mask: Array, setting: Setting, periodic: tuple[bool, ...]) -> Staircase:
     """That of the cells which the `mask` covers by half or more. Cells that only share a corner are apart."""
-    size, counts, steps = mask.size, jnp.asarray(grid.counts, jnp.int32), jnp.asarray(_STEPS)
-
-    def is_on_grid(place: Array) -> Array:
-        return (((place >= 0) & (place < counts)) | np.array(periodic)).all(axis=-1)
+    size, steps, wraps = mask.size, jnp.asarray(_STEPS), np.array(periodic)
+    counts = jnp.asarray(setting.cells.counts, jnp.int32)
 
     def flat(place: Array) -> Array:
-        place = jnp.where(np.array(periodic), place % counts, jnp.clip(place, 0, counts - 1))
-        return place[..., 0] * mask.shape[1] + place[..., 1]
-
-    def cover(place: Array) -> Array:
-        return mask.ravel()[flat(place)]
-
-    def is_inside(place: Array) -> Array:
-        return cover(place) >= 0.5
+        if wraps.any():
+            place = jnp.where(wraps, place % counts, place)
+        place = jnp.clip(place, 0, counts - 1)
+        return (place[..., 0] * mask.shape[1] + place[..., 1]).astype(jnp.uint32)
 
     def face(place: Array, direction: Array) -> Array:
-        return direction % 2 * size + flat(place + jnp.minimum(steps[direction % 4], 0))
+        return (direction & 1) * size + flat(place + jnp.minimum(steps[direction & 3], 0))
 
-    places = jnp.moveaxis(jnp.indices(mask.shape, jnp.int32), 0, -1)
-    differs = jnp.stack([is_inside(places) != is_inside(places + step) for step in np.eye(2, dtype=np.int32)])
-    is_edge = (differs & (places < counts).all(axis=-1)).ravel()
-    rank = jnp.cumsum(is_edge, dtype=jnp.int32) - 1
-    # A finer grid has more faces on the edge only in proportion to its width.
-    room = 2 * size // max(min(np.floor_divide(mask.shape, pixels)), 1)
-    own = jnp.arange(room, dtype=jnp.int32)
-    faces = jnp.zeros_like(own).at[jnp.where(is_edge, rank, room)].set(jnp.arange(2 * size, dtype=jnp.int32))
-    is_used = own <= rank[-1]
+    is_edge = _edges(mask >= 0.5, counts, periodic).ravel()
+    faces, rank = listed(is_edge, room_on(setting))
+    own = jnp.arange(len(faces), dtype=jnp.uint32)
+    is_used = own < is_edge.sum()
+    axis, near = faces // size, faces % size
+    direction = jnp.where(mask.ravel()[near] >= 0.5, 2 - axis, 3 * axis)
+    normal, step = steps[direction], steps[(direction + 1) & 3]
+    cell = jnp.stack(jnp.divmod(near, mask.shape[1]), axis=-1).astype(jnp.int32) + jnp.maximum(-normal, 0)
 
-    axis, near = faces // size, places.reshape(size, 2)[faces % size]
-    direction = jnp.where(is_inside(near), 2 - axis, 3 * axis)
-    normal, step = steps[direction], steps[(direction + 1) % 4]
-    cell = near + jnp.maximum(-normal, 0)
+    # The mask on both sides of the face's line: at the face, a cell ahead, and some pixels back and on.
+    grain = _grain(mask, setting.pixels)
+    run = np.arange(1, _RUN_AT_CORNER)
+    cells, pixels = np.array([[0, 1, *0 * run, *0 * run], [0, 0, *-run, *run]], np.int32)[..., None, None]
+    line = cell + step * (cells + pixels * grain.astype(jnp.int32))
+    inner, outer = mask.ravel()[flat(jnp.stack([line, line + normal]))]
+    is_straight = (inner >= 0.5) & (outer < 0.5)
+    runs_back, runs_on = is_straight[2:].reshape(2, len(run), -1).all(axis=1)
+
     ahead = cell + step
-    goes_on = is_used & is_on_grid(ahead)
-    moves = jnp.where(goes_on & is_inside(ahead), 1 + is_inside(ahead + normal), 0).astype(jnp.int32)
+    goes_on = is_used & (((ahead >= 0) & (ahead < counts)) | wraps).all(axis=-1)
+    moves = jnp.where(goes_on & (inner[1] >= 0.5), 1 + (outer[1] >= 0.5), 0).astype(jnp.uint32)
     next_cell = cell + (moves > 0)[:, None] * step + (moves > 1)[:, None] * normal
-    after = jnp.where(goes_on, rank[face(next_cell, direction + 1 - moves)], own)
-    before = own.at[jnp.where(goes_on, after, room)].set(own)
-
-    grain = _grain(mask, pixels)
-    pixel = step * jnp.floor(grain).astype(jnp.int32)
-    reach = (
-        np.arange(1, _RUN_AT_CORNER, dtype=np.int32)[:, None, None]
-        * np.array([-1, 1], np.int32)[:, None, None, None]
-    )
-    runs_back, runs_on = (is_inside(cell + reach * pixel) & ~is_inside(cell + reach * pixel + normal)).all(
-        axis=1
-    )
+    after = jnp.where(goes_on, rank[face(next_cell, direction + 5 - moves)], own)
     # Only where cells divide the pixels are the fractions still those of the pixels.
-    depth = jnp.where(np.mod(mask.shape, pixels) == 0, grain, 1)[axis]
-
-    def vector(parts: Array) -> Array:
-        return parts[:, 0].astype(mask.dtype) + 1j * parts[:, 1].astype(mask.dtype)
-
+    width = jnp.where(np.mod(mask.shape, setting.pixels) == 0, grain, 1)[axis]
     return Staircase(
         is_used=is_used,
         cell=flat(cell),
         ahead=flat(ahead),
-        links=jnp.stack([face(cell, direction + 1), face(ahead, direction)]),
-        normal=vector(normal),
-        step=vector(step),
-        offset=depth * _offset(jnp.where(is_used, cover(cell), 1), jnp.where(is_used, cover(cell + normal), 0)),
-        after=after,
-        before=before,
         moves=moves,
+        links=jnp.stack([face(cell, direction + 1), face(ahead, direction)]),
+        normal=lax.complex(*normal.T.astype(mask.dtype)),
+        step=lax.complex(*step.T.astype(mask.dtype)),
+        offset=width * _offset(jnp.where(is_used, inner[0], 1), jnp.where(is_used, outer[0], 0)),
+        after=after,
+        before=own.at[jnp.where(goes_on, after, len(own))].set(own),
         is_corner=goes_on & (moves != 1) & runs_back & runs_on[after],
         grain=grain,
-        is_whole=rank[-1] < room,
+        is_whole=is_edge.sum() <= len(own),
+    )
+
+
+def room_on(setting: Setting) -> int:
+    """How many faces an edge may have. All of the pixels' faces can be on it, and a finer grid splits each."""
+    rows, columns = shape = setting.cells.shape
+    most = 2 * rows * columns // max(int(np.floor_divide(shape, setting.pixels).min()), 1)
+    return min(most, _LIGHT_ROOM * 2 * (rows + columns)) if setting.light else most
+
+
+def listed(flags: Array, room: int) -> tuple[Array, Array]:
+    """The indices of the true `flags`, followed by zeros up to the length `room`; and each one's place there."""
+    rank = jnp.cumsum(flags, dtype=jnp.uint32) - 1
+    indices = jnp.arange(len(flags), dtype=jnp.uint32)
+    return jnp.zeros(room, jnp.uint32).at[jnp.where(flags, rank, room)].set(indices), rank
+
+
+def _edges(is_inside: Array, counts: Array, periodic: tuple[bool, ...]) -> Array:
+    """For each axis, whether each cell's far face is on the edge."""
+    rows, columns = places = jnp.indices(is_inside.shape, sparse=True)
+    is_filled = (rows < counts[0]) & (columns < counts[1])
+    has_next = [(place + 1 < counts[axis]) | periodic[axis] for axis, place in enumerate(places)]
+    return is_filled & jnp.stack(
+        [has_next[axis] & (is_inside ^ jnp.roll(is_inside, -1, axis)) for axis in (0, 1)]
     )
 
 
 def _grain(mask: Array, pixels: tuple[int, ...]) -> Array:
-    """On a finer grid an image's mask repeats its pixels, but one that is worked out from `x` has new detail."""
+    """On a finer grid an image's mask repeats its pixels, but one worked out from `x` has new detail."""
     repeats = jnp.array(True)
     for axis, (cells, count) in enumerate(zip(mask.shape, pixels, strict=True)):
         first = np.arange(cells - 1)
@@ -136,18 +145,11 @@ def _grain(mask: Array, pixels: tuple[int, ...]) -> Array:
 
 def _offset(inner: Array, outer: Array) -> Array:
     """Where the straight edge that covers these parts of two cells crosses the line between their centres."""
-
-    def past_corner(full: Array, empty: Array) -> tuple[Array, Array]:
-        # The edge cuts a triangle off the emptier cell, and a similar one off both together.
-        ratio = jnp.sqrt(jnp.where(empty > 0, empty / (full + empty), 1e-30))
-        tip, height = ratio / (1 - ratio), 2 * (full + empty) * (1 - ratio)
-        return (ratio <= 0.5) & (height <= 1), tip - (tip + 1) / (2 * height)
-
-    cuts_outer, by_outer = past_corner(inner, outer)
-    cuts_inner, by_inner = past_corner(1 - outer, 1 - inner)
-    is_shallow = (3 * outer > inner) & (3 * (1 - inner) > 1 - outer)
-    return jnp.select(
-        [is_shallow, cuts_outer, cuts_inner],
-        [(inner - 0.5) / (inner - outer) - 0.5, by_outer, -by_inner],
-        inner + outer - 1,
-    )
+    # If it cuts a triangle off the outer cell, it cuts a similar one off both together. Or so for the outside.
+    is_full = inner + outer > 1
+    small, large = jnp.where(is_full, 1 - inner, outer), jnp.where(is_full, 1 - outer, inner)
+    ratio = jnp.sqrt(jnp.where(small > 0, small / (small + large), 1e-30))
+    tip, height = ratio / (1 - ratio), 2 * (small + large) * (1 - ratio)
+    past_corner = jnp.where(is_full, -1, 1) * (tip - (tip + 1) / (2 * height))
+    through_sides = (inner - 0.5) / (inner - outer) - 0.5
+    return jnp.where(ratio > 0.5, through_sides, jnp.where(height < 1, past_corner, inner + outer - 1))
