@@ -12,9 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxpde.numerics.outline import Outline, dot, outline, stretched
+from jaxpde.numerics.grid import Grid
+from jaxpde.numerics.outline import Outline, dot, stretched
+from jaxpde.numerics.refined_outline import trace_edge
 from jaxpde.numerics.setting import Setting
-from jaxpde.numerics.staircase import Staircase, staircase
+from jaxpde.numerics.staircase import Staircase
 
 # The cell in an inner corner keeps this part of the arc from each neighbour. Less would be stiff.
 _LEAST_SHARE = 1 / 3
@@ -27,7 +29,7 @@ class Chain(NamedTuple):
 
     - `cover`: 1 in the chain's cells.
     - `length`: that of the outline which a cell holds.
-    - `volume`: the same over the cell's area.
+    - `volume`: the same over the cell's area, and times the radial weight if the grid has a symmetry.
     - `areas`: the conductance of each cell's far face, for a diffusion of 1.
     - `arcs`: the length of outline that leads through that face, from one cell's place to the next one's.
     - `tangents`: the outline's direction there, as a pair again.
@@ -48,10 +50,11 @@ class Chain(NamedTuple):
 @partial(jax.jit, static_argnames="periodic")
 def chain_of(mask: Array, setting: Setting, periodic: tuple[bool, ...]) -> Chain:
     """The chain of a 2D `mask` on the grid of a `setting`. It is NaN if a light one has no room for it."""
-    spacing, size = jnp.asarray(setting.cells.spacing, mask.dtype), mask.size
-    stairs = staircase(mask, setting, periodic)
-    curve = outline(stairs, setting)
-    is_last = stairs.after == np.arange(len(stairs.after))
+    grid, size = setting.cells, mask.size
+    spacing = jnp.asarray(grid.spacing, mask.dtype)
+    stairs, curve = trace_edge(mask, setting, periodic)
+    curve = _at_centres(curve, stairs, spacing)
+    is_first, is_last = stairs.is_first, stairs.is_last
     shortest = _SHORTEST_ARC * spacing.min()
 
     def totals(index: Array, is_counted: Array, *values: Array | float, length: int = size) -> Array:
@@ -72,8 +75,8 @@ def chain_of(mask: Array, setting: Setting, periodic: tuple[bool, ...]) -> Chain
     # Round an outer corner the walk stays in its cell, whose links share that arc.
     stays = jnp.stack([(stairs.moves == 0) & ~is_last, jnp.zeros_like(is_last)])
     to_side = jnp.stack([curve.lead + jnp.where(is_last, curve.gap, 0), jnp.zeros_like(share)])
-    is_entered = jnp.stack([is_link[0][stairs.before] & (curve.lead == 0), is_link[1]])
-    visits, links, within, to_side, *places = totals(
+    is_entered = jnp.stack([is_link[0][stairs.before] & ~is_first, is_link[1]])
+    per_cell = totals(
         path[:2],
         is_visit,
         1.0,
@@ -84,33 +87,64 @@ def chain_of(mask: Array, setting: Setting, periodic: tuple[bool, ...]) -> Chain
         point.imag,
         dot(point, 1j * curve.tangent),
     )
+    _, links, within, *_ = per_cell
     extra = (within / jnp.maximum(links, 1))[path]
     arc = jnp.maximum(jnp.stack([share, 1 - share]) * curve.gap + extra[:-1] + extra[1:], shortest)
 
     # Both sides of a neck that is one cell wide pass through the same faces.
-    tangent *= jnp.sign((moves.real + moves.imag)) * jax.lax.rsqrt(dot(tangent, tangent) + 1e-12)
+    tangent *= jnp.sign(moves.real + moves.imag) * jax.lax.rsqrt(dot(tangent, tangent) + 1e-12)
     per_face = totals(stairs.links, is_link, 1.0, arc, tangent.real, tangent.imag, length=2 * size)
     passes, arcs, *tangents = per_face.reshape(4, 2, *mask.shape)
-    length = (arcs[0] + jnp.roll(arcs[0], 1, 0) + arcs[1] + jnp.roll(arcs[1], 1, 1)) / 2
-    length += (to_side + jnp.where(links > 0, 0, within)).reshape(mask.shape)
-    cover = (visits > 0).reshape(mask.shape)
-    length = jnp.where(stairs.is_whole, jnp.where(cover, jnp.maximum(length, shortest), 0), jnp.nan)
-    arcs /= jnp.maximum(passes, 1)
-    areas = passes / jnp.where(passes > 0, arcs, 1) / spacing.prod()
-    *offsets, depth = (jnp.stack(places) / jnp.maximum(visits, 1)).reshape(3, *mask.shape)
+    visits, links, within, to_side, down, across, depth = per_cell.reshape(-1, *mask.shape)
+    cover, visits = visits > 0, jnp.maximum(visits, 1)
+    y, x = (centres.astype(mask.dtype) for centres in grid.centres())
+    points = (y + down / visits, x + across / visits)
+    unlinked = to_side + jnp.where(links > 0, 0, within)
+    length = jnp.where(cover, jnp.maximum(_halves(arcs, arcs) + unlinked, shortest), 0)
+    extent, widths = length, passes
+    if grid.symmetry is not None:
+        extent, widths = _revolved(grid, arcs, unlinked, jnp.maximum(points[1], shortest))
+        extent, widths = jnp.where(cover, extent, 0), widths * passes
+    passes = jnp.maximum(passes, 1)
+    arcs /= passes
+    unless_cut_short = jnp.where(stairs.is_whole, 1, jnp.nan).astype(mask.dtype)
     return Chain(
         cover=cover.astype(mask.dtype),
-        length=length,
-        volume=length / spacing.prod(),
-        areas=tuple(areas),
+        length=length * unless_cut_short,
+        volume=extent / spacing.prod(),
+        areas=tuple(widths / jnp.where(arcs > 0, arcs, 1) * (unless_cut_short / spacing.prod())),
         arcs=tuple(arcs),
-        tangents=tuple(map(tuple, jnp.stack(tangents, axis=1) / jnp.maximum(passes, 1)[:, None])),
-        points=tuple(
-            centres.astype(mask.dtype) + offset
-            for centres, offset in zip(setting.cells.centres(), offsets, strict=True)
-        ),
-        depth=jnp.clip(depth, 0, jnp.hypot(*spacing)),
+        tangents=tuple(map(tuple, jnp.stack(tangents, axis=1) / passes[:, None])),
+        points=points,
+        depth=jnp.clip(depth / visits, 0, jnp.hypot(*spacing)),
     )
+
+
+def _at_centres(curve: Outline, stairs: Staircase, spacing: Array) -> Outline:
+    """The `curve` with each point slid along it, from beside its face's middle to beside its cell's centre."""
+    slide = -dot(stretched(stairs.normal, spacing), curve.tangent) / 2
+    return Outline(
+        tangent=curve.tangent,
+        point=curve.point + slide * curve.tangent,
+        gap=jnp.where(
+            stairs.is_last, jnp.maximum(curve.gap - slide, 0), curve.gap + slide[stairs.after] - slide
+        ),
+        lead=jnp.where(stairs.is_first, jnp.maximum(curve.lead + slide, 0), 0),
+    )
+
+
+def _halves(near: Array, far: Array) -> Array:
+    """For each cell, half the sum over its links, of values for each link's `near` and `far` end."""
+    return (near[0] + near[1] + jnp.roll(far[0], 1, 0) + jnp.roll(far[1], 1, 1)) / 2
+
+
+def _revolved(grid: Grid, arcs: Array, unlinked: Array, radius: Array) -> tuple[Array, Array]:
+    """The surface that each cell's piece sweeps, and the circle of each link, over the circle of the rim."""
+    own = radius / jnp.asarray(grid.spacing[1] * grid.shape[1], radius.dtype)
+    following = jnp.stack([jnp.roll(own, -1, axis) for axis in (0, 1)])
+    linked = _halves(arcs * (3 * own + following) / 4, arcs * (own + 3 * following) / 4)
+    # A piece that reaches the axis is a cone.
+    return linked + unlinked * jnp.where(np.arange(grid.shape[1]) == 0, own / 2, own), (own + following) / 2
 
 
 def _first_share(stairs: Staircase, progress: Array) -> Array:

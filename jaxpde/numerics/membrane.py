@@ -10,9 +10,9 @@ from jaxtyping import Array, ArrayLike
 from jaxpde.errors import InputError
 from jaxpde.numerics.chain import Chain, chain_of
 from jaxpde.numerics.grid import Grid
-from jaxpde.numerics.outline import outline
+from jaxpde.numerics.refined_outline import trace_edge
 from jaxpde.numerics.setting import Setting
-from jaxpde.numerics.staircase import listed, room_on, staircase
+from jaxpde.numerics.staircase import listed, room_on
 
 # In square cells: by how much `density` is wider than the mean over each cell. A quadratic spline has 1/4.
 EXTRA_VARIANCE = 1 / 4 - 1 / 12
@@ -34,8 +34,18 @@ class Membrane(eqx.Module):
     mask: ArrayLike
 
     def lengths(self, setting: Setting) -> Array:
-        """The length of outline in each cell of the `setting`'s grid. `(u * lengths).sum()` is a total."""
-        return self.chain(setting).length
+        """The length of outline in each cell of the `setting`'s grid, so that `(u * lengths).sum()` is a total.
+
+        On a circular grid it is the area that this length sweeps.
+        """
+        grid, chain = setting.cells, self.chain(setting)
+        if grid.symmetry is None:
+            return chain.length
+        return jnp.where(chain.length >= 0, chain.volume * grid.volumes() / grid.shells(), jnp.nan)
+
+    def points(self, setting: Setting) -> tuple[Array, ...]:
+        """As the `setting`'s `grid.centres()`, but the membrane's cells have their places on the outline."""
+        return self.chain(setting).points
 
     def density(self, field: ArrayLike, setting: Setting) -> Array:
         """A `field` of this membrane as an amount for each unit of area of the `setting`'s grid.
@@ -92,9 +102,10 @@ class Membrane(eqx.Module):
         The longest comes first. Each has the mask on its right as an image is shown, and a closed one begins
         at its top. This runs once, outside JAX: give the points to a model as an input, for `at`.
         """
-        if isinstance(self.mask, jax.core.Tracer):
+        mask = self._cover(setting := Setting(grid))
+        if isinstance(mask, jax.core.Tracer):
             raise InputError("call outlines before the fit, and give its points to the model as an input.")
-        curves = _curves(self._cover(setting := Setting(grid)), setting)
+        curves = _curves(mask, setting)
         if not curves:
             raise InputError("the mask has no edge: it covers all of the grid, or none of it.")
         points = np.array(
@@ -145,11 +156,13 @@ def _cells(chain: Chain, setting: Setting) -> tuple[Array, Array]:
 
 def _curves(mask: Array, setting: Setting) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each outline, the longest first: the arc to each of its points, and those as complex numbers."""
-    stairs, curve = jax.tree.map(np.asarray, _traced(mask, setting))
+    stairs, curve = jax.tree.map(
+        np.asarray, jax.jit(trace_edge, static_argnums=2)(mask, setting, (False, False))
+    )
     rows, columns = (np.array(np.divmod(stairs.cell, mask.shape[1])) + 0.5) * setting.cells.spacing[:, None]
     places = rows + 1j * columns + curve.point
-    left, curves = set(np.flatnonzero(stairs.is_used)), []
-    for face in sorted(left, key=lambda face: (stairs.before[face] != face, face)):
+    left, is_first, curves = set(np.flatnonzero(stairs.is_used)), stairs.is_first, []
+    for face in sorted(left, key=lambda face: (not is_first[face], face)):
         walk = []
         while face in left:
             left.remove(face)
@@ -163,9 +176,3 @@ def _curves(mask: Array, setting: Setting) -> list[tuple[np.ndarray, np.ndarray]
         end = places[last] + curve.gap[last] * curve.tangent[last] if face == last else start
         curves.append((arc, np.array([start, *places[walk], end])))
     return sorted(curves, key=lambda each: -each[0][-1])
-
-
-@jax.jit
-def _traced(mask: Array, setting: Setting) -> tuple:
-    stairs = staircase(mask, setting, (False, False))
-    return stairs, outline(stairs, setting)

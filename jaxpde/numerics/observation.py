@@ -10,12 +10,16 @@ from functools import partial
 
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from jaxpde.errors import InputError
 from jaxpde.numerics.direct import filter_cosines
 from jaxpde.numerics.grid import Grid, average_cells, mix_cells
+from jaxpde.numerics.membrane import EXTRA_VARIANCE, Membrane
 from jaxpde.numerics.setting import Setting
+
+_CONTOUR_POINTS = 24  # for an error of 1e-11
 
 
 def resample(field: ArrayLike, grid: Grid | Sequence[int], *, domain: ArrayLike | None = None) -> Array:
@@ -83,21 +87,37 @@ def observe(
     blur: ArrayLike | Sequence[float] | None = None,
     flat_field: ArrayLike = 1.0,
     background: ArrayLike = 0.0,
+    membrane: Membrane | None = None,
 ) -> Array:
     """What a microscope makes of a `field` on `setting.grid`: `flat_field` · its blurred image + `background`.
 
     `blur` is the standard deviation of a Gaussian point-spread function: a length, or one for each axis.
     `psf` is a measured one, with the image's pixels and an odd size. It is normalised to a sum of 1.
-    Beyond the grid's edge the field is mirrored.
+    Beyond the grid's edge the field is mirrored. Along a radius, `blur` acts in all the directions that the
+    radius stands for. A field that lives on a `membrane` is first turned into an amount for each unit of area.
 
         observe(steady_state(pde, setting), setting, blur=0.3, background=p["background"])
     """
     grid, light = setting.cells, jnp.asarray(field, setting.dtype)
+    if membrane is not None:
+        if not isinstance(membrane, Membrane):
+            raise InputError("membrane must be the species's domain: write membrane=Membrane(mask).")
+        light = membrane.density(light, setting)
     if blur is not None:
-        widths = jnp.broadcast_to(jnp.asarray(blur, float), grid.ndim) / grid.spacing
-        for axis, width in enumerate(widths, start=-grid.ndim):
-            light = filter_cosines(light, axis, partial(_gaussian_gain, width))
+        variances = (jnp.broadcast_to(jnp.asarray(blur, float), grid.ndim) / grid.spacing) ** 2
+        if membrane is not None:
+            variances = jnp.maximum(variances - EXTRA_VARIANCE, 0)
+        for axis, variance in enumerate(variances, start=-grid.ndim):
+            if axis == -1 and grid.symmetry is not None:
+                light = _blurred_radially(light, variance, grid)
+            else:
+                light = filter_cosines(light, axis, partial(_gaussian_gain, variance))
     if psf is not None:
+        if grid.symmetry is not None:
+            raise InputError(
+                f"a psf cannot act on a {grid.symmetry} grid, whose cells are no pixels. Give its standard "
+                "deviation as blur, or interpolate the profile to an image and observe that on the image's grid."
+            )
         light = _convolved(light, jnp.asarray(psf, setting.dtype), setting)
     return flat_field * light + background
 
@@ -105,13 +125,38 @@ def observe(
 def _within(move: Callable[[Array], Array], field: ArrayLike, domain: ArrayLike | None) -> Array:
     if domain is None:
         return move(jnp.asarray(field, float))
+    if isinstance(domain, Membrane):
+        raise InputError(
+            "read a membrane's species at points by membrane.at(field, positions, setting), and as an image by "
+            "observe(field, setting, membrane=membrane)."
+        )
     cover = jnp.asarray(domain, float)
     weight = move(cover)
     return move(cover * field) / jnp.where(weight > 0, weight, 1)
 
 
-def _gaussian_gain(width: Array, waves: np.ndarray) -> Array:
-    return jnp.exp(-0.5 * (width * waves) ** 2)
+def _gaussian_gain(variance: Array, waves: np.ndarray) -> Array:
+    return jnp.exp(-0.5 * variance * waves**2)
+
+
+def _blurred_radially(field: Array, variance: Array, grid: Grid) -> Array:
+    """A Gaussian blur is diffusion for a time of half its variance.
+
+    That exponential is an integral along a parabola (Weideman and Trefethen), with a solve at each point.
+    """
+    angles = (np.arange(_CONTOUR_POINTS // 2) + 0.5) * 2 * np.pi / _CONTOUR_POINTS
+    shifts = _CONTOUR_POINTS * (0.1309 - 0.1194 * angles**2 + 0.25j * angles)
+    weights = 2 * np.exp(shifts) * (0.25 + 0.2388j * angles)
+    inward, outward = (grid.shell_faces(far=far) / grid.shells() for far in (False, True))
+    outward[-1] = 0
+    lower, upper = -variance / 2 * inward, -variance / 2 * outward
+    bands = jnp.broadcast_arrays(lower, shifts[:, None] - lower - upper, upper)
+    profiles = field.reshape(-1, field.shape[-1]).T
+    parts = lax.linalg.tridiagonal_solve(
+        *(band.astype(complex) for band in bands),
+        jnp.broadcast_to(profiles.astype(complex), (len(shifts), *profiles.shape)),
+    )
+    return (weights[:, None, None] * parts).real.sum(axis=0).T.reshape(field.shape).astype(field.dtype)
 
 
 def _convolved(field: Array, psf: Array, setting: Setting) -> Array:

@@ -12,7 +12,6 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.staircase import Staircase
 
 # A face's direction is averaged over a longer stretch while that stretch's turn, times its reach in pixels, is
@@ -22,15 +21,13 @@ _MOST_BEND = 3.0
 _LEAST_ROUGHNESS = 0.1
 # A mean of unit steps that is shorter than this has gone round a speck, and has no direction.
 _LEAST_MEAN_STEP = 0.25
-# The variance in square pixels over which the lengths of a finer grid's faces are evened out.
-_EVENING = 0.6
 
 
 class Outline(NamedTuple):
     """For each face of a staircase, in units of length:
 
     - `tangent`: the curve's direction.
-    - `point`: the face's place on the curve, from the centre of its cell.
+    - `point`: the place on the curve that is nearest the face's middle, from the centre of its cell.
     - `gap`: the arc from there to the next face's place, or to the grid's side.
     - `lead`: the arc from the grid's side to there, if the face is the first. Otherwise 0.
     """
@@ -41,12 +38,10 @@ class Outline(NamedTuple):
     lead: Array
 
 
-def outline(stairs: Staircase, setting: Setting) -> Outline:
-    """The curve of `stairs` on the grid of a `setting`."""
-    grid, spacing = setting.cells, jnp.asarray(setting.cells.spacing, setting.dtype)
-    refinement = max(*np.divide(grid.shape, setting.pixels), 1)
+def outline(stairs: Staircase, is_rough: Array, spacing: Array, width: int) -> Outline:
+    """The curve of `stairs` on a grid that is `width` cells wide. It is smoothed more where it `is_rough`."""
     own = jnp.arange(len(stairs.after), dtype=stairs.after.dtype)
-    is_last, is_first = stairs.after == own, stairs.before == own
+    is_last, is_first = stairs.is_last, stairs.is_first
     # Nothing is smoothed across a true corner.
     after = jnp.where(stairs.is_corner, own, stairs.after)
     before = jnp.where(stairs.is_corner[stairs.before], own, stairs.before)
@@ -58,8 +53,9 @@ def outline(stairs: Staircase, setting: Setting) -> Outline:
     back = jnp.where(
         before != own, chord[before] / 2, stairs.step / 2 - jnp.where(is_first, 0, beyond[stairs.before])
     )
-    rounds = math.ceil(math.log2(_MOST_BEND * max(grid.shape) * refinement / 2) / 2 + 0.5)
-    mean_step, reach = _mean_step(forth + back, stairs, after, before, rounds)
+    strides = 2 ** np.arange(math.ceil(math.log2(_MOST_BEND * width) / 2), dtype=after.dtype)
+    path = jnp.where(dot(forth + back, forth + back) > _LEAST_MEAN_STEP**2, forth + back, stairs.step)
+    mean_step, reach = _mean_step(path, is_rough, after, before, strides)
     tangent = stretched(mean_step, spacing)
     tangent *= lax.rsqrt(dot(tangent, tangent))
 
@@ -69,30 +65,19 @@ def outline(stairs: Staircase, setting: Setting) -> Outline:
 
     forth, back, beyond, half = map(along_and_out, (forth, back, beyond, stairs.normal / 2))
     rise = jnp.where(after != own, forth.imag + back.imag[after], 0)
-    height, width = stairs.grain * spacing
-    pixel = height * jnp.abs(tangent.imag) + width * jnp.abs(tangent.real)
-    lift = jnp.clip(_levelling(rise, after, before, reach, rounds), -pixel / 2, pixel / 2)
-
-    # The gaps between the faces' own middles, and then between the cells' centres, as seen along the curve.
-    gap = forth.real + beyond.real + (back.real - beyond.real)[stairs.after]
-    slide = jnp.zeros_like(gap)
-    if refinement > 1:
-        is_free = ~is_first & ~is_last & (stairs.grain.max() > 1)
-        slide = _evening(gap, stairs, is_free, math.ceil(2 * _EVENING * refinement**2))
-    shift = slide - half.real
-    gap += shift[stairs.after] - shift
+    pixel = spacing[0] * jnp.abs(tangent.imag) + spacing[1] * jnp.abs(tangent.real)
+    lift = jnp.clip(_levelling(rise, after, before, reach, strides), -pixel / 2, pixel / 2)
 
     # The curve runs on to a side of the grid, however it slants.
     half_step = stretched(stairs.step, spacing) / 2
-    to_side = dot(half_step, half_step) / jnp.maximum(
-        dot(half_step, tangent), jnp.abs(half_step.real + half_step.imag) / 2
-    )
-    shift -= beyond.real
+    size = jnp.abs(half_step.real + half_step.imag)
+    to_side = size**2 / jnp.maximum(dot(half_step, tangent), size / 2)
+    gap = forth.real + beyond.real + (back.real - beyond.real)[stairs.after]
     return Outline(
         tangent=tangent,
-        point=(slide + 1j * (half.imag + beyond.imag + lift)) * tangent,
-        gap=jnp.where(is_last, jnp.maximum(to_side - shift, 0), gap),
-        lead=jnp.where(is_first, jnp.maximum(to_side + shift, 0), 0),
+        point=(half.real + 1j * (half.imag + beyond.imag + lift)) * tangent,
+        gap=jnp.where(is_last, to_side + beyond.real, gap),
+        lead=jnp.where(is_first, to_side - beyond.real, 0),
     )
 
 
@@ -112,30 +97,28 @@ def _twice(pointer: Array) -> Array:
     return jnp.where(further == pointer, jnp.arange(len(pointer), dtype=pointer.dtype), further)
 
 
-def _mean_step(step: Array, stairs: Staircase, after: Array, before: Array, rounds: int) -> tuple[Array, Array]:
+def _mean_step(
+    step: Array, is_rough: Array, after: Array, before: Array, strides: np.ndarray
+) -> tuple[Array, Array]:
     """The mean `step` over the longest stretch round each face that is nearly straight, and its reach."""
-    grain = stairs.grain.max()
 
     def widen(state: tuple[Array, ...], stride: Array) -> tuple[tuple[Array, ...], None]:
         means, chosen, reach, after, before = state
         later, earlier = means[after], means[before]
         means = (later + 2 * means + earlier) / 4
-        bend = jnp.linalg.norm(lax.stop_gradient(later - earlier)[:, :2], axis=1) * stride / grain
+        bend = jnp.linalg.norm(lax.stop_gradient(later - earlier)[:, :2], axis=1) * stride
         is_straight = bend < _MOST_BEND * jnp.maximum(means[:, 2], _LEAST_ROUGHNESS)
         is_long = (means[:, :2] ** 2).sum(axis=1) > _LEAST_MEAN_STEP**2
-        goes_on = (reach == stride) & (is_straight & is_long | (stride < grain))
-        chosen = jnp.where(goes_on & is_long, lax.complex(means[:, 0], means[:, 1]), chosen)
+        goes_on = (reach == stride) & is_straight & is_long
+        chosen = jnp.where(goes_on, lax.complex(means[:, 0], means[:, 1]), chosen)
         return (means, chosen, jnp.where(goes_on, 2 * stride, reach), _twice(after), _twice(before)), None
 
-    # Where fractions place the edge, it has no steps to smooth away.
-    is_rough = jnp.abs(stairs.offset) < 1e-3
-    chosen = jnp.where(dot(step, step) > _LEAST_MEAN_STEP**2, step, stairs.step)
-    first = (jnp.stack([step.real, step.imag, is_rough], axis=1), chosen, jnp.ones_like(after), after, before)
-    (_, chosen, reach, _, _), _ = lax.scan(widen, first, 2 ** np.arange(rounds, dtype=after.dtype))
+    first = (jnp.stack([step.real, step.imag, is_rough], axis=1), step, jnp.ones_like(after), after, before)
+    (_, chosen, reach, _, _), _ = lax.scan(widen, first, strides)
     return chosen, reach
 
 
-def _levelling(rise: Array, after: Array, before: Array, reach: Array, rounds: int) -> Array:
+def _levelling(rise: Array, after: Array, before: Array, reach: Array, strides: np.ndarray) -> Array:
     """How far to lift each point of a path that has this `rise` to the next, to level it within its `reach`."""
     own = jnp.arange(len(after), dtype=after.dtype)
 
@@ -148,14 +131,4 @@ def _levelling(rise: Array, after: Array, before: Array, reach: Array, rounds: i
         return (lift + jnp.where(stride < reach, change, 0), rise, further, _twice(before)), None
 
     first = (jnp.zeros_like(rise), rise, after, before)
-    return lax.scan(widen, first, 2 ** np.arange(rounds, dtype=after.dtype))[0][0]
-
-
-def _evening(gap: Array, stairs: Staircase, is_free: Array, rounds: int) -> Array:
-    """How far to slide each point along the curve. Otherwise all the faces of a step would share one place."""
-
-    def even(_: Array, slide: Array) -> Array:
-        now = gap + slide[stairs.after] - slide
-        return slide + jnp.where(is_free, (now - now[stairs.before]) / 4, 0)
-
-    return lax.fori_loop(0, rounds, even, jnp.zeros_like(gap))
+    return lax.scan(widen, first, strides)[0][0]

@@ -25,18 +25,20 @@ class Staircase(NamedTuple):
     """Each array has an entry for each face. Cells are given by their flat indices.
 
     - `is_used`: false for the entries at the end of the list.
+    - `face`: its index among all cells' far faces, along y and then along x.
     - `cell`: the cell inside the face, and `ahead` the one after it in the face's direction.
     - `moves`: the number of moves from `cell` to the next face's: 0 round an outer corner, 2 round an inner.
-    - `links`: the faces that those two moves cross, among all cells' far faces along y and then along x.
+    - `links`: the indices of the faces that those two moves cross.
     - `normal`: the step to the outside, and `step` the one along the face.
     - `offset`: how many cells beyond the face the true edge lies, by the mask's fractions.
     - `after`, `before`: the next face and the last. At a side of the grid they are the face itself.
     - `is_corner`: whether the turn to the next face is a true corner, and no step of a slope.
 
-    `grain` is the size in cells of the mask's pixels along each axis, and `is_whole` whether the list had room.
+    `rank` has each of the grid's faces' place in the list, and `is_whole` says whether the list had room.
     """
 
     is_used: Array
+    face: Array
     cell: Array
     ahead: Array
     moves: Array
@@ -47,14 +49,26 @@ class Staircase(NamedTuple):
     after: Array
     before: Array
     is_corner: Array
-    grain: Array
+    rank: Array
     is_whole: Array
 
+    @property
+    def is_first(self) -> Array:
+        """Whether the edge begins at each face, as it does at a side of the grid."""
+        return self.before == np.arange(len(self.before))
 
-def staircase(mask: Array, setting: Setting, periodic: tuple[bool, ...]) -> Staircase:
-    """That of the cells which the `mask` covers by half or more. Cells that only share a corner are apart."""
+    @property
+    def is_last(self) -> Array:
+        """Whether the edge ends at each face."""
+        return self.after == np.arange(len(self.after))
+
+
+def staircase(mask: Array, counts: Array, room: int, periodic: tuple[bool, ...]) -> Staircase:
+    """That of the cells which the `mask` covers by half or more, in its first `counts` rows and columns.
+
+    Cells that only share a corner are apart. The list has the length `room`.
+    """
     size, steps, wraps = mask.size, jnp.asarray(_STEPS), np.array(periodic)
-    counts = jnp.asarray(setting.cells.counts, jnp.int32)
 
     def flat(place: Array) -> Array:
         if wraps.any():
@@ -66,7 +80,7 @@ def staircase(mask: Array, setting: Setting, periodic: tuple[bool, ...]) -> Stai
         return (direction & 1) * size + flat(place + jnp.minimum(steps[direction & 3], 0))
 
     is_edge = _edges(mask >= 0.5, counts, periodic).ravel()
-    faces, rank = listed(is_edge, room_on(setting))
+    faces, rank = listed(is_edge, room)
     own = jnp.arange(len(faces), dtype=jnp.uint32)
     is_used = own < is_edge.sum()
     axis, near = faces // size, faces % size
@@ -74,35 +88,32 @@ def staircase(mask: Array, setting: Setting, periodic: tuple[bool, ...]) -> Stai
     normal, step = steps[direction], steps[(direction + 1) & 3]
     cell = jnp.stack(jnp.divmod(near, mask.shape[1]), axis=-1).astype(jnp.int32) + jnp.maximum(-normal, 0)
 
-    # The mask on both sides of the face's line: at the face, a cell ahead, and some pixels back and on.
-    grain = _grain(mask, setting.pixels)
+    # The mask on both sides of the face's line: at the face, and some cells on and back.
     run = np.arange(1, _RUN_AT_CORNER)
-    cells, pixels = np.array([[0, 1, *0 * run, *0 * run], [0, 0, *-run, *run]], np.int32)[..., None, None]
-    line = cell + step * (cells + pixels * grain.astype(jnp.int32))
+    line = cell + step * np.array([0, *run, *-run], np.int32)[:, None, None]
     inner, outer = mask.ravel()[flat(jnp.stack([line, line + normal]))]
     is_straight = (inner >= 0.5) & (outer < 0.5)
-    runs_back, runs_on = is_straight[2:].reshape(2, len(run), -1).all(axis=1)
+    runs_on, runs_back = is_straight[1:].reshape(2, len(run), -1).all(axis=1)
 
     ahead = cell + step
     goes_on = is_used & (((ahead >= 0) & (ahead < counts)) | wraps).all(axis=-1)
     moves = jnp.where(goes_on & (inner[1] >= 0.5), 1 + (outer[1] >= 0.5), 0).astype(jnp.uint32)
     next_cell = cell + (moves > 0)[:, None] * step + (moves > 1)[:, None] * normal
     after = jnp.where(goes_on, rank[face(next_cell, direction + 5 - moves)], own)
-    # Only where cells divide the pixels are the fractions still those of the pixels.
-    width = jnp.where(np.mod(mask.shape, setting.pixels) == 0, grain, 1)[axis]
     return Staircase(
         is_used=is_used,
+        face=faces,
         cell=flat(cell),
         ahead=flat(ahead),
         moves=moves,
         links=jnp.stack([face(cell, direction + 1), face(ahead, direction)]),
         normal=lax.complex(*normal.T.astype(mask.dtype)),
         step=lax.complex(*step.T.astype(mask.dtype)),
-        offset=width * _offset(jnp.where(is_used, inner[0], 1), jnp.where(is_used, outer[0], 0)),
+        offset=_offset(jnp.where(is_used, inner[0], 1), jnp.where(is_used, outer[0], 0)),
         after=after,
         before=own.at[jnp.where(goes_on, after, len(own))].set(own),
         is_corner=goes_on & (moves != 1) & runs_back & runs_on[after],
-        grain=grain,
+        rank=rank,
         is_whole=is_edge.sum() <= len(own),
     )
 
@@ -129,18 +140,6 @@ def _edges(is_inside: Array, counts: Array, periodic: tuple[bool, ...]) -> Array
     return is_filled & jnp.stack(
         [has_next[axis] & (is_inside ^ jnp.roll(is_inside, -1, axis)) for axis in (0, 1)]
     )
-
-
-def _grain(mask: Array, pixels: tuple[int, ...]) -> Array:
-    """On a finer grid an image's mask repeats its pixels, but one worked out from `x` has new detail."""
-    repeats = jnp.array(True)
-    for axis, (cells, count) in enumerate(zip(mask.shape, pixels, strict=True)):
-        first = np.arange(cells - 1)
-        in_one_pixel = first * count // cells == ((first + 2) * count - 1) // cells
-        if in_one_pixel.any():
-            is_level = (jnp.abs(jnp.diff(mask, axis=axis)) < 1e-5).all(axis=1 - axis)
-            repeats &= (is_level | ~in_one_pixel).all()
-    return jnp.where(repeats, np.maximum(np.divide(mask.shape, pixels), 1), 1).astype(mask.dtype)
 
 
 def _offset(inner: Array, outer: Array) -> Array:
