@@ -60,6 +60,7 @@ from .numerics.boundary import Outflow as Outflow
 from .numerics.boundary import Periodic as Periodic
 from .numerics.boundary import Robin as Robin
 from .numerics.equation import ReactionDiffusion as ReactionDiffusion
+from .numerics.exchange import Exchange as Exchange
 from .numerics.grid import Grid as Grid
 from .numerics.membrane import Membrane as Membrane
 from .numerics.modes import diffusion_modes as diffusion_modes
@@ -67,6 +68,7 @@ from .numerics.observation import interpolate as interpolate
 from .numerics.observation import observe as observe
 from .numerics.observation import resample as resample
 from .numerics.ode.course import ode_course as ode_course
+from .numerics.pools import Pool as Pool
 from .numerics.setting import Setting as Setting
 from .numerics.steady import steady_state as steady_state
 from .numerics.time_course import time_course as time_course

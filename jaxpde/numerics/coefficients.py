@@ -29,7 +29,7 @@ class Coefficient:
         _, (*_, self.reads_state) = dce_jaxpr(jax.make_jaxpr(function)(t, u).jaxpr, [True])
         self.in_cells = finite_at_zero(function, t, u) if self.reads_state else function
         self.is_local = not self.reads_state or structure_of(lambda u: function(t, u), u).is_local
-        self._is_the_same_everywhere = self.is_local and _is_the_same_everywhere(function, t, u)
+        self.is_the_same_everywhere = self.is_local and _is_the_same_everywhere(function, t, u)
 
     def at_faces(self, t: Array, u: States, axis: int) -> tuple[Array, Array]:
         """At each cell's far face along an axis: the value on the cell's own side, and that on the other."""
@@ -39,7 +39,7 @@ class Coefficient:
             return values, geometry.beside(values, axis, 1)
         states = face_states(geometry, u, axis)
         own = self.in_cells(t, states)
-        if self._is_the_same_everywhere:
+        if self.is_the_same_everywhere:
             return own, own
         # The first cell has no face before it. Its own state keeps the function within its range.
         is_first = geometry.along(axis + 1, np.arange(u.shape[axis + 1]) == 0) & (not geometry.periodic[axis])
@@ -53,7 +53,7 @@ class Coefficient:
 
 def face_states(geometry: Geometry, u: States, axis: int) -> States:
     """The mean on both sides of each far face. A species that lives on one side only has its value there."""
-    weights = jnp.where(geometry.areas[axis] > 0, 0.5, 1).astype(u.dtype)
+    weights = jnp.where(geometry.is_on_both_sides(axis), 0.5, 1).astype(u.dtype)
     return weights * (u + geometry.beside(u, axis, 1))
 
 

@@ -10,6 +10,7 @@ from jaxtyping import Array, ArrayLike, PyTree
 
 from jaxpde.errors import InputError, unknown
 from jaxpde.numerics.boundary import EDGE, SIDES, Boundary, NoFlux, Periodic
+from jaxpde.numerics.exchange import Exchange, links_of
 from jaxpde.numerics.grid import Grid
 
 # One number or field, or a dict with one for each species.
@@ -36,7 +37,9 @@ class ReactionDiffusion(eqx.Module):
       chi·∇signal. `chi` is a number, a field or a function of (u, x, t). If it is negative, they move down.
     - `growth(t)`: the domain's length at a time over the grid's: one number, or one for each axis. The cells
       stretch with it and their contents are diluted. `x` follows them, and a velocity is relative to them.
-    - `domain`: a mask, or a dict with one for some species. States are 0 outside it.
+    - `domain`: a mask, outside which states are 0. Or a dict with a mask, a `Pool` or a `Membrane` for some
+      species. The others fill the grid.
+    - `exchange`: a list of `Exchange`s, which are fluxes between domains or through a boundary.
     - `boundary`: one condition for everywhere, or a dict by side, or a dict of either by species. The sides
       are `left`, `right`, `top`, `bottom`, `front`, `back`, and the domain's `edge`. The default is no flux.
 
@@ -53,7 +56,8 @@ class ReactionDiffusion(eqx.Module):
     velocity: Velocity | Mapping[str, Velocity] | None = eqx.field(default=None, kw_only=True)
     taxis: Mapping[str, Mapping[str, Coefficient]] | None = eqx.field(default=None, kw_only=True)
     growth: Callable[[Array], Any] | None = eqx.field(default=None, kw_only=True)
-    domain: PerSpecies | None = eqx.field(default=None, kw_only=True)
+    domain: Any = eqx.field(default=None, kw_only=True)
+    exchange: Sequence[Exchange] = eqx.field(default=(), kw_only=True)
     boundary: BySide | Mapping[str, BySide] = eqx.field(default=NoFlux(), kw_only=True)
 
     def __check_init__(self) -> None:
@@ -67,6 +71,7 @@ class ReactionDiffusion(eqx.Module):
                 "lambda t: jnp.exp(rate * t). The growth of a species belongs in the reaction."
             )
         self.sensitivities()
+        links_of(self.exchange, self.species)
 
     @property
     def species(self) -> tuple[str, ...] | None:
@@ -118,7 +123,7 @@ class ReactionDiffusion(eqx.Module):
         fields = [as_field(role, share, grid, dtype) for share in self.each(role, given)]
         return jnp.stack(jnp.broadcast_arrays(*fields))
 
-    def named(self, states: Array) -> Solution:
+    def named(self, states: Array | list[Array]) -> Solution:
         """Stacked `states` as the user sees them."""
         return states[0] if self.species is None else dict(zip(self.species, states, strict=True))
 

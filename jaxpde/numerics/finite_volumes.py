@@ -1,6 +1,7 @@
 """A reaction–diffusion system on a grid, by cell-centred finite volumes of second order."""
 
-from functools import reduce
+from collections.abc import Sequence
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -11,10 +12,14 @@ from jaxtyping import Array
 
 from jaxpde.errors import InputError
 from jaxpde.numerics.boundary import in_series
-from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, is_zero
+from jaxpde.numerics.crossing import Crossing
+from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, Solution, is_zero
 from jaxpde.numerics.geometry import Geometry
+from jaxpde.numerics.interfaces import find_interfaces
 from jaxpde.numerics.jaxprs import hoisted
 from jaxpde.numerics.openings import find_openings, inflow_of, leaks_of, passage
+from jaxpde.numerics.overlaps import by_layers
+from jaxpde.numerics.pools import concentrations, level, mixed
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.singularities import finite_at_zero
 from jaxpde.numerics.stencil import States, Stencil, neighbours
@@ -32,7 +37,7 @@ class Discretisation:
         self.pde, self.setting, self.grid, self.dtype = pde, setting, setting.cells, setting.dtype
         self.geometry = geometry = Geometry(pde, setting)
         self.shape, self.spacing, self.volume = geometry.shape, geometry.spacing, geometry.volume
-        self.conditions = geometry.conditions
+        self.conditions, self.pools = geometry.conditions, geometry.compartments.pools
         given = {"decay": pde.decay, "source": pde.source, "diffusion": pde.fixed_diffusion}
         self._given = {
             name: pde.stacked(f"the {name}", own, self.grid, self.dtype) for name, own in given.items()
@@ -57,20 +62,33 @@ class Discretisation:
 
     def states(self, role: str, given: PerSpecies) -> States:
         stacked = self.pde.stacked(role, given, self.grid, self.dtype)
-        return jnp.broadcast_to(self.geometry.inside(stacked), self.shape)
+        return mixed(jnp.broadcast_to(self.geometry.inside(stacked), self.shape), self.volume, self.pools)
 
-    def local(self, t: Array, u: States) -> States:
-        """The rates of change that do not come from transport."""
+    def solution(self, states: Array) -> Solution:
+        """`states` as the user sees them. Other axes may lie between that of the species and the grid's."""
+        if not any(self.pools):
+            return self.pde.named(states)
+        each = zip(states, self.volume, self.pools, strict=True)
+        return self.pde.named([level(size * own, size) if is_pool else own for own, size, is_pool in each])
+
+    def local(self, t: Array, u: States, crossings: Sequence[Crossing] = ()) -> States:
+        """The rates of change that do not come from transport within a species's domain."""
+        geometry, u = self.geometry, mixed(u, self.volume, self.pools)
         rates = jnp.zeros_like(u)
         if self.pde.reaction is not None:
-            rates = finite_at_zero(self._reaction, t, u)(t, self.geometry.inside(u))
+            rates = self._reactions(t, geometry.inside(u))
         if not is_zero(self.pde.source):
             rates += self._given["source"] if self._given["source"].size == len(u) else self.source
         if not is_zero(self.pde.decay):
             rates -= u * (self._given["decay"] if self._given["decay"].size == len(u) else self.decay)
         if self.pde.growth is not None:
-            rates -= u * self.geometry.dilution(t)
-        return jnp.broadcast_to(self.geometry.inside(rates), u.shape)
+            rates -= u * geometry.dilution(t)
+        rates = mixed(jnp.broadcast_to(geometry.inside(rates), u.shape), self.volume, self.pools)
+        if not crossings:
+            return rates
+        amounts = reduce(jnp.add, (crossing.amounts(t, geometry.inside(u)) for crossing in crossings))
+        exchanged = concentrations(amounts, self.volume, self.pools)
+        return rates + (exchanged if self.pde.growth is None else exchanged / geometry.relative_sizes(t))
 
     def inflow(self, t: Array) -> Array:
         """What enters through the boundaries, apart from the leak, if the transport is fixed."""
@@ -87,6 +105,7 @@ class Discretisation:
         transport = None
         if not self.pde.has_fixed_transport:
             transport = Transport(self.geometry, self.diffusion, self.stencil.faces, self._openings)
+        crossings = [Crossing(self.geometry, own, transport) for own in find_interfaces(self.geometry)]
 
         def mixing(u: States) -> States:
             if transport is not None and not transport.leaves_a_fixed_part:
@@ -97,7 +116,7 @@ class Discretisation:
 
         def terms(t: Array, u: States) -> tuple[Any, ...]:
             t = jnp.zeros((), self.dtype) if steady else t
-            unmixed = local = self.local(t, u)
+            unmixed = local = self.local(t, u, crossings)
             frozen = None
             if transport is None:
                 if self._openings:
@@ -127,7 +146,21 @@ class Discretisation:
             varying=None if transport is None else jax.tree.structure(shapes[-1]),
             hides_stiffness=transport is not None and transport.hides_stiffness,
             has_local_transport=transport is None or transport.is_local,
+            pools=self.pools,
         )
+
+    def _reactions(self, t: Array, u: States) -> Array:
+        """Each species's rate, for the whole of its volume in each cell."""
+        geometry, reaction = self.geometry, partial(finite_at_zero(self._reaction, t, u), t)
+        if len(geometry.cover) == 1:
+            return reaction(u)
+        cover, masks = geometry.layers()
+        rates = by_layers(reaction, u, cover, masks) if len(masks) > 1 else reaction(u)
+        if not any(self.pools):
+            return rates
+        # What a pool gains in the space where it reacts is diluted in all its volume.
+        dilution = geometry.space * inverse_of(self.volume) / geometry.relative_sizes(t)
+        return rates * jnp.where(geometry.along(0, np.array(self.pools)), dilution, 1)
 
     def _reaction(self, t: Array, u: States) -> Array:
         pde = self.pde

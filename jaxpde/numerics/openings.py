@@ -10,7 +10,7 @@ from jaxpde.numerics import edges
 from jaxpde.numerics.boundary import EDGE, SIDES, HalfCell, Open, Robin
 from jaxpde.numerics.coefficients import Coefficient
 from jaxpde.numerics.geometry import Geometry, share_of
-from jaxpde.numerics.stencil import States, shifted
+from jaxpde.numerics.stencil import States
 
 _SWEPT = 35.0  # the Péclet number from which nothing diffuses against the flow, to within rounding
 _SERIES_BELOW = 1e-2
@@ -57,8 +57,7 @@ def _opening(
     is_last = geometry.along(axis + 1, jnp.arange(cells) == far * (cells - 1))
     share, position, normals = is_last * cover[None], far * cells * size, None
     if is_edge:
-        beyond = shifted(cover, -1 if far else 1, axis, periodic=True)
-        share = jnp.maximum(cover - beyond, 0)[None] * (~is_last | geometry.wraps(axis)[species])
+        share = geometry.edge(species, axis, far=far)[None]
         position = geometry.centres[axis] + (far - 0.5) * size
         axes = range(cover.ndim) if geometry.pde.growth is not None else [axis]
         normals = {each: edges.slant(cover, each, geometry.spacing, geometry.setting.pixels) for each in axes}

@@ -9,7 +9,9 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxpde.numerics.boundary import EDGE, SIDES, Boundary, NoFlux, Periodic
+from jaxpde.numerics.compartments import Compartments
 from jaxpde.numerics.equation import ReactionDiffusion, Solution
+from jaxpde.numerics.exchange import Link
 from jaxpde.numerics.grid import Grid
 
 
@@ -30,9 +32,15 @@ def without_padding(
     is_filled: Array = reduce(
         jnp.logical_and, (axis < cells for axis, cells in zip(axes, grid.filled, strict=True))
     )
+    compartments = Compartments(pde, grid.ndim)
+    # A flux near the padding would take it for an edge, and a pool's value could be mistaken for a field.
+    if any(compartments.pools) or any(compartments.membranes) or not all(map(_is_near, compartments.links)):
+        raise CannotPadError
     boundaries = [_with_edge(own, pde, grid) for own in pde.conditions(grid.ndim)]
-    masks = pde.each("the domain", 1.0 if pde.domain is None else pde.domain, 1.0)
-    masks = [jnp.where(is_filled, mask, 0.0) for mask in masks]
+    # Species that share a mask go on sharing it.
+    distinct = {id(mask): mask for mask in compartments.masks}
+    distinct = {key: jnp.where(is_filled, 1.0 if mask is None else mask, 0.0) for key, mask in distinct.items()}
+    masks = [distinct[id(mask)] for mask in compartments.masks]
     confined = dataclasses.replace(
         pde,
         domain=dict(zip(pde.species or (), masks, strict=True))
@@ -41,6 +49,11 @@ def without_padding(
         boundary=dict(zip(pde.species, boundaries, strict=True)) if pde.species else boundaries[0],
     )
     return confined, lambda solution: jax.tree.map(lambda u: jnp.where(is_filled, u, jnp.nan), solution)
+
+
+def _is_near(link: Link) -> bool:
+    """Whether an exchange acts at a side where no padding follows."""
+    return link.at in SIDES and not SIDES[link.at][1]
 
 
 def _with_edge(conditions: dict[str, Boundary], pde: ReactionDiffusion, grid: Grid) -> dict[str, Boundary]:

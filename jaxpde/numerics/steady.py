@@ -45,16 +45,20 @@ def steady_state(
     pde, marked = without_padding(pde, setting.cells)
     cells = Discretisation(pde, setting)
     note_failure("steady_state", jnp.isnan(cells.diffusion).any(), "a diffusion coefficient is negative or NaN")
-    if pde.reaction is not None or initial is not None or not pde.has_fixed_transport:
-        return marked(pde.named(stable_state(cells, initial, non_negative)))
+    is_linear = pde.reaction is None and pde.has_fixed_transport and cells.geometry.compartments.are_plain
+    if initial is not None or not is_linear:
+        return marked(cells.solution(stable_state(cells, initial, non_negative)))
     shares = zip(
         *(pde.each(role, getattr(pde, role)) for role in ("diffusion", "decay", "source")),
+        pde.each("the domain", pde.domain, 1.0),
         cells.conditions,
         strict=True,
     )
     alone = [
-        dataclasses.replace(pde, diffusion=diffusion, decay=decay, source=source, boundary=boundary)
-        for diffusion, decay, source, boundary in shares
+        dataclasses.replace(
+            pde, diffusion=diffusion, decay=decay, source=source, domain=domain, boundary=boundary
+        )
+        for diffusion, decay, source, domain, boundary in shares
     ]
     return marked(pde.named(jnp.concatenate([_linear(Discretisation(each, setting)) for each in alone])))
 

@@ -35,7 +35,8 @@ class System(eqx.Module):
     `stencil` holds the diffusion that depends on neither the state nor the time. If there is other transport,
     `varying` is the structure of a `FrozenTransport`. If that `hides_stiffness`, the rate's Jacobian may be
     much larger than its conductances and flows. It `has_local_transport` if its coefficients are those of
-    the cells next to each face.
+    the cells next to each face. `pools` tells for each species whether it is well mixed: the rate reads it by
+    its mean, and changes all its cells alike.
     """
 
     constants: list[Array]
@@ -46,6 +47,7 @@ class System(eqx.Module):
     varying: Any = eqx.field(static=True, default=None)
     hides_stiffness: bool = eqx.field(static=True, default=False)
     has_local_transport: bool = eqx.field(static=True, default=True)
+    pools: tuple[bool, ...] = eqx.field(static=True, default=())
     couples_cells: bool = eqx.field(static=True, default=False)  # whether its reactions are thought to
 
     @property

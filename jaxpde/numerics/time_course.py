@@ -85,8 +85,9 @@ def time_course(
     if system.depends_on_time:
         rate = jax.make_jaxpr(frozen.unsymmetric)(marks[0], first)
         clearance = clearance_of(rate, first, marks[0], span, lax.stop_gradient(tolerance))
-    grows = jnp.asarray(pde.reaction is not None)
-    if stepper is STIFF and pde.reaction is not None:
+    reacts = pde.reaction is not None or bool(pde.exchange)
+    grows = jnp.asarray(reacts)
+    if stepper is STIFF and reacts:
         grows = may_grow(frozen, jnp.where(sizes > 0, sizes, 1), probes)
 
     def reach(carry: tuple[States, Array], row: Any) -> tuple[tuple[States, Array], States]:
@@ -123,7 +124,7 @@ def time_course(
         states = jax.vmap(jnp.where, (0, 0, None))(
             is_valid, _at_times(1, states, edges[1:], frozen, marks), jnp.nan
         )
-    return marked(pde.named(jnp.moveaxis(states, 1, 0)))
+    return marked(cells.solution(jnp.moveaxis(states, 1, 0)))
 
 
 def _stepper_for(system: System, structure: Structure, is_light: bool) -> Stepper:

@@ -91,6 +91,17 @@ class Transport:
         frozen = self._frozen(u, faces, passages)
         return self._outflow(u, faces), inflow_of(geometry, passages, t), frozen
 
+    def velocity_in_cells(self, t: Array, u: States, species: int) -> list[Array] | None:
+        """For each axis, the mean of a species's velocity at each cell's open faces. It includes the taxis."""
+        geometry, means = self.geometry, []
+        for axis in range(u.ndim - 1):
+            if (velocity := self._faces(t, u, species, axis).velocity) is None:
+                return None
+            is_open = share_of(geometry.areas[axis], species) > 0
+            total = velocity + geometry.beside(velocity, axis, -1)
+            means.append(jnp.where(is_open & geometry.beside(is_open, axis, -1), total / 2, total))
+        return means
+
     def _passage(self, t: Array, u: States, opening: Opening, velocity: Array | None) -> Passage:
         geometry, function = self.geometry, self.diffusions[opening.species]
         if function is None:

@@ -1,0 +1,228 @@
+"""What the exchanges at an interface move.
+
+A flux depends on the states at the interface, and those on the fluxes, which have to diffuse there from the
+cells' centres. One step of Newton's method solves for both. It is exact for linear fluxes, and otherwise of
+second order. So however permeable an interface is, it conducts no better than the half cells beside it.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+from jaxpde.errors import InputError
+from jaxpde.numerics.coefficients import Coefficient
+from jaxpde.numerics.exchange import Link
+from jaxpde.numerics.geometry import Geometry, share_of
+from jaxpde.numerics.interfaces import Interface, ends_before, fall
+from jaxpde.numerics.pools import level
+from jaxpde.numerics.stencil import States
+from jaxpde.numerics.transport import Transport
+
+# A flux that feeds itself faster than the grid resolves would make a pivot zero. It at most doubles.
+_LEAST_PIVOT = 0.5
+
+
+class _Approach(NamedTuple):
+    """How one species comes to an interface.
+
+    Its `state` there falls by the `resistance` times the flux that takes it away. What it loses is taken from
+    the cells on each side in the `shares`.
+    """
+
+    state: Array
+    resistance: Array | None
+    shares: Sequence[Array | float]
+
+
+class Crossing:
+    """The exchanges at one `interface`. `transport` is `None` if it is all fixed."""
+
+    def __init__(self, geometry: Geometry, interface: Interface, transport: Transport | None):
+        self._geometry, self._interface, self._transport = geometry, interface, transport
+        self._steps = (0,) if interface.axis is None else (0, 1)
+        self._fluxes = [self._guarded(link) for link in interface.links]
+
+    def amounts(self, t: Array, u: States) -> States:
+        """What each cell gains, in the units of `Geometry.volume` times a rate."""
+        interface, stretch = self._interface, self._stretch(t)
+        approaches = [self._approach(t, u, species) for species in range(len(u))]
+        if self._transport is not None and any(self._transport.diffusions):
+            approaches = self._unfrozen(t, u, approaches)
+
+        def fluxes_given(fluxes: list[Array]) -> list[Array]:
+            states = [
+                own.state if own.resistance is None else own.state + own.resistance * self._net(index, fluxes)
+                for index, own in enumerate(approaches)
+            ]
+            return self._evaluated(t, states)
+
+        fluxes = _fixed_point(fluxes_given, [jnp.zeros_like(u[0])] * len(interface.links))
+        gains = [jnp.zeros_like(u[0])] * len(u)
+        for link, area, flux in zip(interface.links, interface.areas, fluxes, strict=True):
+            moved = area * stretch * flux
+            for species, sign in link.ends.items():
+                for step, share in zip(self._steps, approaches[species].shares, strict=True):
+                    gains[species] += self._beside(sign * share * moved, -step)
+        return jnp.stack(gains)
+
+    def _guarded(self, link: Link) -> Callable[[Array, States], Array]:
+        """A link's flux as a function of the time and the states at the interface."""
+        geometry, axis = self._geometry, self._interface.axis
+
+        def flux_at(x: tuple[Array, ...], t: Array, u: States) -> Array:
+            value = link.flux(geometry.pde.named(u), geometry.positions(t, x), t)
+            if isinstance(value, dict | tuple | list):
+                raise InputError("an exchange's flux must give one number or field.")
+            return geometry.field("an exchange's flux", value)[None]
+
+        x = self._interface.surface.x
+        before = Coefficient(partial(flux_at, x), geometry)
+        if axis is None or before.is_the_same_everywhere:
+            return lambda t, u: before.in_cells(t, u)[0]
+        # The flux may read fields, which have a value on each side of a face.
+        near_faces = tuple(own - (each == axis) * geometry.spacing[axis] for each, own in enumerate(x))
+        after, is_before = (
+            Coefficient(partial(flux_at, near_faces), geometry),
+            ends_before(geometry, link, axis),
+        )
+        return lambda t, u: jnp.where(
+            is_before, before.in_cells(t, u)[0], self._beside(after.in_cells(t, self._beside(u, -1))[0], 1)
+        )
+
+    def _evaluated(self, t: Array, states: Sequence[Array]) -> list[Array]:
+        shape = self._geometry.grid.shape
+        u = jnp.stack([jnp.broadcast_to(state, shape) for state in states])
+        return [
+            jnp.where(area > 0, jnp.broadcast_to(flux(t, u), shape), 0)
+            for area, flux in zip(self._interface.areas, self._fluxes, strict=True)
+        ]
+
+    def _areas_of(self, species: int) -> list[Array]:
+        interface = self._interface
+        return [
+            area for link, area in zip(interface.links, interface.areas, strict=True) if species in link.ends
+        ]
+
+    def _net(self, species: int, fluxes: Sequence[Array]) -> Array:
+        """What these fluxes bring to a species, for each unit of the area that it has here."""
+        interface, areas = self._interface, self._areas_of(species)
+        widest = reduce(jnp.maximum, areas)
+        parts = [
+            link.ends[species] * (1 if len(areas) == 1 else area / jnp.where(widest > 0, widest, 1)) * flux
+            for link, area, flux in zip(interface.links, interface.areas, fluxes, strict=True)
+            if species in link.ends
+        ]
+        return reduce(jnp.add, parts)
+
+    def _approach(self, t: Array, u: States, species: int, rise: Array | None = None) -> _Approach:
+        """A diffusion that is a function is read half way up the state's `rise` to the interface."""
+        geometry, compartments = self._geometry, self._geometry.compartments
+        if compartments.pools[species]:
+            volume = geometry.volume[species]
+            return _Approach(level(volume * u[species], volume), None, (1.0, 0.0)[: len(self._steps)])
+        states = [self._beside(u[species], step) for step in self._steps]
+        diffusions = [self._diffusion(t, u, species, step, rise) for step in self._steps]
+        shares, at_edge = self._shares(species, diffusions)
+        if compartments.membranes[species]:
+            return _Approach(_weighted(shares, states), None, shares)
+        depth = self._interface.surface.depth / self._stretch(t)
+        if (drift := self._drift(t, u, species)) is not None:
+            for step in self._steps:
+                # A layer that a flow piles up within half a cell is not resolved, and counts as that thick.
+                carried = (1 - 2 * step) * at_edge * depth * drift[step]
+                diffusion = jnp.hypot(diffusions[step], carried)
+                diffusions[step] = diffusion - carried / 2
+                states[step] *= (diffusion + carried / 2) / diffusions[step]
+        resistance = depth * _weighted([share**2 for share in shares], [1 / own for own in diffusions])
+        return _Approach(_weighted(shares, states), resistance if self._areas_of(species) else None, shares)
+
+    def _shares(self, species: int, diffusions: list[Array]) -> tuple[list[Array | float], Array | float]:
+        """The weights of the cells on each side, and the part of the interface that is the species's own edge.
+
+        At its edge a species comes from the inside alone. Within its domain it comes from both sides.
+        """
+        geometry, interface, axis = self._geometry, self._interface, self._interface.axis
+        if axis is None:
+            return [1.0], 1.0
+        links = [link for link in interface.links if species in link.ends] or interface.links
+        contact = reduce(jnp.maximum, [geometry.contact(link, axis) for link in links])
+        drop, cover = fall(geometry, species, axis), share_of(geometry.cover, species)
+        is_within = (jnp.minimum(cover, cover - drop) > 0) & (contact > jnp.abs(drop))
+        at_edge = jnp.where(is_within, jnp.abs(drop) / jnp.where(is_within, contact, 1), 1)
+        near, far = diffusions
+        before = at_edge * (drop > 0) + (1 - at_edge) * (0.5 if near.size == 1 else near / (near + far))
+        return [before, 1 - before], at_edge
+
+    def _diffusion(self, t: Array, u: States, species: int, step: int, rise: Array | None) -> Array:
+        """In the cells on one side. It is never quite zero."""
+        geometry, pde = self._geometry, self._geometry.pde
+        function = None if self._transport is None else self._transport.diffusions[species]
+        if function is None:
+            diffusion = geometry.field("the diffusion", pde.each("the diffusion", pde.diffusion)[species])
+        else:
+            halfway = u if rise is None else u.at[species].add(self._beside(rise, -step) / 2)
+            diffusion = function.in_cells(t, halfway)[0]
+        least = jnp.finfo(u.dtype).eps ** 2
+        return self._beside(jnp.where(diffusion > 0, diffusion, 0), step) + least
+
+    def _unfrozen(self, t: Array, u: States, approaches: list[_Approach]) -> list[_Approach]:
+        """The diffusion in an empty cell may be zero, and would let nothing in. That nearer the interface does."""
+        assert self._transport is not None
+        states, better = [own.state for own in approaches], list(approaches)
+        fluxes, linear = jax.linearize(partial(self._evaluated, t), states)
+        for species, (state, resistance, _) in enumerate(approaches):
+            function = self._transport.diffusions[species]
+            if function is None or not function.reads_state or resistance is None:
+                continue
+            nudge = [jnp.full_like(own, index == species) for index, own in enumerate(states)]
+            slope = -self._net(species, linear(nudge))
+            rise = jnp.where(slope > 0, self._net(species, fluxes) / (1 / resistance + jnp.abs(slope)), 0)
+            better[species] = self._approach(t, u, species, jnp.maximum(rise, -jnp.abs(state)))
+        return better
+
+    def _drift(self, t: Array, u: States, species: int) -> list[Array] | None:
+        """The velocity along the normal in the cells on each side, or `None` if the species has none."""
+        velocity = None if self._transport is None else self._transport.velocity_in_cells(t, u, species)
+        if velocity is None:
+            return None
+        normal, lengths = self._interface.surface.normal, self._geometry.stretch(t)
+        if lengths is not None:
+            stretch = self._stretch(t)
+            normal = tuple(part / (length * stretch) for part, length in zip(normal, lengths, strict=True))
+        return [_weighted(normal, [self._beside(part, step) for part in velocity]) for step in self._steps]
+
+    def _stretch(self, t: Array) -> Array | float:
+        """What growth has made of the area for each unit of volume."""
+        lengths = self._geometry.stretch(t)
+        if lengths is None:
+            return 1.0
+        parts = zip(self._interface.surface.normal, lengths, strict=True)
+        return jnp.sqrt(sum((part / length) ** 2 for part, length in parts))
+
+    def _beside(self, field: Array, step: int) -> Array:
+        axis = self._interface.axis
+        return field if axis is None else self._geometry.beside(field, axis, step)
+
+
+def _weighted(weights: Sequence[Array | float], fields: Sequence[Array]) -> Array:
+    return reduce(jnp.add, (weight * field for weight, field in zip(weights, fields, strict=True)))
+
+
+def _fixed_point(function: Callable[[list[Array]], list[Array]], zeros: list[Array]) -> list[Array]:
+    """Where the linearisation of `function` about zero gives what it takes, by elimination in each cell."""
+    values, linear = jax.linearize(function, zeros)
+    every = range(len(zeros))
+    columns = [linear([own + (each == column) for each, own in enumerate(zeros)]) for column in every]
+    rows = [[(row == column) - columns[column][row] for column in every] + [values[row]] for row in every]
+    for pivot in every:
+        scale = 1 / jnp.maximum(rows[pivot][pivot], _LEAST_PIVOT)
+        rows[pivot] = [scale * entry for entry in rows[pivot]]
+        for row in every:
+            if row != pivot:
+                factor = rows[row][pivot]
+                rows[row] = [entry - factor * own for entry, own in zip(rows[row], rows[pivot], strict=True)]
+    return [row[-1] for row in rows]
