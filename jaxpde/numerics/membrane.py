@@ -22,8 +22,8 @@ _POINTS_AT_ONCE = 64
 class Membrane(eqx.Module):
     """The edge of a 2D `mask`, as the domain of a species that is an amount for each unit of length.
 
-    Holes have an edge too, and the grid's sides have none. Solvers keep the species in the cells just inside the
-    edge, and give 0 elsewhere. Those cells change with the grid, so compare with data through `at`, `density`
+    Holes have an edge too, and the grid's sides have none. Solvers keep the species in the cells just inside
+    the edge, and give 0 elsewhere. Those change with the grid, so compare with data through `at`, `density`
     or `observe(..., membrane=...)`.
 
         membrane = Membrane(setting.inputs["cell"])
@@ -99,7 +99,7 @@ class Membrane(eqx.Module):
     def outlines(self, grid: Grid, count: int) -> np.ndarray:
         """`count` evenly spaced points along each outline on a `grid`, with the shape (outlines, count, 2).
 
-        The longest comes first. Each has the mask on its right as an image is shown, and a closed one begins
+        The longest comes first. Each has the mask on its right, as an image is shown, and a closed one begins
         at its top. This runs once, outside JAX: give the points to a model as an input, for `at`.
         """
         mask = self._cover(setting := Setting(grid))

@@ -116,7 +116,7 @@ def observe(
         if grid.symmetry is not None:
             raise InputError(
                 f"a psf cannot act on a {grid.symmetry} grid, whose cells are no pixels. Give its standard "
-                "deviation as blur, or interpolate the profile to an image and observe that on the image's grid."
+                "deviation as blur, or interpolate the profile to an image and observe that."
             )
         light = _convolved(light, jnp.asarray(psf, setting.dtype), setting)
     return flat_field * light + background

@@ -28,7 +28,7 @@ class Opening(NamedTuple):
     condition: Any  # an `Open` one, with a `value`
     area: Array
     x: tuple[Array, ...]
-    normals: dict[int, Array] | None
+    normals: Array | None
 
 
 class Passage(NamedTuple):
@@ -60,8 +60,7 @@ def _opening(
         beyond = shifted(cover, -1 if far else 1, axis, periodic=True)
         share = jnp.maximum(cover - beyond, 0)[None] * (~is_last | geometry.wraps(axis)[species])
         position = geometry.centres[axis] + (far - 0.5) * size
-        axes = range(cover.ndim) if geometry.pde.growth is not None else [axis]
-        normals = {each: edges.slant(cover, each, geometry.spacing, geometry.setting.pixels) for each in axes}
+        normals = edges.normals(cover, axis, geometry.spacing, geometry.setting.pixels, far=far)
     x = tuple(
         position + jnp.zeros((1,) * cover.ndim, geometry.dtype) if each == axis else centres
         for each, centres in enumerate(geometry.centres)

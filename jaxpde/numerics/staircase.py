@@ -126,7 +126,7 @@ def room_on(setting: Setting) -> int:
 
 
 def listed(flags: Array, room: int) -> tuple[Array, Array]:
-    """The indices of the true `flags`, followed by zeros up to the length `room`; and each one's place there."""
+    """The indices of the true `flags`, filled up with zeros to the length `room`; and their places there."""
     rank = jnp.cumsum(flags, dtype=jnp.uint32) - 1
     indices = jnp.arange(len(flags), dtype=jnp.uint32)
     return jnp.zeros(room, jnp.uint32).at[jnp.where(flags, rank, room)].set(indices), rank

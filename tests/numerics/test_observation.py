@@ -120,3 +120,42 @@ def test_channels_and_times_are_fitted_at_scattered_points():
     problem = jp.Problem({"D": jp.Parameter(0.1, 30), "decay": jp.Parameter(0.01, 3)}, [experiment])
     result = jp.fit(problem, starts=2, progress=False)
     np.testing.assert_allclose(jax.tree.leaves(result.parameters), [3, 0.4], rtol=0.02)
+
+
+@pytest.mark.parametrize(("symmetry", "dimensions"), [("circular", 2), ("spherical", 3)])
+def test_blur_along_a_radius_widens_a_gaussian_in_all_its_dimensions(symmetry, dimensions):
+    def error(cells):
+        grid = jp.Grid((cells,), 12 / cells, symmetry=symmetry)
+        (r,) = grid.centres()
+        spot = jnp.exp(-(r**2) / 2)
+        blurred = jax.jit(lambda field: jp.observe(field, jp.Setting(grid), blur=1.5))(spot)
+        np.testing.assert_allclose(blurred @ grid.volumes(), spot @ grid.volumes(), rtol=1e-9)
+        return abs(blurred * 3.25 ** (dimensions / 2) - jnp.exp(-(r**2) / 6.5)).max()
+
+    coarse, fine = error(100), error(200)
+    assert fine < 1e-3
+    assert 3.5 < coarse / fine < 4.5
+
+
+def test_blur_of_a_cylinder_matches_that_of_the_volume_and_has_derivatives():
+    def shape(z, r):
+        return np.exp(-((r - 2) ** 2) - (z - 4) ** 2)
+
+    grid = jp.Grid((40, 35), 0.2, symmetry="circular")
+    z, r = map(np.asarray, grid.centres())
+    volume = shape(z[..., None], np.hypot(0.2 * np.arange(-35, 36)[:, None], 0.2 * np.arange(-34.5, 35)))
+    expected = ndimage.gaussian_filter(volume, (4, 2.5, 2.5), truncate=6)[:, 35, 35:]
+
+    @jax.jit
+    def blurred(width):
+        return jp.observe(shape(z, r), jp.Setting(grid), blur=(0.8, width))
+
+    np.testing.assert_allclose(blurred(0.5), expected, atol=2e-3)
+    slope = (blurred(0.5001) - blurred(0.4999))[20, 3] / 2e-4
+    for mode in (jax.jacfwd, jax.grad):
+        np.testing.assert_allclose(mode(lambda width: blurred(width)[20, 3])(0.5), slope, rtol=1e-5)
+
+
+def test_a_psf_is_refused_along_a_radius():
+    with pytest.raises(jp.InputError, match="as blur"):
+        jp.observe(np.ones(9), jp.Setting(jp.Grid((9,), symmetry="circular")), psf=np.ones(3))
