@@ -121,8 +121,8 @@ class Membrane(eqx.Module):
         shape, mask = setting.cells.shape, jnp.asarray(self.mask, setting.dtype)
         if len(shape) != 2:
             raise InputError(
-                f"a Membrane is the edge of a 2D mask, but the grid has the shape {shape}. For the surface of a "
-                'round body, use a grid with an axis and a radius: Grid((rows, radii), symmetry="circular").'
+                f"a Membrane is the edge of a 2D mask, but the grid has the shape {shape}. For the surface of "
+                'a round body, use an axis and a radius: Grid((rows, radii), symmetry="circular").'
             )
         if mask.ndim != 2 or any(
             given not in (1, cells) for given, cells in zip(mask.shape, shape, strict=True)

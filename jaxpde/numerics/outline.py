@@ -15,7 +15,7 @@ from jaxtyping import Array
 from jaxpde.numerics.staircase import Staircase
 
 # A face's direction is averaged over a longer stretch while that stretch's turn, times its reach in pixels, is
-# below this. Steps alone give up to 1.5. So the stretch grows as the root of the curve's radius.
+# below this. Steps alone give up to 2. So the stretch grows as the root of the curve's radius.
 _MOST_BEND = 3.0
 # The part of that which is allowed to a mask with exact fractions.
 _LEAST_ROUGHNESS = 0.1
@@ -104,9 +104,9 @@ def _mean_step(
 
     def widen(state: tuple[Array, ...], stride: Array) -> tuple[tuple[Array, ...], None]:
         means, chosen, reach, after, before = state
-        later, earlier = means[after], means[before]
-        means = (later + 2 * means + earlier) / 4
-        bend = jnp.linalg.norm(lax.stop_gradient(later - earlier)[:, :2], axis=1) * stride
+        beside = means[jnp.stack([after, before])]
+        bend = jnp.linalg.norm(lax.stop_gradient(beside - means)[..., :2], axis=-1).sum(axis=0) * stride
+        means = (beside.sum(axis=0) + 2 * means) / 4
         is_straight = bend < _MOST_BEND * jnp.maximum(means[:, 2], _LEAST_ROUGHNESS)
         is_long = (means[:, :2] ** 2).sum(axis=1) > _LEAST_MEAN_STEP**2
         goes_on = (reach == stride) & is_straight & is_long
