@@ -28,7 +28,7 @@ class Opening(NamedTuple):
     condition: Any  # an `Open` one, with a `value`
     area: Array
     x: tuple[Array, ...]
-    normals: dict[int, Array] | None
+    normals: Array | None
 
 
 class Passage(NamedTuple):
@@ -59,8 +59,7 @@ def _opening(
     if is_edge:
         share = geometry.edge(species, axis, far=far)[None]
         position = geometry.centres[axis] + (far - 0.5) * size
-        axes = range(cover.ndim) if geometry.pde.growth is not None else [axis]
-        normals = {each: edges.slant(cover, each, geometry.spacing, geometry.setting.pixels) for each in axes}
+        normals = edges.normals(cover, axis, geometry.spacing, geometry.setting.pixels, far=far)
     x = tuple(
         position + jnp.zeros((1,) * cover.ndim, geometry.dtype) if each == axis else centres
         for each, centres in enumerate(geometry.centres)
