@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array
 
 from jaxpde.errors import InputError
@@ -189,7 +190,9 @@ class Geometry:
         if 0 < len(baths) < len(masks):
             union = reduce(jnp.maximum, [own for species, own in enumerate(covers) if species not in baths])
             covers = [union if species in baths else own for species, own in enumerate(covers)]
-        return jnp.stack([jnp.broadcast_to(cover, self.grid.shape) for cover in covers])
+        stacked = jnp.stack([jnp.broadcast_to(cover, self.grid.shape) for cover in covers])
+        # XLA would take seconds to smooth and sum masks that are constants.
+        return lax.optimization_barrier(stacked) if len(masks) > 1 or compartments.links else stacked
 
     def _with_chains(self, fields: Array, part: Callable[[Chain], Array]) -> Array:
         """`fields`, with that `part` of its chain for each species on a membrane."""
