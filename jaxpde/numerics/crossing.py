@@ -5,12 +5,13 @@ cells' centres. One step of Newton's method solves for both. It is exact for lin
 second order. So however permeable an interface is, it conducts no better than the half cells beside it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array
 
 from jaxpde.errors import InputError
@@ -19,7 +20,7 @@ from jaxpde.numerics.exchange import Link
 from jaxpde.numerics.geometry import Geometry, share_of
 from jaxpde.numerics.interfaces import Interface, ends_before, fall
 from jaxpde.numerics.pools import level
-from jaxpde.numerics.stencil import States
+from jaxpde.numerics.stencil import States, neighbours
 from jaxpde.numerics.transport import Transport
 
 # A flux that feeds itself faster than the grid resolves would make a pivot zero. It at most doubles.
@@ -27,47 +28,61 @@ _LEAST_PIVOT = 0.5
 
 
 class _Approach(NamedTuple):
-    """How one species comes to an interface.
-
-    Its `state` there falls by the `resistance` times the flux that takes it away. What it loses is taken from
-    the cells on each side in the `shares`.
-    """
+    """A species's `state` at an interface, which rises by the `resistance` times the flux that it gains."""
 
     state: Array
     resistance: Array | None
-    shares: Sequence[Array | float]
 
 
 class Crossing:
-    """The exchanges at one `interface`. `transport` is `None` if it is all fixed."""
+    """The exchanges at one `interface`. `transport` is `None` if it is all fixed.
+
+    Pairs of fields are for the cell before a face and for that after. An interface within cells has one side.
+    """
 
     def __init__(self, geometry: Geometry, interface: Interface, transport: Transport | None):
         self._geometry, self._interface, self._transport = geometry, interface, transport
-        self._steps = (0,) if interface.axis is None else (0, 1)
+        self._steps, every = (0,) if interface.axis is None else (0, 1), range(geometry.shape[0])
         self._fluxes = [self._guarded(link) for link in interface.links]
+        self._shares, self._at_edge = zip(*map(self._sides, every), strict=True)
+        # What is the same at all times is worked out here, outside the solvers' loops.
+        self._fixed = [self._resistance(species, self._fixed_diffusion(species)) for species in every]
+        self._portions = [
+            {species: self._portion(species, sign * area) for species, sign in link.ends.items()}
+            for link, area in zip(interface.links, interface.areas, strict=True)
+        ]
 
-    def amounts(self, t: Array, u: States) -> States:
-        """What each cell gains, in the units of `Geometry.volume` times a rate."""
-        interface, stretch = self._interface, self._stretch(t)
+    def gains(self, t: Array, u: States) -> Iterator[tuple[int, Array]]:
+        """Species, and what their cells gain, in the units of `Geometry.volume` times a rate."""
         approaches = [self._approach(t, u, species) for species in range(len(u))]
         if self._transport is not None and any(self._transport.diffusions):
             approaches = self._unfrozen(t, u, approaches)
 
         def fluxes_given(fluxes: list[Array]) -> list[Array]:
             states = [
-                own.state if own.resistance is None else own.state + own.resistance * self._net(index, fluxes)
-                for index, own in enumerate(approaches)
+                state if resistance is None else state + resistance * self._net(species, fluxes)
+                for species, (state, resistance) in enumerate(approaches)
             ]
             return self._evaluated(t, states)
 
-        fluxes = _fixed_point(fluxes_given, [jnp.zeros_like(u[0])] * len(interface.links))
-        gains = [jnp.zeros_like(u[0])] * len(u)
-        for link, area, flux in zip(interface.links, interface.areas, fluxes, strict=True):
-            moved = area * stretch * flux
-            for species, sign in link.ends.items():
-                for step, share in zip(self._steps, approaches[species].shares, strict=True):
-                    gains[species] += self._beside(sign * share * moved, -step)
-        return jnp.stack(gains)
+        fluxes = _fixed_point(fluxes_given, [jnp.zeros_like(u[0])] * len(self._fluxes))
+        for portions, flux in zip(self._portions, fluxes, strict=True):
+            at_faces = self._at_own_faces(flux * self._stretch(t))
+            for species, portion in portions.items():
+                yield species, _weighted(portion, at_faces)
+
+    def _at_own_faces(self, flux: Array) -> list[Array]:
+        """A flux at each cell's far face and at its near one. Barriers keep XLA from working it out twice."""
+        if (axis := self._interface.axis) is None:
+            return [flux]
+        rim = [(int(each == axis), 0) for each in range(flux.ndim)]
+        padded = jnp.pad(lax.optimization_barrier(flux), rim, "wrap" if self._geometry.periodic[axis] else "constant")
+        padded = lax.optimization_barrier(padded)
+        return [lax.slice_in_dim(padded, 1, None, axis=axis), lax.slice_in_dim(padded, 0, -1, axis=axis)]
+
+    def _portion(self, species: int, area: Array) -> list[Array]:
+        """The part of the `area` at a cell's far face, and at its near one, whose flux that cell takes."""
+        return [self._beside(share * area, -step) for step, share in enumerate(self._shares[species])]
 
     def _guarded(self, link: Link) -> Callable[[Array, States], Array]:
         """A link's flux as a function of the time and the states at the interface."""
@@ -120,28 +135,33 @@ class Crossing:
 
     def _approach(self, t: Array, u: States, species: int, rise: Array | None = None) -> _Approach:
         """A diffusion that is a function is read half way up the state's `rise` to the interface."""
-        geometry, compartments = self._geometry, self._geometry.compartments
-        if compartments.pools[species]:
+        geometry, axis, shares = self._geometry, self._interface.axis, self._shares[species]
+        if geometry.compartments.pools[species]:
             volume = geometry.volume[species]
-            return _Approach(level(volume * u[species], volume), None, (1.0, 0.0)[: len(self._steps)])
-        states = [self._beside(u[species], step) for step in self._steps]
-        diffusions = [self._diffusion(t, u, species, step, rise) for step in self._steps]
-        shares, at_edge = self._shares(species, diffusions)
-        if compartments.membranes[species]:
-            return _Approach(_weighted(shares, states), None, shares)
-        depth = self._interface.surface.depth / self._stretch(t)
-        if (drift := self._drift(t, u, species)) is not None:
-            for step in self._steps:
-                # A layer that a flow piles up within half a cell is not resolved, and counts as that thick.
-                carried = (1 - 2 * step) * at_edge * depth * drift[step]
-                diffusion = jnp.hypot(diffusions[step], carried)
-                diffusions[step] = diffusion - carried / 2
-                states[step] *= (diffusion + carried / 2) / diffusions[step]
-        resistance = depth * _weighted([share**2 for share in shares], [1 / own for own in diffusions])
-        return _Approach(_weighted(shares, states), resistance if self._areas_of(species) else None, shares)
+            return _Approach(level(volume * u[species], volume), None)
+        states = [u[species]]
+        if axis is not None:
+            states.append(neighbours(u, geometry.periodic)[2 * axis + 1][species])
+        if self._transport is None or self._fixed[species] is None:
+            return _Approach(_weighted(shares, states), self._fixed[species])
+        diffusions, stretch = self._diffusion(t, u, species, rise), self._stretch(t)
+        for step, drift in enumerate(self._drift(t, u, species)):
+            # A layer that a flow piles up within half a cell is not resolved, and counts as that thick.
+            carried = (1 - 2 * step) * self._at_edge[species] * self._interface.surface.depth * drift / stretch
+            diffusion = jnp.hypot(diffusions[step], carried)
+            diffusions[step] = diffusion - carried / 2
+            states[step] *= (diffusion + carried / 2) / diffusions[step]
+        diffusions = [stretch * own for own in diffusions]
+        return _Approach(_weighted(shares, states), self._resistance(species, diffusions))
 
-    def _shares(self, species: int, diffusions: list[Array]) -> tuple[list[Array | float], Array | float]:
-        """The weights of the cells on each side, and the part of the interface that is the species's own edge.
+    def _resistance(self, species: int, diffusions: list[Array]) -> Array | None:
+        if not (self._geometry.compartments.is_bulk(species) and self._areas_of(species)):
+            return None
+        squares = [share**2 for share in self._shares[species]]
+        return self._interface.surface.depth * _weighted(squares, [1 / own for own in diffusions])
+
+    def _sides(self, species: int) -> tuple[list[Array | float], Array | float]:
+        """The shares of the cells on each side, and the part of the interface that is the species's own edge.
 
         At its edge a species comes from the inside alone. Within its domain it comes from both sides.
         """
@@ -153,28 +173,29 @@ class Crossing:
         drop, cover = fall(geometry, species, axis), share_of(geometry.cover, species)
         is_within = (jnp.minimum(cover, cover - drop) > 0) & (contact > jnp.abs(drop))
         at_edge = jnp.where(is_within, jnp.abs(drop) / jnp.where(is_within, contact, 1), 1)
-        near, far = diffusions
+        near, far = self._fixed_diffusion(species)
         before = at_edge * (drop > 0) + (1 - at_edge) * (0.5 if near.size == 1 else near / (near + far))
+        before = lax.optimization_barrier(before)
         return [before, 1 - before], at_edge
 
-    def _diffusion(self, t: Array, u: States, species: int, step: int, rise: Array | None) -> Array:
-        """In the cells on one side. It is never quite zero."""
-        geometry, pde = self._geometry, self._geometry.pde
-        function = None if self._transport is None else self._transport.diffusions[species]
-        if function is None:
-            diffusion = geometry.field("the diffusion", pde.each("the diffusion", pde.diffusion)[species])
-        else:
-            halfway = u if rise is None else u.at[species].add(self._beside(rise, -step) / 2)
-            diffusion = function.in_cells(t, halfway)[0]
-        least = jnp.finfo(u.dtype).eps ** 2
-        return self._beside(jnp.where(diffusion > 0, diffusion, 0), step) + least
+    def _fixed_diffusion(self, species: int) -> list[Array]:
+        pde = self._geometry.pde
+        field = self._geometry.field("the diffusion", pde.each("the diffusion", pde.fixed_diffusion)[species])
+        return [_above_zero(self._beside(field, step)) for step in self._steps]
+
+    def _diffusion(self, t: Array, u: States, species: int, rise: Array | None) -> list[Array]:
+        assert self._transport is not None
+        if (function := self._transport.diffusions[species]) is None:
+            return self._fixed_diffusion(species)
+        halfway = [u if rise is None else u.at[species].add(self._beside(rise, -step) / 2) for step in self._steps]
+        return [_above_zero(self._beside(function.in_cells(t, own)[0], step)) for step, own in enumerate(halfway)]
 
     def _unfrozen(self, t: Array, u: States, approaches: list[_Approach]) -> list[_Approach]:
         """The diffusion in an empty cell may be zero, and would let nothing in. That nearer the interface does."""
         assert self._transport is not None
         states, better = [own.state for own in approaches], list(approaches)
         fluxes, linear = jax.linearize(partial(self._evaluated, t), states)
-        for species, (state, resistance, _) in enumerate(approaches):
+        for species, (state, resistance) in enumerate(approaches):
             function = self._transport.diffusions[species]
             if function is None or not function.reads_state or resistance is None:
                 continue
@@ -184,11 +205,11 @@ class Crossing:
             better[species] = self._approach(t, u, species, jnp.maximum(rise, -jnp.abs(state)))
         return better
 
-    def _drift(self, t: Array, u: States, species: int) -> list[Array] | None:
-        """The velocity along the normal in the cells on each side, or `None` if the species has none."""
+    def _drift(self, t: Array, u: States, species: int) -> list[Array]:
+        """The velocity along the normal in the cells on each side, if the species has one."""
         velocity = None if self._transport is None else self._transport.velocity_in_cells(t, u, species)
         if velocity is None:
-            return None
+            return []
         normal, lengths = self._interface.surface.normal, self._geometry.stretch(t)
         if lengths is not None:
             stretch = self._stretch(t)
@@ -206,6 +227,10 @@ class Crossing:
     def _beside(self, field: Array, step: int) -> Array:
         axis = self._interface.axis
         return field if axis is None else self._geometry.beside(field, axis, step)
+
+
+def _above_zero(diffusion: Array) -> Array:
+    return jnp.where(diffusion > 0, diffusion, 0) + jnp.finfo(diffusion.dtype).eps ** 2
 
 
 def _weighted(weights: Sequence[Array | float], fields: Sequence[Array]) -> Array:

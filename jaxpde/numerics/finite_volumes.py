@@ -14,12 +14,12 @@ from jaxpde.errors import InputError
 from jaxpde.numerics.boundary import in_series
 from jaxpde.numerics.crossing import Crossing
 from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, Solution, is_zero
-from jaxpde.numerics.geometry import Geometry
+from jaxpde.numerics.geometry import Geometry, share_of
 from jaxpde.numerics.interfaces import find_interfaces
 from jaxpde.numerics.jaxprs import hoisted
 from jaxpde.numerics.openings import find_openings, inflow_of, leaks_of, passage
 from jaxpde.numerics.overlaps import by_layers
-from jaxpde.numerics.pools import concentrations, level, mixed
+from jaxpde.numerics.pools import level, mixed
 from jaxpde.numerics.setting import Setting
 from jaxpde.numerics.singularities import finite_at_zero
 from jaxpde.numerics.stencil import States, Stencil, neighbours
@@ -86,9 +86,7 @@ class Discretisation:
         rates = mixed(jnp.broadcast_to(geometry.inside(rates), u.shape), self.volume, self.pools)
         if not crossings:
             return rates
-        amounts = reduce(jnp.add, (crossing.amounts(t, geometry.inside(u)) for crossing in crossings))
-        exchanged = concentrations(amounts, self.volume, self.pools)
-        return rates + (exchanged if self.pde.growth is None else exchanged / geometry.relative_sizes(t))
+        return rates + self._exchanged(t, u, crossings)
 
     def inflow(self, t: Array) -> Array:
         """What enters through the boundaries, apart from the leak, if the transport is fixed."""
@@ -148,6 +146,20 @@ class Discretisation:
             has_local_transport=transport is None or transport.is_local,
             pools=self.pools,
         )
+
+    def _exchanged(self, t: Array, u: States, crossings: Sequence[Crossing]) -> States:
+        gains = [jnp.zeros_like(own) for own in u]
+        for crossing in crossings:
+            for species, gain in crossing.gains(t, u):
+                gains[species] += gain
+        for species, is_pool in enumerate(self.pools):
+            volume = share_of(self.volume, species)
+            if is_pool:
+                gains[species] = jnp.where(volume == 0, 0, level(gains[species], volume))
+            else:
+                gains[species] *= inverse_of(volume)
+        rates = jnp.stack(gains)
+        return rates if self.pde.growth is None else rates / self.geometry.relative_sizes(t)
 
     def _reactions(self, t: Array, u: States) -> Array:
         """Each species's rate, for the whole of its volume in each cell."""

@@ -117,7 +117,7 @@ class Geometry:
             if edge_of in (None, own):
                 within = jnp.clip(least[other] - least[own], 0, jnp.abs(falls[own]) - shared)
                 total = total + jnp.where(overlap, within, 0)
-        return jnp.where(self._is_inner(axis)[0], total, 0)
+        return lax.optimization_barrier(jnp.where(self._is_inner(axis)[0], total, 0))
 
     def layers(self) -> tuple[Array, list[Array]]:
         """The part of each cell in which each species reacts, and the distinct masks that make those."""

@@ -1,12 +1,13 @@
 """The surfaces through which exchanges act, as fields on the grid."""
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array
 
 from jaxpde.numerics import edges
@@ -76,13 +77,17 @@ def _joined(links: list[Link], surfaces: list[Surface], axis: int | None = None)
     def larger(first: Surface, second: Surface) -> Surface:
         return jax.tree.map(lambda *both: jnp.where(first.area >= second.area, *both), first, second)
 
-    return Interface(links, [surface.area for surface in surfaces], reduce(larger, surfaces), axis)
+    areas, surface = lax.optimization_barrier(([own.area for own in surfaces], reduce(larger, surfaces)))
+    return Interface(links, areas, surface, axis)
 
 
 def _contact(geometry: Geometry, link: Link, axis: int) -> Surface:
+    covers = jnp.stack([share_of(geometry.cover, species) for species in sorted(link.ends)])
+    normals = jax.vmap(partial(_normal, geometry, axis=axis, far=True))(covers)
     # A domain that is thin, as a cytoplasm may be, has its other edge close by. The steeper mask tells best.
-    first, second = (_steepness(geometry, species, axis) for species in link.ends)
-    normal = jnp.where(first >= second, *(_normal(geometry, species, axis, far=True) for species in link.ends))
+    first, second = jax.vmap(partial(_steepness, geometry, axis=axis))(covers)
+    # XLA would compile all this anew for each field that follows from it.
+    normal = lax.optimization_barrier(jnp.where(first >= second, *normals))
     size = geometry.spacing[axis]
     area = geometry.weighted(geometry.contact(link, axis)[None], axis, far=True)[0] * normal[axis] / size
     return Surface(area, normal[axis] * size / 2, tuple(normal), _moved(geometry, {axis: size / 2}))
@@ -102,10 +107,10 @@ def _edge(geometry: Geometry, link: Link) -> Surface:
     """A cell's faces on the edge count as one surface, so that the exchange stays within the cell."""
     bounded = geometry.compartments.bounded(link)
     masked = [species for species in bounded if geometry.compartments.masks[species] is not None]
-    pieces = []
+    cover, pieces = share_of(geometry.cover, masked[0]), []
     for axis, size in enumerate(geometry.spacing):
         for far in (False, True):
-            slant = jnp.abs(_normal(geometry, masked[0], axis, far=far)[axis])
+            slant = jnp.abs(_normal(geometry, cover, axis, far=far)[axis])
             share = _least([geometry.edge(species, axis, far=far) for species in masked])
             area = geometry.weighted(share[None], axis, far=far)[0] * slant / size
             pieces.append((axis, area, slant * size / 2, (far - 0.5) * size))
@@ -117,7 +122,7 @@ def _edge(geometry: Geometry, link: Link) -> Surface:
         for each in range(geometry.grid.ndim)
     }
     return Surface(
-        jnp.asarray(total), depth, tuple(_unit(-_slopes(geometry, masked[0]))), _moved(geometry, moves)
+        jnp.asarray(total), depth, tuple(_unit(-_slopes(geometry, cover))), _moved(geometry, moves)
     )
 
 
@@ -136,20 +141,20 @@ def _least(fields: Sequence[Array]) -> Array:
     return reduce(jnp.minimum, fields)
 
 
-def _slopes(geometry: Geometry, species: int) -> Array:
-    return edges.slopes(share_of(geometry.cover, species), geometry.spacing, geometry.setting.pixels)
+def _slopes(geometry: Geometry, cover: Array) -> Array:
+    return edges.slopes(cover, geometry.spacing, geometry.setting.pixels)
 
 
-def _steepness(geometry: Geometry, species: int, axis: int) -> Array:
-    """How clearly a species's domain ends at each far face."""
-    slopes = _slopes(geometry, species)
-    squared = ((slopes + geometry.beside(slopes, axis, 1)) ** 2).sum(axis=0)
-    return jnp.abs(fall(geometry, species, axis)) * (squared + jnp.finfo(geometry.dtype).eps * squared.max())
+def _steepness(geometry: Geometry, cover: Array, axis: int) -> Array:
+    """How clearly a domain ends at each far face."""
+    squared = (_slopes(geometry, cover) ** 2).sum(axis=0)
+    drop = jnp.abs(cover - geometry.beside(cover, axis, 1))
+    return drop * (squared + geometry.beside(squared, axis, 1) + jnp.finfo(cover.dtype).eps)
 
 
-def _normal(geometry: Geometry, species: int, axis: int, *, far: bool) -> Array:
-    """The unit normal of a species's edge that points from each cell through its near or `far` face."""
-    cover, slopes = share_of(geometry.cover, species), _slopes(geometry, species)
+def _normal(geometry: Geometry, cover: Array, axis: int, *, far: bool) -> Array:
+    """The unit normal of a domain's edge that points from each cell through its near or `far` face."""
+    slopes = _slopes(geometry, cover)
     sizes = edges.normals(cover, axis, geometry.spacing, geometry.setting.pixels, far=far)
     return jnp.where((slopes * slopes[axis] >= 0) == far, sizes, -sizes)
 

@@ -41,15 +41,6 @@ def level(amounts: Array, volume: Array) -> Array:
     return amounts.sum(axis=range(-volume.ndim, 0)) * (1 / jnp.where(total == 0, 1, total))
 
 
-def concentrations(amounts: States, volume: States, pools: Sequence[bool]) -> States:
-    """Each cell's `amounts` over its `volume`, with those of the `pools` mixed."""
-    fields = [
-        jnp.where(size == 0, 0, level(own, size) if is_pool else own * (1 / jnp.where(size == 0, 1, size)))
-        for own, size, is_pool in zip(amounts, jnp.broadcast_to(volume, amounts.shape), pools, strict=True)
-    ]
-    return jnp.stack(fields)
-
-
 def mixed(u: States, volume: States, pools: Sequence[bool]) -> States:
     """`u`, with each of the `pools` at its mean."""
     if not any(pools):
