@@ -14,11 +14,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxpde as jp
 from benchmarks.common import in_new_process, machine
 from benchmarks.peers import with_sme
+from jaxpde.runtime.programs import compiler_options
 
 GRID = jp.Grid((128, 128), 0.25)  # µm
 TIMES = 10.0 * np.arange(1, 7)  # s
@@ -68,7 +70,10 @@ def shuttle(p: dict[str, Any], setting: jp.Setting) -> Any:
         domain={"cytoplasmic": setting.inputs["cytoplasm"], "nuclear": setting.inputs["nucleus"]},
         exchange=[jp.Exchange("cytoplasmic", "nuclear", net_import)],
     )
-    return jp.time_course(pde, {"cytoplasmic": setting.inputs["first"]}, TIMES, setting)
+    # On a coarser grid, inputs are means over whole cells.
+    first = setting.inputs["first"] / jnp.maximum(setting.inputs["cytoplasm"], 1e-9)
+    u = jp.time_course(pde, {"cytoplasmic": first}, TIMES, setting)
+    return {name: jp.resample(u[name], GRID, domain=pde.domain[name]) for name in u}
 
 
 def _timed(job: Callable[[], Any]) -> tuple[Any, float]:
@@ -76,10 +81,15 @@ def _timed(job: Callable[[], Any]) -> tuple[Any, float]:
     return job(), time.process_time() - began
 
 
-def _ours(name: str, tolerance: float, light: bool) -> Run:
-    solve, setting = jax.jit(shuttle), jp.Setting(GRID, _image(), tolerance=tolerance, light=light)
-    calls = [_timed(lambda: jax.device_get(solve(RATES, setting))) for _ in range(3)]
-    return Run(name, calls[0][0], calls[0][1], min(seconds for _, seconds in calls[1:]))
+def _ours(coarsening: int) -> Run:
+    """It is compiled and solved as in a fit, and the result is moved to the pixels."""
+    image = _image()
+    setting = jp.Setting(GRID, image, tolerance=1e-5, light=True).on(GRID.coarsened(coarsening))
+    solve = jax.jit(shuttle, compiler_options=compiler_options("cpu", runs_long=coarsening == 1))
+    jax.clear_caches()
+    (u, first_call), (_, again) = (_timed(lambda: jax.device_get(solve(RATES, setting))) for _ in range(2))
+    states = {"cytoplasmic": u["cytoplasmic"] * image["cytoplasm"], "nuclear": u["nuclear"] * image["nucleus"]}
+    return Run(f"jaxpde on {setting.cells.shape[0]}² cells", states, first_call, again)
 
 
 def _theirs(name: str, settings: Any, area: float = 1.0, mesh: tuple[int, int] | None = None) -> Run:
@@ -98,7 +108,7 @@ def _difference(states: States, reference: States) -> float:
 
 
 def _runs() -> tuple[list[Run], list[Run]]:
-    ours = [_ours("jaxpde, light, tolerance 1e-3", 1e-3, True), _ours("jaxpde, tolerance 1e-3", 1e-3, False)]
+    ours = [_ours(coarsening) for coarsening in (1, 2, 3)]
     euler, area = with_sme.by_pixels("RK101", 1), _outline_over_staircase()
     theirs = [
         _theirs("sme on pixels, Euler, true length", euler, area),
@@ -106,7 +116,7 @@ def _runs() -> tuple[list[Run], list[Run]]:
         _theirs("sme on pixels, Euler, staircase", euler),
         _theirs("sme on triangles, its default mesh", with_sme.by_elements(10)),
     ]
-    for points, triangle, step in ((20, 40, 10), (24, 20, 10), (24, 20, 2), (24, 8, 2)):
+    for points, triangle, step in ((20, 20, 10), (20, 14, 10), (20, 10, 10), (20, 8, 2)):
         name = f"sme on triangles of {triangle} pixels, {points} corners, steps to {step} s"
         theirs.append(_theirs(name, with_sme.by_elements(step), mesh=(points, triangle)))
     return ours, theirs
@@ -124,7 +134,7 @@ def main() -> None:
             accurate.append(run)
     quickest = min(accurate, key=lambda run: run.again)
     print(f"\nThe quickest within {AGREEMENT:.0%} of either is {quickest.name}. The target is {SPEED_UP}×.")
-    for run in ours:
+    for run in filter(lambda run: _difference(run.states, theirs[0].states) <= AGREEMENT, ours):
         ratios = quickest.again / run.again, quickest.first_call / run.first_call
         print(f"{run.name}: {ratios[0]:.2f}× as fast once compiled, and {ratios[1]:.2f}× in its first call")
 

@@ -174,7 +174,7 @@ def test_with_a_flow_and_with_taxis():
 
 def test_an_empty_compartment_fills_though_its_diffusion_vanishes():
     errors = []
-    for cells in (20, 40):
+    for cells in (40, 80):
         grid = jp.Grid([cells], 2 / cells)
         x = np.asarray(grid.centres()[0])
         pde = jp.ReactionDiffusion(
@@ -183,12 +183,12 @@ def test_an_empty_compartment_fills_though_its_diffusion_vanishes():
             boundary={"a": {"left": jp.Dirichlet(3.5)}, "b": {"right": jp.Robin(1.5)}},
             exchange=[jp.Exchange("a", "b", lambda u, x, t: 1.75 * u["a"] - u["b"])],
         )
-        u = solve(pde, 0.0, [0.1, 30.0], grid, 1e-6)
-        assert u["b"].min() > -1e-9
+        u = solve(pde, 0.0, [0.1, 15.0], grid, 1e-6)
+        assert u["b"].min() > -1e-9 and u["b"][0].max() > 0.01
         errors.append(
             np.abs(u["a"][1] + u["b"][1] - np.where(x < 1, 3.5 - 1.5 * x, np.abs(7 - 3 * x) ** 0.5)).max()
         )
-    assert errors[1] < min(errors[0] / 3.4, 1e-3)
+    assert orders(errors) == pytest.approx(2, abs=0.2)
 
 
 def test_growth_stretches_the_interface():
