@@ -45,7 +45,8 @@ class System(eqx.Module):
     `stencil` holds the diffusion that depends on neither the state nor the time. If there is other transport,
     `varying` is the structure of a `FrozenTransport`. If that `hides_stiffness`, the rate's Jacobian may be
     much larger than its conductances and flows. It `has_local_transport` if its coefficients are those of
-    the cells next to each face.
+    the cells next to each face. `pools` tells for each species whether it is well mixed: the rate reads it by
+    its mean, and changes all its cells alike.
     """
 
     constants: list[Array]
