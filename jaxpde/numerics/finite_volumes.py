@@ -30,12 +30,13 @@ from jaxpde.numerics.transport import Transport
 class Discretisation:
     """The terms of volume·du/dt = volume·local + inflow − leak·u − outflow.
 
-    `diffusion` and `stencil` leave out the diffusions that are functions.
+    `diffusion` and `stencil` leave out the diffusions that are functions. If `steady`, functions of time are
+    held at t = 0, and flows carry values that suit a steady state.
     """
 
-    def __init__(self, pde: ReactionDiffusion, setting: Setting):
+    def __init__(self, pde: ReactionDiffusion, setting: Setting, *, steady: bool = False):
         self.pde, self.setting, self.grid, self.dtype = pde, setting, setting.cells, setting.dtype
-        self.geometry = geometry = Geometry(pde, setting)
+        self.geometry = geometry = Geometry(pde, setting, is_steady=steady)
         self.shape, self.spacing, self.volume = geometry.shape, geometry.spacing, geometry.volume
         self.conditions, self.pools = geometry.conditions, geometry.compartments.pools
         given = {"decay": pde.decay, "source": pde.source, "diffusion": pde.fixed_diffusion}
@@ -92,11 +93,8 @@ class Discretisation:
         """What enters through the boundaries, apart from the leak, if the transport is fixed."""
         return inflow_of(self.geometry, self._passages, t)
 
-    def system(self, *, steady: bool = False) -> System:
-        """The equations as a pytree, with every array that the user's functions close over as a leaf.
-
-        If `steady`, functions of time are held at t = 0.
-        """
+    def system(self) -> System:
+        """The equations as a pytree, with every array that the user's functions close over as a leaf."""
         leak, inverse_volume = self.stencil.leak(), inverse_of(self.volume)
         stencil = Stencil(self.geometry.areas, (), self.stencil.periodic) if self._is_uniform else self.stencil
         sides = [side * inverse_volume for axis in range(self.grid.ndim) for side in stencil.sides(axis)]
@@ -113,7 +111,7 @@ class Discretisation:
             return self._diffusivity * total if self._is_uniform else total
 
         def terms(t: Array, u: States) -> tuple[Any, ...]:
-            t = jnp.zeros((), self.dtype) if steady else t
+            t = jnp.zeros((), self.dtype) if self.geometry.is_steady else t
             unmixed = local = self.local(t, u, crossings)
             frozen = None
             if transport is None:

@@ -37,7 +37,8 @@ class Geometry:
     - `chains`: the finite volumes of each membrane, by its species's place.
     """
 
-    def __init__(self, pde: ReactionDiffusion, setting: Setting):
+    def __init__(self, pde: ReactionDiffusion, setting: Setting, *, is_steady: bool = False):
+        self.is_steady = is_steady
         self.pde, self.setting, self.grid, self.dtype = pde, setting, setting.cells, setting.dtype
         self.shape = (len(pde.species or "u"), *self.grid.shape)
         self.spacing = jnp.asarray(self.grid.spacing, self.dtype)

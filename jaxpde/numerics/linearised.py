@@ -14,6 +14,7 @@ from jaxtyping import Array, ArrayLike
 from jaxpde.numerics import banded, wide_bands
 from jaxpde.numerics.krylov import MAX_CYCLES, bicgstab, conjugate_gradients
 from jaxpde.numerics.multigrid import build_multigrid, cycle, rough_cycle, scaled_multigrid
+from jaxpde.numerics.pools import mixed
 from jaxpde.numerics.stencil import CellMatrices, States, Stencil, identity, times
 from jaxpde.numerics.system import System
 
@@ -32,7 +33,7 @@ class Linearised(NamedTuple):
     - `blocks`: the reactions' Jacobian in each cell.
     - `stencil`: the conductances and flows at that state.
     - `transport`: the Jacobian of all transport, or `None` if the stencil is that.
-    - `smearing`: a diffusion and a decay that act on the solution, as the shift does. The stencil has its faces.
+    - `smearing`: a diffusion and a decay that act on the solution, as the shift does. `stencil` has its faces.
 
     If it `is_exact`, the blocks and the transport are the whole Jacobian, and a line is solved directly.
     Otherwise they only make the preconditioner, so reactions may couple cells.
@@ -107,7 +108,7 @@ class Linearised(NamedTuple):
             product += self._loss(self.smearing, u)
         if any(self.system.pools):
             # No rate depends on the differences between a pool's cells, which would leave the matrix singular.
-            product += jnp.abs(own_rates(self.blocks)) * (u - self.system.mixed(u))
+            product += jnp.abs(own_rates(self.blocks)) * (u - mixed(u, self.system.volume, self.system.pools))
         return product
 
     def _inverses(self, shift: ArrayLike, tolerance: ArrayLike, transposes: Sequence[bool]) -> list[_Inverse]:

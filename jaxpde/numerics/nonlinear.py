@@ -79,7 +79,7 @@ class _Options(NamedTuple):
 
 
 def stable_state(cells: Discretisation, initial: PerSpecies | None, non_negative: bool) -> States:
-    system = cells.system(steady=True)
+    system = cells.system()
     system = dataclasses.replace(system, stencil=frozen(system.stencil), volume=frozen(system.volume))
     start = cells.states("the initial state", _TRACE if initial is None else initial)
     pde, conservation = cells.pde, None

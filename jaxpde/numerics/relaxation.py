@@ -19,6 +19,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.kernels import reduced
 from jaxpde.numerics.linearised import Linearised, own_rates
+from jaxpde.numerics.pools import mixed
 from jaxpde.numerics.smearing import smearing_at
 from jaxpde.numerics.stability import StabilityTest
 from jaxpde.numerics.stencil import States, jitter, times, worst_case
@@ -163,8 +164,7 @@ def relax(
     def disturb(now: _Iterate) -> _Iterate:
         system, scale, noise = equation.system, now.sizes, disturbance * jitter(now.u)
         moved = (system.volume > 0) * (now.u * (1 + noise) + _SEEDING * scale * jnp.abs(noise))
-        if any(system.pools):
-            moved = system.mixed(moved)
+        moved = mixed(moved, system.volume, system.pools)
         stable = equation.is_contracting(now.u, scale)
         return _begin(jnp.where(stable, now.u, moved), now.peak, True, stable)._replace(steps=now.steps)
 

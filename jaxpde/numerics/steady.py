@@ -43,7 +43,7 @@ def steady_state(
     if pde.growth is not None:
         raise InputError("a growing domain has no steady state. Use time_course, or leave growth out.")
     pde, marked = without_padding(pde, setting.cells)
-    cells = Discretisation(pde, setting)
+    cells = Discretisation(pde, setting, steady=True)
     note_failure("steady_state", jnp.isnan(cells.diffusion).any(), "a diffusion coefficient is negative or NaN")
     is_linear = pde.reaction is None and pde.has_fixed_transport and cells.geometry.compartments.are_plain
     if initial is not None or not is_linear:

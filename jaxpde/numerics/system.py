@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
@@ -98,13 +97,6 @@ class System(eqx.Module):
         if self.has_fixed_transport:
             return structure
         return structure._replace(is_local=structure_of(partial(self.local, 0), like).is_local)
-
-    def mixed(self, u: States) -> States:
-        """`u` with each of the pools at its mean."""
-        grid = range(1, u.ndim)
-        amounts, sizes = ((self.volume * each).sum(grid, keepdims=True) for each in (u, 1))
-        is_pool = np.reshape(self.pools, sizes.shape)
-        return jnp.where(is_pool & (self.volume > 0), amounts * inverse_of(sizes), u)
 
     def stencil_at(self, t: Any, u: States) -> Stencil:
         """The transport with its flows, and with no conductance where the diffusion is negative."""

@@ -12,6 +12,7 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.geometry import Geometry
+from jaxpde.numerics.steady_upwind import steady_face_value
 
 # Of a cell's value: the differences that hardly count, anywhere and where the curvatures agree.
 _SMALL, _SMALL_IF_SMOOTH = 1e-3, 0.1
@@ -26,7 +27,10 @@ def carried(geometry: Geometry, u: Array, is_forwards: ArrayLike, is_open: Array
     row = [lax.slice_in_dim(rimmed, first, first + u.shape[axis], axis=axis) for first in range(4)]
     earlier, later = geometry.beside(is_open, axis, -1), geometry.beside(is_open, axis, 1)
     cells = tuple(jnp.where(is_forwards, own, mirrored) for own, mirrored in zip(row, row[::-1], strict=True))
-    return _face_value(cells, jnp.where(is_forwards, earlier, later), jnp.where(is_forwards, later, earlier))
+    has_before, has_after = jnp.where(is_forwards, earlier, later), jnp.where(is_forwards, later, earlier)
+    if geometry.is_steady:
+        return steady_face_value(*cells[:3], has_before)
+    return _face_value(cells, has_before, has_after)
 
 
 def _face_value(cells: tuple[Array, ...], has_before: Array, has_after: Array) -> Array:

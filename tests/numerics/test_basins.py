@@ -84,4 +84,4 @@ def test_a_damped_oscillation_settles_and_a_lasting_one_does_not(optimised):
 def test_only_systems_that_may_have_several_states_pay_for_a_time_course(rates, expected):
     cells = Discretisation(system(rates, [1.0, 1.0]), jp.Setting(jp.Grid((8,))))
     ones = jnp.ones(cells.shape)
-    assert jax.jit(lambda: may_have_rivals(cells.system(steady=True), 0.1 * ones, ones))() == expected
+    assert jax.jit(lambda: may_have_rivals(cells.system(), 0.1 * ones, ones))() == expected
