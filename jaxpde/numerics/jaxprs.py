@@ -13,7 +13,7 @@ ELEMENTWISE = frozenset(
     abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp convert_element_type copy cos
     cosh div eq erf erfc exp exp2 expm1 fast_log floor ge gt integer_pow is_finite le le_to log log1p logistic
     lt lt_to max min mul ne neg not optimization_barrier or pow rem round rsqrt select_n sign sin sinh sqrt
-    square stop_gradient sub tan tanh xor
+    square stop_gradient stored sub tan tanh xor
     """.split()  # noqa: SIM905
 )
 # These only move or copy numbers.
@@ -26,7 +26,7 @@ REARRANGING = frozenset(
 # Sums and products of their operands, or a choice among them.
 POLYNOMIAL = REARRANGING | {
     *("add", "convert_element_type", "copy", "dot_general", "mul", "neg", "reduce_sum", "select_n"),
-    *("optimization_barrier", "stop_gradient", "sub"),
+    *("optimization_barrier", "stop_gradient", "stored", "sub"),
 }
 # Each with the parameter that holds the function that it calls.
 CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}

@@ -21,6 +21,7 @@ from jaxpde.numerics.geometry import Geometry, share_of
 from jaxpde.numerics.inputs_in_time import has_overshot
 from jaxpde.numerics.openings import Opening, Passage, diffusion_beside, inflow_of, leaks_of, passage
 from jaxpde.numerics.stencil import States, Stencil
+from jaxpde.numerics.stored import stored
 from jaxpde.numerics.system import FrozenTransport
 from jaxpde.numerics.upwind import carried
 
@@ -139,7 +140,7 @@ class Transport:
                     is_open = share_of(geometry.areas[axis], species) > 0
                     fluxes.append(flow * carried(geometry, own, flow > 0, is_open, axis))
                 if fluxes:
-                    parts.append(_net_loss(reduce(jnp.add, fluxes), axis, geometry.periodic[axis]))
+                    parts.append(_net_loss(reduce(jnp.add, fluxes), axis))
             losses.append(reduce(jnp.add, parts) if parts else jnp.zeros_like(own))
         return jnp.stack(losses)
 
@@ -250,12 +251,11 @@ def _times(slope: Array, chi: Array) -> Array:
     return chi[0] * slope
 
 
-def _net_loss(flux: Array, axis: int, is_periodic: bool) -> Array:
+def _net_loss(flux: Array, axis: int) -> Array:
     """Each cell's `flux` through its far face, less that through its near one.
 
-    Without the barriers XLA works out each flux twice, a cell at a time, which takes three times as long.
+    The last far face is the first near one, or else both are closed.
     """
-    flux = lax.optimization_barrier(flux)
-    rim = [(int(each == axis), 0) for each in range(flux.ndim)]
-    faces = lax.optimization_barrier(jnp.pad(flux, rim, "wrap" if is_periodic else "constant"))
-    return jnp.diff(faces, axis=axis)
+    flux = stored(flux)
+    faces = lax.concatenate([lax.index_in_dim(flux, -1, axis), flux], axis)
+    return jnp.diff(lax.optimization_barrier(faces), axis=axis)
