@@ -76,7 +76,9 @@ class Crossing:
         if (axis := self._interface.axis) is None:
             return [flux]
         rim = [(int(each == axis), 0) for each in range(flux.ndim)]
-        padded = jnp.pad(lax.optimization_barrier(flux), rim, "wrap" if self._geometry.periodic[axis] else "constant")
+        padded = jnp.pad(
+            lax.optimization_barrier(flux), rim, "wrap" if self._geometry.periodic[axis] else "constant"
+        )
         padded = lax.optimization_barrier(padded)
         return [lax.slice_in_dim(padded, 1, None, axis=axis), lax.slice_in_dim(padded, 0, -1, axis=axis)]
 
@@ -187,8 +189,12 @@ class Crossing:
         assert self._transport is not None
         if (function := self._transport.diffusions[species]) is None:
             return self._fixed_diffusion(species)
-        halfway = [u if rise is None else u.at[species].add(self._beside(rise, -step) / 2) for step in self._steps]
-        return [_above_zero(self._beside(function.in_cells(t, own)[0], step)) for step, own in enumerate(halfway)]
+        halfway = [
+            u if rise is None else u.at[species].add(self._beside(rise, -step) / 2) for step in self._steps
+        ]
+        return [
+            _above_zero(self._beside(function.in_cells(t, own)[0], step)) for step, own in enumerate(halfway)
+        ]
 
     def _unfrozen(self, t: Array, u: States, approaches: list[_Approach]) -> list[_Approach]:
         """The diffusion in an empty cell may be zero, and would let nothing in. That nearer the interface does."""

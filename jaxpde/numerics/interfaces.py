@@ -121,9 +121,7 @@ def _edge(geometry: Geometry, link: Link) -> Surface:
         each: scale * sum(area * move for axis, area, _, move in pieces if axis == each)
         for each in range(geometry.grid.ndim)
     }
-    return Surface(
-        jnp.asarray(total), depth, tuple(_unit(-_slopes(geometry, cover))), _moved(geometry, moves)
-    )
+    return Surface(jnp.asarray(total), depth, tuple(_unit(-_slopes(geometry, cover))), _moved(geometry, moves))
 
 
 def _side(geometry: Geometry, link: Link) -> Surface:

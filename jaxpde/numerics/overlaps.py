@@ -44,15 +44,15 @@ def _in_layer(field: Any, top: Array, masks: Sequence[Array]) -> Any:
         return field
     widest = reduce(jnp.maximum, masks)
     own = reduce(jnp.minimum, [jnp.where(_belongs(field, mask, widest), mask, widest) for mask in masks])
-    own = jnp.where(own > 0, own, widest)
+    is_split = (own > 0) & (own < widest)
     if jnp.issubdtype(field.dtype, jnp.floating):
-        field = (field * (widest / jnp.where(own > 0, own, 1) + (own == 0))).astype(field.dtype)
-    return jnp.where(own >= top, field, jnp.zeros_like(field))
+        field = field * jnp.where(is_split, widest / jnp.where(is_split, own, 1), 1).astype(field.dtype)
+    return jnp.where(is_split & (own < top), jnp.zeros_like(field), field)
 
 
 def _belongs(field: Array, mask: Array, widest: Array) -> Array:
     """Whether a field vanishes outside a mask, or is a multiple of one that fades without an end."""
-    size = jnp.abs(jnp.asarray(field, mask.dtype))
+    size = jnp.where(widest > 0, jnp.abs(jnp.asarray(field, mask.dtype)), 0)
     vanishes = ((mask == 0) & (widest > 0)).any() & ((mask > 0) | (size == 0)).all()
     mismatch = jnp.abs(size * mask.max() - mask * size.max()).max()
     return vanishes | (mismatch < _ROUNDING * size.max() * mask.max())

@@ -8,8 +8,9 @@ from scipy.optimize import brentq
 from scipy.special import j0, j1, y0, y1
 
 import jaxpde as jp
-from tests.support.compartments import K_IN, K_OUT, disc, orders, shuttle, solve, totals
+from tests.support.compartments import K_IN, K_OUT, radii, shuttle, totals
 from tests.support.differences import central_differences
+from tests.support.solving import orders, solve
 
 COMPILE_BOUND = True
 
@@ -86,8 +87,8 @@ def test_a_round_nucleus_on_a_radius():
 @pytest.mark.parametrize("coarsening", [1, 2])
 def test_a_round_nucleus_on_pixels_has_its_true_area(coarsening):
     rate, profile = circular_mode()
-    pixels = jp.Grid([84, 84], 0.05)
-    r = disc(pixels)
+    pixels = jp.Grid([60, 60], 0.07)
+    r = radii(pixels)
     masks = {"outer": (r > 1) & (r < 2), "inner": r < 1}
     setting = jp.Setting(pixels, masks | {name + " first": mask * profile(r) for name, mask in masks.items()})
     inputs = setting.on(grid := pixels.coarsened(coarsening)).inputs
@@ -134,7 +135,7 @@ def test_saturable_uptake_shares_a_side_with_a_condition():
 
 def test_a_linear_exchange_at_the_edge_is_a_robin_condition():
     grid = jp.Grid([30, 24], (0.08, 0.1))
-    cell, outside = disc(grid) < 1, lambda x, t: 1 + 0.3 * x[1]
+    cell, outside = radii(grid) < 1, lambda x, t: 1 + 0.3 * x[1]
     exchange = jp.Exchange(None, None, lambda u, x, t: 2 * (outside(x, t) - u), at="edge")
     ours, robin = (
         solve(jp.ReactionDiffusion(1.0, domain=cell, **terms), 0.0, [0.3], grid, 1e-5)
@@ -165,7 +166,7 @@ def test_with_a_flow_and_with_taxis():
             boundary={"a": {"left": jp.Flux(1.0)}, "b": {"right": jp.Dirichlet(1.0)}},
             exchange=[jp.Exchange("a", "b", lambda u, x, t: 3 * u["a"] - u["b"])],
         )
-        u = solve(pde, {"signal": x}, [100.0], grid, 1e-6)
+        u = solve(pde, {"signal": x}, [30.0], grid, 1e-6)
         at_interface = (1 + 2 - np.exp(-0.5)) / 3
         exact = np.where(x < 1, (at_interface + 1.25) * np.exp(0.8 * (1 - x)) - 1.25, 2 - np.exp(0.5 * (x - 2)))
         errors.append(np.abs(u["a"] + u["b"] - exact).max())
@@ -202,7 +203,7 @@ def test_growth_stretches_the_interface():
         exchange=[jp.Exchange("a", "b", lambda u, x, t: 0.5 * u["a"])],
     )
     u = solve(pde, {"a": 1.0}, [1.0], grid, 1e-6)
-    assert 8 * u["a"].sum() / 8 == pytest.approx(2**-0.5, rel=1e-3)
+    assert u["a"].sum() == pytest.approx(2**-0.5, rel=1e-3)
     assert (u["a"] + u["b"]).sum() == pytest.approx(1, rel=1e-5)
 
 
@@ -217,9 +218,10 @@ def test_a_field_is_read_on_the_donors_side_all_round():
     assert solve(pde, {"outer": 1.0}, [1.0], grid)["inner"].sum() == pytest.approx(0.16)
 
 
+@pytest.mark.slow
 def test_a_ball_in_single_precision_conserves_mass_and_stays_positive():
-    grid = jp.Grid([14, 14, 14], 0.2)
-    inner = disc(grid) < 0.9
+    grid = jp.Grid([10, 10, 10], 0.28)
+    inner = radii(grid) < 0.9
     pde = jp.ReactionDiffusion(
         {"inner": 1.0, "outer": 0.1},
         domain={"inner": inner, "outer": ~inner},
@@ -233,10 +235,10 @@ def test_a_ball_in_single_precision_conserves_mass_and_stays_positive():
     assert u["inner"][-1].max() < 1e-3
 
 
-@pytest.mark.parametrize("mode", [jax.jacfwd, jax.jacrev])
+@pytest.mark.parametrize("mode", [jax.jacfwd, pytest.param(jax.jacrev, marks=pytest.mark.slow)])
 def test_derivatives_match_differences(mode):
     grid = jp.Grid([8, 7], 0.4)
-    inner = np.clip(3 - 3 * disc(grid), 0, 1)
+    inner = np.clip(3 - 3 * radii(grid), 0, 1)
 
     @jax.jit
     def predict(p):

@@ -1,6 +1,5 @@
 """What the tests of exchanges, pools and domains share."""
 
-import jax
 import numpy as np
 
 import jaxpde as jp
@@ -8,16 +7,7 @@ import jaxpde as jp
 K_IN, K_OUT = 1.0, 0.4
 
 
-def solve(pde, initial, times, grid, tolerance=1e-8, light=True, **options):
-    setting = jp.Setting(grid, tolerance=tolerance, light=light, **options)
-    return jax.device_get(jax.jit(lambda initial: jp.time_course(pde, initial, times, setting))(initial))
-
-
-def orders(errors):
-    return np.log2(np.divide(errors[:-1], errors[1:]))
-
-
-def disc(grid):
+def radii(grid):
     """Each cell's distance from the middle of the grid."""
     return np.sqrt(
         sum((np.asarray(x) - size / 2) ** 2 for x, size in zip(grid.centres(), grid.extent, strict=True))
