@@ -14,7 +14,7 @@ from jaxtyping import Array
 
 from jaxpde.numerics.outline import Outline, outline
 from jaxpde.numerics.setting import Setting
-from jaxpde.numerics.staircase import Staircase, room_on, staircase
+from jaxpde.numerics.staircase import Staircase, room_on, staircase, without_spurs
 
 
 class _Axis(NamedTuple):
@@ -35,14 +35,14 @@ def trace_edge(mask: Array, setting: Setting, periodic: tuple[bool, ...]) -> tup
     )
     ratios, room, width = np.divide(mask.shape, setting.pixels), room_on(setting), max(mask.shape)
     if ratios.max() < 2:
-        stairs = staircase(mask, counts, room, periodic)
+        stairs = staircase(without_spurs(mask), counts, room, periodic)
         # Cells that straddle the pixels have fractions which only blur the steps.
         is_rough = _is_rough(stairs) | (ratios.max() > 1)
         return stairs, outline(stairs, is_rough, spacing, width)
     pixels = np.where(ratios < 2, mask.shape, setting.pixels).tolist()
     repeats = _repeats(mask, pixels)
     rows, columns = (_axis(*sizes, repeats, mask.dtype) for sizes in zip(mask.shape, pixels, strict=True))
-    drawn, scale = mask[rows.cell][:, columns.cell], jnp.stack([rows.ratio, columns.ratio])
+    drawn, scale = without_spurs(mask[rows.cell][:, columns.cell]), jnp.stack([rows.ratio, columns.ratio])
     coarse = staircase(drawn, jnp.round(counts / scale).astype(jnp.int32), room, periodic)
     fine = staircase(drawn[rows.pixel][:, columns.pixel], counts, room, periodic)
     curve = outline(coarse, _is_rough(coarse), spacing * scale, width)

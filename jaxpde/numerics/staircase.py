@@ -118,6 +118,22 @@ def staircase(mask: Array, counts: Array, room: int, periodic: tuple[bool, ...])
     )
 
 
+def without_spurs(mask: Array) -> Array:
+    """The `mask` with each single cell that sticks out of it just under half covered.
+
+    The walk would come back from such a cell to the one it left, and so make a short cut.
+    """
+
+    def beside(flags: Array) -> Array:
+        rimmed = jnp.pad(flags.astype(jnp.int8), 1, "edge")
+        return rimmed[:-2, 1:-1] + rimmed[2:, 1:-1] + rimmed[1:-1, :-2] + rimmed[1:-1, 2:]
+
+    is_inside = mask >= 0.5
+    neighbours = beside(is_inside)
+    is_spur = is_inside & (neighbours == 1) & (beside(is_inside & (neighbours > 2)) == 1)
+    return jnp.where(is_spur, 0.499, mask)
+
+
 def room_on(setting: Setting) -> int:
     """How many faces an edge may have. All of the pixels' faces can be on it, and a finer grid splits each."""
     rows, columns = shape = setting.cells.shape

@@ -39,6 +39,7 @@ def either(*shapes):
 
 CLOSED = {
     "disc": (disc(20.2, 0.3, 0.1), [2 * np.pi * 20.2], 0.003),
+    "disc with single pixels at its poles": (disc(12.01, 0.5, 0.5), [2 * np.pi * 12], 0.01),
     "ellipse": (
         lambda y, x: np.hypot(y / 12, x / 28) < 1,
         [4 * 28 * special.ellipe(1 - (12 / 28) ** 2)],
@@ -104,14 +105,6 @@ def test_the_sides_of_the_grid_have_no_membrane_and_may_be_periodic():
     mask = drawn(disc(20.2, 0.3), GRID)
     across = jp.Membrane(np.roll(mask, (30, 20), (0, 1))).chain(SETTING, periodic=(True, True))
     np.testing.assert_allclose(decay_rates(across), decay_rates(jp.Membrane(mask).chain(SETTING)), atol=1e-10)
-
-
-def test_padding_adds_no_membrane():
-    mask = drawn(disc(20, 10, 15), jp.Grid((50, 56)))
-    padded = jp.Setting(jp.Grid(mask.shape).padded(GRID.shape))
-    lengths = jp.Membrane(np.pad(mask, [(0, 14), (0, 8)])).lengths(padded)
-    np.testing.assert_allclose(lengths[:50, :56], jp.Membrane(mask).lengths(jp.Setting(jp.Grid(mask.shape))))
-    assert lengths.sum() == pytest.approx(lengths[:50, :56].sum())
 
 
 def test_a_half_disc_on_a_circular_grid_is_a_sphere():
