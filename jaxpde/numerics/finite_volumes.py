@@ -163,9 +163,17 @@ class Discretisation:
         return rates * jnp.where(geometry.along(0, np.array(self.pools)), dilution, 1)
 
     def _reaction(self, t: Array, u: States) -> Array:
+        geometry = self.geometry
+        rates = self._reaction_at(geometry.positions(t), t, u)
+        for species in geometry.chains:
+            is_own = geometry.along(0, np.arange(len(u)) == species)
+            rates = jnp.where(is_own, self._reaction_at(geometry.places(species, t), t, u), rates)
+        return rates
+
+    def _reaction_at(self, x: tuple[Array, ...], t: Array, u: States) -> Array:
         pde = self.pde
         assert pde.reaction is not None
-        reaction = pde.reaction(pde.named(u), self.geometry.positions(t), t)
+        reaction = pde.reaction(pde.named(u), x, t)
         if pde.species is not None and not isinstance(reaction, dict):
             raise InputError(f"the reaction must return a dict of rates for {', '.join(pde.species)}.")
         return pde.stacked("the reaction", reaction, self.grid, self.dtype)

@@ -179,6 +179,24 @@ class Geometry:
         x, lengths = x or self.centres, self.stretch(t)
         return x if lengths is None else tuple(own * length for own, length in zip(x, lengths, strict=True))
 
+    def places(self, species: int, t: Array) -> tuple[Array, ...]:
+        """The `positions` at which a species's states are. A membrane's are on its outline."""
+        return self.positions(t, self.chains[species].points if species in self.chains else None)
+
+    def distance(self, species: int, axis: int) -> Array:
+        """That between a species's places on the two sides of each face along an axis."""
+        if species not in self.chains:
+            return self.spacing[axis]
+        arcs = self.chains[species].arcs[axis]
+        return jnp.where(arcs > 0, arcs, self.spacing[axis])
+
+    def through_faces(self, species: int, axis: int, velocity: Array) -> Array:
+        """The part of a `velocity` that carries a species through the faces along an axis."""
+        if species not in self.chains:
+            return velocity[axis]
+        down, across = self.chains[species].tangents[axis]
+        return velocity[0] * down + velocity[1] * across
+
     def _read_masks(self) -> Array:
         compartments = self.compartments
         if self.pde.domain is None:

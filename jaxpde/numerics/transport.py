@@ -51,16 +51,19 @@ class Transport:
         pde = geometry.pde
         self.geometry, self._fixed_diffusion, self._fixed, self._openings = geometry, diffusion, fixed, openings
         self.diffusions = [
-            self._coefficient(partial(self._read, "the diffusion", given)) if callable(given) else None
-            for given in pde.each("the diffusion", pde.diffusion)
+            self._coefficient(partial(self._read, "the diffusion", species, given)) if callable(given) else None
+            for species, given in enumerate(pde.each("the diffusion", pde.diffusion))
         ]
         self.velocities = [
             None if given is None else self._coefficient(partial(self._read_velocity, species, given))
             for species, given in enumerate(pde.each("the velocity", pde.velocity, None))
         ]
         self.sensitivities = [
-            {signal: self._coefficient(partial(self._read, "the taxis", chi)) for signal, chi in own.items()}
-            for own in pde.sensitivities()
+            {
+                signal: self._coefficient(partial(self._read, "the taxis", species, chi))
+                for signal, chi in own.items()
+            }
+            for species, own in enumerate(pde.sensitivities())
         ]
 
     @property
@@ -147,8 +150,7 @@ class Transport:
                 if conductance is not None:
                     fluxes.append(conductance * (own - geometry.beside(own, axis, 1)))
                 if flow is not None:
-                    is_open = share_of(geometry.areas[axis], species) > 0
-                    fluxes.append(flow * carried(geometry, own, flow > 0, is_open, axis))
+                    fluxes.append(flow * carried(geometry, own, flow > 0, species, axis))
                 if fluxes:
                     parts.append(_net_loss(reduce(jnp.add, fluxes), axis, geometry.periodic[axis]))
             losses.append(reduce(jnp.add, parts) if parts else jnp.zeros_like(own))
@@ -165,11 +167,12 @@ class Transport:
             conductance = share_of(self._fixed[axis], species)
         if lengths is not None and conductance is not None:
             conductance = conductance * lengths[axis] ** -2
-        size = geometry.spacing[axis] if lengths is None else geometry.spacing[axis] * lengths[axis]
+        distance = geometry.distance(species, axis)
+        size = distance if lengths is None else distance * lengths[axis]
         velocity = self._velocity(t, u, species, axis, size)
         if velocity is not None:
             velocity = jnp.where(area > 0, velocity, 0)
-            flow = velocity * (area * (geometry.spacing[axis] ** 2 / size))
+            flow = velocity * (area * (distance**2 / size))
         return Faces(conductance, is_ill_posed, velocity, flow)
 
     def _diffusion(
@@ -189,7 +192,9 @@ class Transport:
     def _velocity(self, t: Array, u: States, species: int, axis: int, size: Array) -> Array | None:
         geometry, parts = self.geometry, []
         if (given := self.velocities[species]) is not None:
-            parts.append(self._driving(given, t, u, species, axis, lambda velocity: velocity[axis]))
+            parts.append(
+                self._driving(given, t, u, species, axis, partial(geometry.through_faces, species, axis))
+            )
         for signal, chi in self.sensitivities[species].items():
             rise = geometry.beside(u[signal], axis, 1) - u[signal]
             rise = jnp.where(share_of(geometry.areas[axis], signal) > 0, rise, 0)
@@ -215,7 +220,7 @@ class Transport:
         is_open, means = share_of(geometry.areas[axis], species) > 0, list(face_states(geometry, u, axis))
 
         def on_side(is_near: Array) -> tuple[Array, Array]:
-            own = jnp.where(is_open, carried(geometry, u[species], is_near, is_open, axis), u[species])
+            own = jnp.where(is_open, carried(geometry, u[species], is_near, species, axis), u[species])
             states = function.in_range(t, jnp.stack([*means[:species], own, *means[species + 1 :]]))
             return own, speed(mean_of(*function.at_states(t, states, axis)))
 
@@ -226,11 +231,13 @@ class Transport:
     def _coefficient(self, function: Callable[[Array, States], Array]) -> Coefficient:
         return Coefficient(function, self.geometry)
 
-    def _value(self, given: Any, t: Array, u: States) -> Any:
-        return given(self.geometry.pde.named(u), self.geometry.positions(t), t) if callable(given) else given
+    def _value(self, species: int, given: Any, t: Array, u: States) -> Any:
+        if not callable(given):
+            return given
+        return given(self.geometry.pde.named(u), self.geometry.places(species, t), t)
 
-    def _read(self, role: str, given: Any, t: Array, u: States) -> Array:
-        value = self._value(given, t, u)
+    def _read(self, role: str, species: int, given: Any, t: Array, u: States) -> Array:
+        value = self._value(species, given, t, u)
         if isinstance(value, Mapping | tuple | list):
             raise InputError(
                 f"{role} must give one number or field. For several species, give a dict with a function "
@@ -239,7 +246,7 @@ class Transport:
         return self.geometry.field(role, value)[None]
 
     def _read_velocity(self, species: int, given: Any, t: Array, u: States) -> Array:
-        grid, value = self.geometry.grid, self._value(given, t, u)
+        grid, value = self.geometry.grid, self._value(species, given, t, u)
         if isinstance(value, Mapping):
             value = self.geometry.pde.each("the velocity", value, (0.0,) * grid.ndim)[species]
         if isinstance(value, tuple | list):
@@ -253,7 +260,7 @@ class Transport:
                 f"the velocity needs a number or a field for each of the grid's {grid.ndim} axes, in their "
                 f"order, such as (vy, vx) on a plane; got {len(components)}."
             )
-        fields = [self._read("the velocity", component, t, u)[0] for component in components]
+        fields = [self._read("the velocity", species, component, t, u)[0] for component in components]
         return jnp.stack(jnp.broadcast_arrays(*fields))
 
 

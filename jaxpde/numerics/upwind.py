@@ -10,14 +10,15 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from jaxpde.numerics.geometry import Geometry
+from jaxpde.numerics.chain import Chain
+from jaxpde.numerics.geometry import Geometry, share_of
 
 # Of a cell's value: the differences that hardly count, anywhere and where the curvatures agree.
 _SMALL, _SMALL_IF_SMOOTH = 1e-3, 0.1
 _STRICTNESS = 64  # the power of that agreement: curvatures that differ by a third hardly agree
 
 
-def carried(geometry: Geometry, u: Array, is_forwards: ArrayLike, is_open: Array, axis: int) -> Array:
+def carried(geometry: Geometry, u: Array, is_forwards: ArrayLike, species: int, axis: int) -> Array:
     """One species's value at each far face along an axis, seen from where the flow comes from."""
 
     def from_upwind(field: Array, forwards: int, backwards: int) -> Array:
@@ -26,6 +27,14 @@ def carried(geometry: Geometry, u: Array, is_forwards: ArrayLike, is_open: Array
         )
 
     before, upwind, downwind, after = (from_upwind(u, step, 1 - step) for step in (-1, 0, 1, 2))
+    is_open = share_of(geometry.areas[axis], species) > 0
+    has_before, has_after = from_upwind(is_open, -1, 1), from_upwind(is_open, 1, -1)
+    if (chain := geometry.chains.get(species)) is not None:
+        # A membrane turns corners. Its values one arc further on stand in for those along the axis.
+        curving, is_passed = _along_chain(geometry, chain, u)
+        before = 2 * upwind - downwind + chain.arcs[axis] * from_upwind(curving, 0, 1)
+        after = 2 * downwind - upwind + chain.arcs[axis] * from_upwind(curving, 1, 0)
+        has_before, has_after = from_upwind(is_passed, 0, 1), from_upwind(is_passed, 1, 0)
     floor = jnp.finfo(u.dtype).tiny ** 0.5
     # The result does not depend on this unit, which keeps the squares in a front's tail from underflowing.
     unit = lax.stop_gradient(jnp.abs(before) + jnp.abs(upwind) + jnp.abs(downwind) + jnp.abs(after) + floor)
@@ -33,12 +42,23 @@ def carried(geometry: Geometry, u: Array, is_forwards: ArrayLike, is_open: Array
     own, ahead = scale * jnp.abs(upwind), scale * (downwind - upwind)
     # Next to a wall the slope is continued, as far as that keeps the sign.
     at_wall = 2 * ahead * own / (own + scale * jnp.abs(downwind) + jnp.finfo(u.dtype).eps)
-    behind = jnp.where(from_upwind(is_open, -1, 1), scale * (upwind - before), at_wall)
-    further = jnp.where(from_upwind(is_open, 1, -1), scale * (after - downwind), ahead)
+    behind = jnp.where(has_before, scale * (upwind - before), at_wall)
+    further = jnp.where(has_after, scale * (after - downwind), ahead)
     least = (_SMALL * own + scale * floor) ** 2 + jnp.finfo(u.dtype).eps ** 2
     is_smooth = (1 - _discord(ahead - behind, further - ahead, _SMALL * least)) ** _STRICTNESS
     discord = _discord(behind, ahead, least + is_smooth * (_SMALL_IF_SMOOTH * own) ** 2)
     return upwind + (1 - discord**2) ** 2 * (behind + 2 * ahead) * (unit / 6)
+
+
+def _along_chain(geometry: Geometry, chain: Chain, u: Array) -> tuple[Array, Array]:
+    """In each cell, the sum of the slopes towards its neighbours on the chain, and whether it has just two."""
+    curving, neighbours = jnp.zeros_like(u), jnp.zeros_like(u)
+    for axis, arcs in enumerate(chain.arcs):
+        is_link = (arcs > 0).astype(u.dtype)
+        slope = (geometry.beside(u, axis, 1) - u) * (is_link / jnp.where(arcs > 0, arcs, 1))
+        curving += slope - geometry.beside(slope, axis, -1)
+        neighbours += is_link + geometry.beside(is_link, axis, -1)
+    return curving, neighbours == 2
 
 
 def _discord(first: Array, second: Array, least: Array) -> Array:
