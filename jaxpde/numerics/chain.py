@@ -68,8 +68,8 @@ def chain_of(mask: Array, setting: Setting, periodic: tuple[bool, ...]) -> Chain
     is_link = stairs.moves > np.arange(2)[:, None]
     is_visit = jnp.stack([stairs.is_used, is_link[1]])
     moves = stretched(jnp.stack([stairs.step, stairs.normal]), spacing)
-    tangent = (curve.tangent + curve.tangent[stairs.after]) / 2
-    share = _first_share(stairs, jnp.abs(dot(moves, tangent)) + 1e-6 * shortest)
+    turn = curve.tangent[stairs.after] - curve.tangent
+    share = _first_share(stairs, jnp.abs(dot(moves, curve.tangent + turn / 2)) + 1e-6 * shortest)
     point = _places(stairs, curve, moves, share)
 
     # Round an outer corner the walk stays in its cell, whose links share that arc.
@@ -91,8 +91,10 @@ def chain_of(mask: Array, setting: Setting, periodic: tuple[bool, ...]) -> Chain
     extra = (within / jnp.maximum(links, 1))[path]
     arc = jnp.maximum(jnp.stack([share, 1 - share]) * curve.gap + extra[:-1] + extra[1:], shortest)
 
-    # Both sides of a neck that is one cell wide pass through the same faces.
+    tangent = curve.tangent + turn * jnp.stack([share, 1 + share]) / 2
     tangent *= jnp.sign(moves.real + moves.imag) * jax.lax.rsqrt(dot(tangent, tangent) + 1e-12)
+
+    # Both sides of a neck that is one cell wide pass through the same faces.
     per_face = totals(stairs.links, is_link, 1.0, arc, tangent.real, tangent.imag, length=2 * size)
     passes, arcs, *tangents = per_face.reshape(4, 2, *mask.shape)
     visits, links, within, to_side, down, across, depth = per_cell.reshape(-1, *mask.shape)
@@ -124,7 +126,8 @@ def _at_centres(curve: Outline, stairs: Staircase, spacing: Array) -> Outline:
     """The `curve` with each point slid along it, from beside its face's middle to beside its cell's centre."""
     slide = -dot(stretched(stairs.normal, spacing), curve.tangent) / 2
     return Outline(
-        tangent=curve.tangent,
+        tangent=curve.direction(slide),
+        curvature=curve.curvature,
         point=curve.point + slide * curve.tangent,
         gap=jnp.where(
             stairs.is_last, jnp.maximum(curve.gap - slide, 0), curve.gap + slide[stairs.after] - slide

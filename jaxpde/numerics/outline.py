@@ -26,16 +26,22 @@ _LEAST_MEAN_STEP = 0.25
 class Outline(NamedTuple):
     """For each face of a staircase, in units of length:
 
-    - `tangent`: the curve's direction.
+    - `tangent`: the curve's direction, and `curvature` the angle by which that turns in a unit of length.
     - `point`: the place on the curve that is nearest the face's middle, from the centre of its cell.
     - `gap`: the arc from there to the next face's place, or to the grid's side.
     - `lead`: the arc from the grid's side to there, if the face is the first. Otherwise 0.
     """
 
     tangent: Array
+    curvature: Array
     point: Array
     gap: Array
     lead: Array
+
+    def direction(self, slide: Array) -> Array:
+        """The tangent so much further along the curve."""
+        angle = self.curvature * slide
+        return self.tangent * lax.complex(1 - angle**2 / 2, angle)
 
 
 def outline(stairs: Staircase, is_rough: Array, spacing: Array, width: int) -> Outline:
@@ -73,12 +79,20 @@ def outline(stairs: Staircase, is_rough: Array, spacing: Array, width: int) -> O
     size = jnp.abs(half_step.real + half_step.imag)
     to_side = size**2 / jnp.maximum(dot(half_step, tangent), size / 2)
     gap = forth.real + beyond.real + (back.real - beyond.real)[stairs.after]
-    return Outline(
+    arc = (
+        (forth + back).real
+        + jnp.where(after != own, back.real[after], -forth.real)
+        + jnp.where(before != own, forth.real[before], -back.real)
+    )
+    curvature = dot(tangent[after] - tangent[before], 1j * tangent) / jnp.maximum(arc, spacing.min())
+    curve = Outline(
         tangent=tangent,
+        curvature=curvature,
         point=(half.real + 1j * (half.imag + beyond.imag + lift)) * tangent,
         gap=jnp.where(is_last, to_side + beyond.real, gap),
         lead=jnp.where(is_first, to_side - beyond.real, 0),
     )
+    return curve._replace(tangent=curve.direction(-beyond.real))
 
 
 def stretched(vector: Array, scales: Array) -> Array:

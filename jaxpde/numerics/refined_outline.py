@@ -91,12 +91,13 @@ def _divided(
 
     row, column = jnp.unravel_index(fine.cell, shape[1:])
     part = fine.step.real * rows.part[row] + fine.step.imag * columns.part[column]
-    slide, tangent = part * jnp.where(part < 0, behind, ahead), curve.tangent[whole]
+    slide, curve = part * jnp.where(part < 0, behind, ahead), Outline(*(field[whole] for field in curve))
     to_pixel = lax.complex(rows.shift[row] * spacing[0], columns.shift[column] * spacing[1])
-    gap = slide[fine.after] - slide + jnp.where(whole[fine.after] != whole, curve.gap[whole], 0)
+    gap = slide[fine.after] - slide + jnp.where(whole[fine.after] != whole, curve.gap, 0)
     return Outline(
-        tangent=tangent,
-        point=to_pixel + curve.point[whole] + slide * tangent,
+        tangent=curve.direction(slide),
+        curvature=curve.curvature,
+        point=to_pixel + curve.point + slide * curve.direction(slide / 2),
         gap=jnp.where(fine.is_last, ahead - slide, gap),
         lead=jnp.where(fine.is_first, behind + slide, 0),
     )
