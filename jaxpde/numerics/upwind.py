@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, ArrayLike
 
-from jaxpde.numerics.geometry import Geometry
+from jaxpde.numerics.chain import Chain
+from jaxpde.numerics.geometry import Geometry, share_of
 from jaxpde.numerics.steady_upwind import steady_face_value
 
 # Of a cell's value: the differences that hardly count, anywhere and where the curvatures agree.
@@ -19,18 +20,36 @@ _SMALL, _SMALL_IF_SMOOTH = 1e-3, 0.1
 _STRICTNESS = 64  # the power of that agreement: curvatures that differ by a third hardly agree
 
 
-def carried(geometry: Geometry, u: Array, is_forwards: ArrayLike, is_open: Array, axis: int) -> Array:
+def carried(geometry: Geometry, u: Array, is_forwards: ArrayLike, species: int, axis: int) -> Array:
     """One species's value at each far face along an axis, seen from where the flow comes from."""
     rim = [(1, 2) if each == axis else (0, 0) for each in range(u.ndim)]
     # XLA reads slices of one stored array several cells at a time.
     rimmed = lax.optimization_barrier(jnp.pad(u, rim, "wrap" if geometry.periodic[axis] else "constant"))
     row = [lax.slice_in_dim(rimmed, first, first + u.shape[axis], axis=axis) for first in range(4)]
+    is_open = share_of(geometry.areas[axis], species) > 0
     earlier, later = geometry.beside(is_open, axis, -1), geometry.beside(is_open, axis, 1)
+    if (chain := geometry.chains.get(species)) is not None:
+        # A membrane turns corners. Its values one arc further on stand in for those along the axis.
+        curving, earlier = _along_chain(geometry, chain, u)
+        row[0] = 2 * row[1] - row[2] + chain.arcs[axis] * curving
+        row[3] = 2 * row[2] - row[1] + chain.arcs[axis] * geometry.beside(curving, axis, 1)
+        later = geometry.beside(earlier, axis, 1)
     cells = tuple(jnp.where(is_forwards, own, mirrored) for own, mirrored in zip(row, row[::-1], strict=True))
     has_before, has_after = jnp.where(is_forwards, earlier, later), jnp.where(is_forwards, later, earlier)
     if geometry.is_steady:
         return steady_face_value(*cells[:3], has_before)
     return _face_value(cells, has_before, has_after)
+
+
+def _along_chain(geometry: Geometry, chain: Chain, u: Array) -> tuple[Array, Array]:
+    """In each cell, the sum of the slopes towards its neighbours on the chain, and whether it has just two."""
+    curving, neighbours = jnp.zeros_like(u), jnp.zeros_like(u)
+    for axis, arcs in enumerate(chain.arcs):
+        is_link = (arcs > 0).astype(u.dtype)
+        slope = (geometry.beside(u, axis, 1) - u) * (is_link / jnp.where(arcs > 0, arcs, 1))
+        curving += slope - geometry.beside(slope, axis, -1)
+        neighbours += is_link + geometry.beside(is_link, axis, -1)
+    return curving, neighbours == 2
 
 
 def _face_value(cells: tuple[Array, ...], has_before: Array, has_after: Array) -> Array:
