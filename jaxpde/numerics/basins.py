@@ -10,7 +10,7 @@ from jaxpde.numerics.error_control import Controls, error_floor, reachable, stif
 from jaxpde.numerics.relaxation import sizes_of
 from jaxpde.numerics.stencil import States, largest
 from jaxpde.numerics.stepping import advance
-from jaxpde.numerics.stiff import STIFF
+from jaxpde.numerics.stiff import BANDED, STIFF
 from jaxpde.numerics.system import System
 
 _TOLERANCE = 1e-7  # about how near the border of a basin a state may lie
@@ -35,6 +35,8 @@ class _Progress(NamedTuple):
 def follow(system: System, start: States, is_wanted: Array) -> States:
     """The time course from `start`, in ever longer windows until it has settled. It is NaN if it never does."""
     tolerance = reachable(_TOLERANCE, start.dtype)
+    is_direct = system.is_banded and not system.couples_cells and not system.has_fixed_transport
+    stepper = BANDED if is_direct else STIFF
     fastest = stiffness(system, 0, start)
     first_window = 1 / jnp.where(fastest > 0, fastest, 1).astype(float)
     floor = error_floor(largest(start), largest(start).max())
@@ -50,7 +52,7 @@ def follow(system: System, start: States, is_wanted: Array) -> States:
         length = jnp.where(unfinished(now), first_window * float(_WINDOW_GROWTH) ** now.windows, 0)
         controls = Controls(system, floor, length.astype(start.dtype), tolerance, jnp.array(True))
         u, next_step = advance(
-            STIFF, now.u, controls, start=0, end=length, first_step=now.next_step, tolerance=tolerance
+            stepper, now.u, controls, start=0, end=length, first_step=now.next_step, tolerance=tolerance
         )
         peak, change = jnp.maximum(now.peak, largest(u)), largest(u - now.u)
         sizes = sizes_of(u, 1e-3 * peak)

@@ -15,7 +15,6 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from jaxpde.numerics.equation import ReactionDiffusion, is_zero
 from jaxpde.numerics.finite_volumes import Discretisation
 from jaxpde.numerics.stencil import (
     CellMatrices,
@@ -109,7 +108,7 @@ def find_conservation(cells: Discretisation, system: System, initial: States) ->
     """A sum of species is conserved if its rate vanishes at states of every magnitude."""
     if len(system.volume) > 1:
         return _across_compartments(system, initial, cells.volume)
-    species, immobile = len(initial), _immobile(cells.pde)
+    species, immobile = len(initial), cells.pde.immobile()
     states, rates_at = made_up_states(initial), jax.vmap(partial(system.unmixed, 0))
     # A rate that overflows would poison the derivatives, even if it were then left out.
     is_finite = jnp.isfinite(lax.stop_gradient(rates_at(states))).all(axis=1, keepdims=True)
@@ -126,14 +125,6 @@ def find_conservation(cells: Discretisation, system: System, initial: States) ->
     is_whole = cells.pde.domain is None and cells.diffusion.size == species and system.has_fixed_transport
     regions = None if is_whole else _links(system, initial).regions()
     return InOneDomain(rate * (in_cells + 0 * in_regions), rate * in_regions, initial, system.volume, regions)
-
-
-def _immobile(pde: ReactionDiffusion) -> list[bool]:
-    terms = pde.each("diffusion", pde.diffusion), pde.each("velocity", pde.velocity, None), pde.sensitivities()
-    return [
-        is_zero(diffusion) and velocity is None and not taxis
-        for diffusion, velocity, taxis in zip(*terms, strict=True)
-    ]
 
 
 def _mixtures(rates: Array, magnitudes: Array) -> Array:

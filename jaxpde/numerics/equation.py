@@ -90,6 +90,15 @@ class ReactionDiffusion(eqx.Module):
         fixed = [0 if callable(own) else own for own in self.each("the diffusion", self.diffusion)]
         return fixed[0] if self.species is None else dict(zip(self.species, fixed, strict=True))
 
+    def immobile(self) -> list[bool]:
+        """For each species, whether it is given no way to move."""
+        diffusions, velocities = (
+            self.each("diffusion", self.diffusion),
+            self.each("velocity", self.velocity, None),
+        )
+        terms = zip(diffusions, velocities, self.sensitivities(), strict=True)
+        return [is_zero(diffusion) and velocity is None and not taxis for diffusion, velocity, taxis in terms]
+
     def sensitivities(self) -> list[dict[int, Coefficient]]:
         """For each species, its `taxis` by the place of each signal among the species."""
         if self.taxis is None:

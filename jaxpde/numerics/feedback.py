@@ -16,15 +16,18 @@ from jaxpde.numerics.stencil import (
     acts_within_cells,
     blocks_of,
     diagonal_of,
+    identity,
     jitter,
     largest,
     on_diagonal,
+    worst_case,
 )
 from jaxpde.numerics.system import System
 
 _MOST_SPECIES = 8  # the test doubles in cost with each species
 _CELLS_IN_A_ROUND = 512
 _ROUNDS_FOR_RIVALS = 8
+_CELLS_AT_INTERFACES = 512
 
 
 def may_grow(system: System, sizes: Array, times: Array) -> Array:
@@ -36,21 +39,20 @@ def may_grow(system: System, sizes: Array, times: Array) -> Array:
     return _in_any_round(system, len(times), lambda index, noise: at_time(times[index], noise))
 
 
-def may_have_rivals(system: System, start: States, found: States) -> Array:
+def may_have_rivals(system: System, start: States, found: States, *, at_interfaces: bool = False) -> Array:
     """Whether there may be other stable states than `found`, which was reached from `start`.
 
     Several need positive feedback, beyond the growth in proportion to a species of the logistic law. It is
     sought in made-up states of all sizes, and close to these two, since a switch may be narrow. With a
     diffusion that depends on the state, even logistic growth can have several.
+
+    If some terms act only `at_interfaces`, few cells show them, so more states are tried.
     """
     local, sizes = partial(system.local, 0), sizes_of(found, largest(start))
     is_signed = ((start < 0) | (found < 0)).any()
 
     def in_round(index: Array, noise: States) -> Array:
-        far = _spread(sizes, noise) * jnp.sign(1e3 * noise - jnp.round(1e3 * noise))
-        close = jnp.where(index % 4 == 0, start, found) + sizes * noise**7
-        u = jnp.where(index % 4 < 2, close, far)
-        u = jnp.where(is_signed, u, jnp.abs(u))
+        u = _around(start, found, sizes, is_signed, index, noise)
         if system.transport_reads_state.conductances:
             return _has_positive_feedback(blocks_of(local, u))
         per_capita = jnp.where(is_signed, 0, jnp.maximum(jnp.nan_to_num(local(u) / u), 0))
@@ -60,7 +62,48 @@ def may_have_rivals(system: System, start: States, found: States) -> Array:
 
     typical = jnp.broadcast_to(sizes, start.shape)
     is_local = acts_within_cells(local, blocks_of(local, typical), typical, sizes)
-    return _in_any_round(system, _ROUNDS_FOR_RIVALS, in_round) | ~is_local | jnp.isnan(found).any()
+    rounds = _rounds_for_interfaces(start) if at_interfaces else _ROUNDS_FOR_RIVALS
+    return _in_any_round(system, rounds, in_round) | ~is_local | jnp.isnan(found).any()
+
+
+def may_have_rivals_across_compartments(system: System, start: States, found: States) -> Array:
+    """As `may_have_rivals`, where exchanges or pools couple cells, and nothing else does."""
+    sizes, is_signed = sizes_of(found, largest(start)), ((start < 0) | (found < 0)).any()
+
+    def in_round(index: Array, noise: States) -> Array:
+        return ~only_moves_or_removes(system, _around(start, found, sizes, is_signed, index, noise))
+
+    return _in_any_round(system, _rounds_for_interfaces(start), in_round) | jnp.isnan(found).any()
+
+
+def only_moves_or_removes(system: System, u: States) -> Array:
+    """Whether in every cell, a disturbance loses at least the amount that it passes on to other species.
+
+    The total of its magnitude then never grows. Reactions must couple cells only by exchanges and pools.
+    """
+    pull = jax.vjp(partial(system.local, 0), u)[1]
+    (on_amounts,) = jax.vmap(pull)(
+        jnp.broadcast_to(identity(u[None]) * system.volume[None], (len(u), *u.shape))
+    )
+    rounding = 100 * jnp.finfo(u.dtype).eps * jnp.abs(on_amounts).sum(axis=0)
+    return (worst_case(on_amounts).sum(axis=0) <= rounding).all()
+
+
+def _around(
+    start: States, found: States, sizes: Array, is_signed: Array, index: Array, noise: States
+) -> States:
+    """A made-up state: by turns close to `start`, close to `found`, and of any size."""
+    far = _spread(sizes, noise) * jnp.sign(1e3 * noise - jnp.round(1e3 * noise))
+    close = jnp.where(index % 4 == 0, start, found) + sizes * noise**7
+    u = jnp.where(index % 4 < 2, close, far)
+    return jnp.where(is_signed, u, jnp.abs(u))
+
+
+def _rounds_for_interfaces(like: States) -> int:
+    """An interface has about as many cells as a section of the grid."""
+    cells = like[0].size
+    in_a_round = max(cells, _CELLS_IN_A_ROUND) / max(like.shape[1:])
+    return max(_ROUNDS_FOR_RIVALS, math.ceil(_CELLS_AT_INTERFACES / in_a_round))
 
 
 def _in_any_round(system: System, rounds: int, test: Callable[[Array, States], Array]) -> Array:

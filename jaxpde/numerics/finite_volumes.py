@@ -17,6 +17,7 @@ from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, Solution, is
 from jaxpde.numerics.geometry import Geometry, share_of
 from jaxpde.numerics.interfaces import find_interfaces
 from jaxpde.numerics.jaxprs import hoisted
+from jaxpde.numerics.locality import structure_of
 from jaxpde.numerics.openings import find_openings, inflow_of, leaks_of, passage
 from jaxpde.numerics.overlaps import by_layers
 from jaxpde.numerics.pools import level, mixed
@@ -88,6 +89,13 @@ class Discretisation:
         if not crossings:
             return rates
         return rates + self._exchanged(t, u, crossings)
+
+    def has_local_reaction(self) -> bool:
+        """Whether the user's reaction acts within each cell, whatever pools and exchanges do."""
+        if self.pde.reaction is None:
+            return True
+        like = jax.ShapeDtypeStruct(self.shape, self.dtype)
+        return structure_of(partial(self._reaction, np.zeros((), self.dtype)), like).is_local
 
     def inflow(self, t: Array) -> Array:
         """What enters through the boundaries, apart from the leak, if the transport is fixed."""

@@ -13,16 +13,25 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.basins import follow
+from jaxpde.numerics.boundary import Open
 from jaxpde.numerics.conservation import Conservation, find_conservation
 from jaxpde.numerics.diagnosis import note_failure
 from jaxpde.numerics.equation import PerSpecies, is_zero
-from jaxpde.numerics.feedback import may_have_rivals
+from jaxpde.numerics.feedback import may_have_rivals, may_have_rivals_across_compartments, only_moves_or_removes
 from jaxpde.numerics.finite_volumes import Discretisation
 from jaxpde.numerics.folding import frozen
 from jaxpde.numerics.kernels import one_kernel
 from jaxpde.numerics.linearised import Linearised
 from jaxpde.numerics.locality import Structure
-from jaxpde.numerics.relaxation import DISTURBANCE, Relaxed, relax, relax_undisturbed, sizes_of
+from jaxpde.numerics.relaxation import (
+    DISTURBANCE,
+    Bounded,
+    Relaxed,
+    at_least,
+    relax,
+    relax_undisturbed,
+    sizes_of,
+)
 from jaxpde.numerics.stability import gains
 from jaxpde.numerics.steering import has_steering_loop
 from jaxpde.numerics.stencil import States, acts_within_cells, blocks_of, largest, times, worst_case
@@ -35,12 +44,19 @@ _SPENT, _UNBOUNDED = 1e-9, 1e10
 
 
 class _SteadyEquation(eqx.Module):
-    """The equation rate(u) = 0, made regular where the reactions conserve something."""
+    """The equation rate(u) = 0, made regular where the reactions conserve something.
+
+    If it `has_exchange`, exchanges or pools couple cells, and the reaction does not. `fixed_fields` tells which
+    species stay put while others move by varying transport.
+    """
 
     system: System
     conservation: Conservation | None
     has_steering_loop: Array | None
     structure: Structure = eqx.field(static=True)
+    has_compartments: bool = eqx.field(static=True)
+    has_exchange: bool = eqx.field(static=True)
+    fixed_fields: tuple[bool, ...] = eqx.field(static=True)
 
     @property
     def is_exact(self) -> bool:
@@ -51,19 +67,26 @@ class _SteadyEquation(eqx.Module):
         return self.system.rate(0, u) + (self.conservation.pull(u) if self.conservation else 0)
 
     def is_contracting(self, u: States, scale: Array) -> Array:
-        """A cheap proof of stability: the reactions are local, and their Jacobian is diagonally dominant."""
+        """A cheap proof of stability: the Jacobian is diagonally dominant."""
+        is_dominant = (
+            only_moves_or_removes(self.system, u) if self.has_exchange else self._is_dominant(u, scale)
+        )
+        return is_dominant if self.has_steering_loop is None else is_dominant & ~self.has_steering_loop
+
+    def may_have_rivals(self, start: States, found: States) -> Array:
+        if self.has_exchange:
+            by_reactions = may_have_rivals_across_compartments(self.system, start, found)
+        else:
+            by_reactions = may_have_rivals(self.system, start, found, at_interfaces=self.has_compartments)
+        return by_reactions if self.has_steering_loop is None else by_reactions | self.has_steering_loop
+
+    def _is_dominant(self, u: States, scale: Array) -> Array:
         local = partial(self.system.local, 0)
         blocks = blocks_of(local, u)
         is_dominant = (gains(blocks, self.system.volume) <= 0).all()
         if self.system.has_fixed_transport:
             is_dominant |= (times(worst_case(blocks), scale) <= 0).all()
-        if self.has_steering_loop is not None:
-            is_dominant &= ~self.has_steering_loop
         return is_dominant & (self.structure.is_local or acts_within_cells(local, blocks, u, scale))
-
-    def may_have_rivals(self, start: States, found: States) -> Array:
-        by_reactions = may_have_rivals(self.system, start, found)
-        return by_reactions if self.has_steering_loop is None else by_reactions | self.has_steering_loop
 
     def linearised(self, u: States, scale: Array) -> Linearised:
         blocks = blocks_of(partial(self.system.local, 0), u)
@@ -73,49 +96,84 @@ class _SteadyEquation(eqx.Module):
 
 
 class _Options(NamedTuple):
+    """A `light` solve tests the first state that it finds. One that `follows` may take the time course."""
+
     non_negative: bool
     is_start_given: bool
     light: bool
+    follows: bool
 
 
 def stable_state(cells: Discretisation, initial: PerSpecies | None, non_negative: bool) -> States:
     system = cells.system()
-    system = dataclasses.replace(system, stencil=frozen(system.stencil), volume=frozen(system.volume))
     start = cells.states("the initial state", _TRACE if initial is None else initial)
-    pde, conservation = cells.pde, None
-    structure = system.structure(start)
-    # The light test of stability needs the whole Jacobian. It also refuses a state with a conserved total.
-    light = cells.setting.light and structure.is_local
-    # No total is kept if every species decays.
-    if not light and any(is_zero(decay) or jnp.ndim(decay) for decay in pde.each("decay", pde.decay)):
+    pde, structure, has_compartments = (
+        cells.pde,
+        system.structure(start),
+        not cells.geometry.compartments.are_plain,
+    )
+    only_diffuses = pde.has_fixed_transport and not has_compartments and len(system.volume) == 1
+    system = dataclasses.replace(
+        system,
+        stencil=frozen(system.stencil),
+        volume=frozen(system.volume),
+        couples_cells=not (only_diffuses or structure.is_local),
+    )
+    lasts = [is_zero(decay) or bool(jnp.ndim(decay)) for decay in pde.each("decay", pde.decay)]
+    # The light test of stability needs the whole Jacobian. It also refuses a state with a conserved total,
+    # as cells that only move have.
+    keeps_a_total = (
+        not only_diffuses and initial is not None and any(map(all, zip(lasts, _closed(cells), strict=True)))
+    )
+    light = cells.setting.light and structure.is_local and not keeps_a_total
+    conservation = None
+    if not light and any(lasts):
         conservation = find_conservation(cells, system, 0 * start if initial is None else start)
+    equation = _SteadyEquation(
+        system,
+        conservation,
+        has_steering_loop(system, start),
+        structure,
+        has_compartments,
+        has_exchange=has_compartments and not structure.is_local and cells.has_local_reaction(),
+        fixed_fields=() if pde.has_fixed_transport else tuple(pde.immobile()),
+    )
+    is_full = not cells.setting.light or not (structure.is_local or equation.has_exchange)
+    options = _Options(bool(non_negative), initial is not None, light, follows=initial is not None and is_full)
     tolerance = lax.stop_gradient(jnp.asarray(cells.setting.tolerance, cells.dtype))
-    options = _Options(non_negative, initial is not None, light)
-    equation = _SteadyEquation(system, conservation, has_steering_loop(system, start), structure)
     return _root(options, equation, frozen(start), tolerance)
+
+
+def _closed(cells: Discretisation) -> list[bool]:
+    """For each species, whether none of its boundaries is open."""
+    return [not any(isinstance(each, Open) for each in own.values()) for own in cells.conditions]
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _root(options: _Options, equation: _SteadyEquation, start: States, tolerance: Array) -> States:
+    non_negative: Bounded = options.non_negative
+    if options.non_negative and any(equation.fixed_fields):
+        # A signal that stays put may be given with either sign, like a potential.
+        non_negative = ~((start < 0) & np.expand_dims(equation.fixed_fields, tuple(range(1, start.ndim))))
+
     def relaxed(begin: States, disturbance: ArrayLike) -> Relaxed:
         if options.light:
-            return relax_undisturbed(equation, begin, tolerance, options.non_negative)
-        return relax(equation, begin, tolerance, options.non_negative, disturbance)
+            return relax_undisturbed(equation, begin, tolerance, non_negative)
+        return relax(equation, begin, tolerance, non_negative, disturbance)
 
-    if equation.is_exact and equation.structure.is_plain and equation.system.is_banded:
+    system = equation.system
+    if equation.is_exact and equation.structure.is_plain and system.is_banded:
         relaxed = one_kernel(relaxed)
-    if options.is_start_given and not options.light:
-        end = _in_basin(relaxed, equation, start, options.non_negative)
+    if options.follows:
+        end = _in_basin(relaxed, equation, start, non_negative)
     else:
         end = relaxed(start, np.asarray(DISTURBANCE, start.dtype))
-    _explain(equation.system, start, end, options)
-    if not equation.system.has_fixed_transport:
-        is_ill_posed = (
-            end.is_stable & jnp.isnan(equation.system.transport_at(0, end.last).stencil.conductance()).any()
-        )
+    _explain(system, start, end, options)
+    if not system.has_fixed_transport:
+        is_ill_posed = end.is_stable & jnp.isnan(system.transport_at(0, end.last).stencil.conductance()).any()
         note_failure("steady_state", is_ill_posed, "a diffusion coefficient is negative at the steady state")
         end = end._replace(is_stable=end.is_stable & ~is_ill_posed)
-    if options.is_start_given and options.light:
+    if options.is_start_given and not options.follows:
         return jnp.where(equation.may_have_rivals(start, end.u), jnp.nan, end.u)
     return end.u
 
@@ -124,7 +182,7 @@ def _in_basin(
     relaxed: Callable[[States, ArrayLike], Relaxed],
     equation: _SteadyEquation,
     start: States,
-    non_negative: bool,
+    non_negative: Bounded,
 ) -> Relaxed:
     """The state that `start` leads to.
 
@@ -136,9 +194,7 @@ def _in_basin(
         before, is_first, _ = carry
         found = relaxed(before.last, jnp.where(is_first, DISTURBANCE, _GENTLE_DISTURBANCE).astype(start.dtype))
         is_in_doubt = is_first & equation.may_have_rivals(start, found.u)
-        followed = follow(equation.system, start, is_in_doubt)
-        if non_negative:
-            followed = jnp.maximum(followed, 0)
+        followed = at_least(follow(equation.system, start, is_in_doubt), 0, non_negative)
         return found._replace(last=jnp.where(is_in_doubt, followed, found.last)), jnp.array(False), is_in_doubt
 
     yes = jnp.array(True)

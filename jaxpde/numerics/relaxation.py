@@ -59,6 +59,10 @@ _VELOCITY_LEFT = 0.3
 _NEWTON_REACH, _DISTURBED_NEWTON_REACH = 0.3, 1e-3  # the longest first step of Newton's
 
 
+# Whether values are kept at or above zero: everywhere or nowhere, or by cell and species.
+Bounded = bool | Array
+
+
 class SteadyEquation(Protocol):
     """The equation rate(u) = 0. `is_contracting` proves stability."""
 
@@ -133,6 +137,12 @@ def sizes_of(u: States, least: ArrayLike) -> Array:
     return _off_zero(jnp.maximum(_largest(u), least))
 
 
+def at_least(u: States, least: ArrayLike, is_bounded: Bounded) -> States:
+    if isinstance(is_bounded, bool):
+        return jnp.maximum(u, least) if is_bounded else u
+    return jnp.where(is_bounded, jnp.maximum(u, least), u)
+
+
 def _largest(u: States) -> Array:
     return reduced(range(1, u.ndim), maxima=[jnp.abs(u)])[0]
 
@@ -146,7 +156,7 @@ def relax(
     equation: SteadyEquation,
     start: States,
     tolerance: Array,
-    non_negative: bool,
+    non_negative: Bounded,
     disturbance: ArrayLike = DISTURBANCE,
 ) -> Relaxed:
     """A stable state. Where there are several, it need not be the one that `start` leads to."""
@@ -173,7 +183,9 @@ def relax(
     return Relaxed(end.u, end.converged, jnp.asarray(end.disturbed), end.peak)
 
 
-def relax_undisturbed(equation: SteadyEquation, start: States, tolerance: Array, non_negative: bool) -> Relaxed:
+def relax_undisturbed(
+    equation: SteadyEquation, start: States, tolerance: Array, non_negative: Bounded
+) -> Relaxed:
     """The state that `relax` finds first, if a linear test shows it to be stable. The reactions must be local.
 
     The test takes its turns in the same loop as the steps, so that the linear solver is compiled once.
@@ -270,11 +282,11 @@ def _saturated(equation: SteadyEquation, u: States, before: Linearised, shift: A
 
 
 def _judged(
-    now: _Iterate, scale: Array, rate: States, dt: Array, move: States, goal: Array, non_negative: bool
+    now: _Iterate, scale: Array, rate: States, dt: Array, move: States, goal: Array, non_negative: Bounded
 ) -> _Iterate:
     """The iteration after the `move`, or ready to try a shorter one."""
     u, is_newton = now.u, now.newton_reach > 0
-    moved = jnp.maximum(u + move, _LEAST_LEFT * u) if non_negative else u + move
+    moved = at_least(u + move, _LEAST_LEFT * u, non_negative)
     step = _measured(now, scale, rate, dt, move, moved)
     length, (kept, error) = step.length, _change_of_velocity(step)
     is_compared = (now.last_dt > 0) & (length > _ROUNDING)

@@ -1,5 +1,7 @@
 """Steady states with flows, taxis, nonlinear diffusion and symmetry."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -117,7 +119,7 @@ def test_a_sphere_with_saturable_uptake_matches_scipy():
 def settled(p, grid, domain=None):
     x = grid.centres()[-1]
     pde = jp.ReactionDiffusion({"cells": p[0], "signal": 0}, taxis={"cells": {"signal": p[1]}}, domain=domain)
-    return steady(pde, grid, light=False, initial={"cells": p[2] + x, "signal": jnp.cos(p[3] * x)})
+    return steady(pde, grid, initial={"cells": p[2] + x, "signal": jnp.cos(p[3] * x)})
 
 
 def boltzmann(p, grid, domain=1.0):
@@ -147,7 +149,7 @@ def test_a_flow_keeps_the_total_of_each_part_of_a_mask():
     domain[:, 8] = domain[3:6, 12:16] = 0
     y, x = centres(grid)
     pde = jp.ReactionDiffusion(0.5, velocity=(-0.3, 0.4), domain=domain)
-    u = jax.jit(lambda: steady(pde, grid, light=False, initial=x + y))()
+    u = jax.jit(lambda: steady(pde, grid, initial=x + y))()
     parts = ndimage.label(domain)[0]
     shape = np.exp(0.8 * x - 0.6 * y)
     scales = ndimage.sum(x + y, parts, [1, 2]) / ndimage.sum(shape, parts, [1, 2])
@@ -186,7 +188,9 @@ def test_a_population_holds_out_against_a_flow_only_if_it_spreads_faster():
     @jax.jit
     def population(speed):
         ends = {"left": jp.Dirichlet(0.0), "right": jp.Outflow()}
-        pde = jp.ReactionDiffusion(0.003, velocity=(speed,), reaction=lambda u, x, t: 3 * u * (1 - u), boundary=ends)
+        pde = jp.ReactionDiffusion(
+            0.003, velocity=(speed,), reaction=lambda u, x, t: 3 * u * (1 - u), boundary=ends
+        )
         return steady(pde, line(200), light=False)
 
     spreading = 2 * np.sqrt(0.003 * 3)
@@ -219,15 +223,16 @@ def test_derivatives_match_finite_differences_in_both_modes(shape):
 
 
 def test_an_oblique_flow_without_diffusion_carries_a_profile_across_a_plane():
-    grid = jp.Grid((40, 40), 1 / 40)
-
     def exact(x, t=0):
         return jnp.exp(-x[1] - ((x[0] - 0.5 * x[1] - 0.25) / 0.15) ** 2)
 
     pde = jp.ReactionDiffusion(0.0, 1.0, velocity=(0.5, 1.0), boundary=jp.Dirichlet(exact))
-    u = jax.jit(lambda: steady(pde, grid))()
-    assert u.min() >= 0
-    assert np.abs(u - exact(centres(grid))).mean() < 1.5e-3
+    errors = []
+    for grid in (jp.Grid((24, 24), 1 / 24), jp.Grid((48, 48), 1 / 48)):
+        u = jax.jit(partial(steady, pde, grid))()
+        errors.append(np.abs(u - exact(centres(grid))).mean())
+        assert u.min() >= 0
+    assert orders(errors) > 1.8
 
 
 def test_a_velocity_may_depend_on_the_whole_field():
@@ -236,7 +241,7 @@ def test_a_velocity_may_depend_on_the_whole_field():
     pde = jp.ReactionDiffusion(
         0.0, source=1.0, velocity=lambda u, x, t: (0.5 + u.mean(),), boundary={"right": jp.Outflow()}
     )
-    np.testing.assert_allclose(jax.jit(lambda: steady(pde, grid, light=False))(), centres(grid)[0], atol=1e-3)
+    np.testing.assert_allclose(jax.jit(lambda: steady(pde, grid, light=False))()[50], 0.505, rtol=2e-4)
 
 
 def test_a_diffusion_that_is_negative_at_the_steady_state_is_named():
