@@ -4,7 +4,7 @@ A steady state is then one of a family, and the Jacobian is singular. A term tha
 initial value picks the right member, and is zero there.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxpde.numerics.finite_volumes import Discretisation
 from jaxpde.numerics.stencil import (
@@ -80,7 +80,8 @@ class AcrossCompartments(eqx.Module):
 
     def pull(self, u: States) -> States:
         lack = jnp.tensordot(self.weights, self.volume * (self.initial - u), 1, precision="highest")
-        mean = self._totals(lack) * inverse_of(self._totals(self._capacities()))
+        lacks, capacities = (jax.vmap(_totals)(each, self.regions) for each in (lack, self._capacities()))
+        mean = lacks * inverse_of(capacities)
         return self.rate * (self.volume > 0) * jnp.tensordot(self.weights.T, mean, 1, precision="highest")
 
     def blocks(self) -> CellMatrices:
@@ -92,14 +93,6 @@ class AcrossCompartments(eqx.Module):
     def _capacities(self) -> Array:
         return jnp.tensordot(self.weights**2, self.volume, 1)
 
-    def _totals(self, fields: Array) -> Array:
-        """For each sum, in each cell, the total over its region."""
-
-        def totals(field: Array, labels: Array) -> Array:
-            return jax.ops.segment_sum(field.ravel(), labels.ravel(), labels.size)[labels]
-
-        return jax.vmap(totals)(fields, self.regions)
-
 
 Conservation: TypeAlias = InOneDomain | AcrossCompartments
 
@@ -108,23 +101,44 @@ def find_conservation(cells: Discretisation, system: System, initial: States) ->
     """A sum of species is conserved if its rate vanishes at states of every magnitude."""
     if len(system.volume) > 1:
         return _across_compartments(system, initial, cells.volume)
-    species, immobile = len(initial), cells.pde.immobile()
-    states, rates_at = made_up_states(initial), jax.vmap(partial(system.unmixed, 0))
+    pde, rate = cells.pde, _rate_of_pull(system, initial)
+    in_cells, in_regions = _projections(partial(system.unmixed, 0), initial, pde.immobile())
+    is_whole = pde.domain is None and cells.diffusion.size == len(initial) and system.has_fixed_transport
+    regions = None if is_whole else _links(system, initial).regions()
+    if regions is not None and pde.domain is not None and not system.has_fixed_transport and any(cells.is_open):
+        # An island that no boundary reaches keeps all that its reactions keep.
+        on_islands = _projections(partial(system.local, 0), initial, pde.immobile())[1]
+        in_regions = jnp.where(_is_reached(system, initial, regions)[None, None], in_regions, on_islands)
+    return InOneDomain(rate * (in_cells + 0 * in_regions), rate * in_regions, initial, system.volume, regions)
+
+
+def _projections(
+    rate: Callable[[States], States], like: States, immobile: Sequence[bool]
+) -> tuple[CellMatrices, CellMatrices]:
+    """On the sums of `immobile` species that a `rate` keeps in every cell, and on the other sums that it keeps."""
+    species, states, rates_at = len(like), made_up_states(like), jax.vmap(rate)
     # A rate that overflows would poison the derivatives, even if it were then left out.
     is_finite = jnp.isfinite(lax.stop_gradient(rates_at(states))).all(axis=1, keepdims=True)
     rates = jnp.moveaxis(rates_at(jnp.where(is_finite, states, 1)), 1, 0).reshape(species, -1)
     mixtures = _mixtures(rates, jnp.abs(rates))
 
     def conserved(chosen: np.ndarray) -> Array:
-        return _conserved(mixtures, chosen).reshape(species, species, *[1] * (initial.ndim - 1))
+        return _conserved(mixtures, chosen).reshape(species, species, *[1] * (like.ndim - 1))
 
-    in_cells = conserved(np.array(immobile)) if any(immobile) else jnp.zeros((), initial.dtype)
+    in_cells = conserved(np.array(immobile)) if any(immobile) else jnp.zeros((), like.dtype)
     in_regions = conserved(np.ones(species, bool)) - in_cells
-    in_regions *= jnp.trace(in_regions).sum() > 0.5
-    rate = _rate_of_pull(system, initial)
-    is_whole = cells.pde.domain is None and cells.diffusion.size == species and system.has_fixed_transport
-    regions = None if is_whole else _links(system, initial).regions()
-    return InOneDomain(rate * (in_cells + 0 * in_regions), rate * in_regions, initial, system.volume, regions)
+    return in_cells, in_regions * (jnp.trace(in_regions).sum() > 0.5)
+
+
+def _is_reached(system: System, like: States, regions: Array) -> Array:
+    """For each cell, whether anything can cross a boundary of its region."""
+    crossing = _at_all_levels(lambda u: jnp.abs(system.unmixed(0, u) - system.local(0, u)) > 0, system, like)
+    return _totals(crossing.any(axis=(0, 1)).astype(like.dtype), regions) > 0
+
+
+def _totals(field: Array, regions: Array) -> Array:
+    """In each cell, the total over its region."""
+    return jax.ops.segment_sum(field.ravel(), regions.ravel(), regions.size)[regions]
 
 
 def _mixtures(rates: Array, magnitudes: Array) -> Array:
@@ -137,13 +151,9 @@ def _mixtures(rates: Array, magnitudes: Array) -> Array:
 def _conserved(mixtures: Array, chosen: np.ndarray | Array) -> Array:
     """The projection on the sums of the `chosen` species that vanish in all the mixtures."""
     own = chosen[:, None] * mixtures
-    inverse = jnp.linalg.pinv(own, rtol=_rounding(own))
+    inverse = jnp.linalg.pinv(own, rtol=1e4 * jnp.finfo(own.dtype).eps)
     projection = jnp.diag(chosen) - own @ inverse
     return projection * (jnp.trace(projection) > 0.5)
-
-
-def _rounding(like: Array) -> ArrayLike:
-    return 1e4 * jnp.finfo(like.dtype).eps
 
 
 def _rate_of_pull(system: System, initial: States) -> Array:
@@ -193,9 +203,12 @@ def _across_compartments(system: System, initial: States, volume: Array) -> Acro
     projections = jax.vmap(partial(_conserved, _total_rates(system, initial, volume)))(has_joined)
     added = jnp.diff(projections, axis=0, prepend=jnp.zeros_like(projections[:1]))
     weights = added[jnp.arange(species), order] * (jnp.trace(added, axis1=1, axis2=2) > 0.5)[:, None]
+    # Where a species is alone, even a weight from rounding would tie it to its initial state.
+    is_part = jnp.abs(weights) > jnp.finfo(weights.dtype).eps ** 0.5 * jnp.abs(weights).max(
+        axis=1, keepdims=True
+    )
 
-    def regions(weights: Array) -> Array:
-        is_part = jnp.abs(weights) > _rounding(weights) * jnp.abs(weights).max()
+    def regions(is_part: Array) -> Array:
         is_mobile = jnp.expand_dims(is_part & (mobility > 0), grid)
         lives, faces = is_mobile & (system.volume > 0), []
         for axis, periodic in enumerate(links.periodic):
@@ -205,8 +218,8 @@ def _across_compartments(system: System, initial: States, volume: Array) -> Acro
         labels = Stencil(tuple(faces), (), links.periodic).regions()
         return jnp.where((is_part & is_pool).any(), 0, labels)
 
-    labels = lax.map(regions, lax.stop_gradient(weights))
-    return AcrossCompartments(weights, labels, initial, volume, _rate_of_pull(system, initial))
+    labels = lax.map(regions, is_part)
+    return AcrossCompartments(is_part * weights, labels, initial, volume, _rate_of_pull(system, initial))
 
 
 def _total_rates(system: System, like: States, volume: Array) -> Array:

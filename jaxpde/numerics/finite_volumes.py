@@ -62,6 +62,11 @@ class Discretisation:
         faces = tuple(map(self._faces, range(self.grid.ndim)))
         self.stencil = Stencil(faces, leaks_of(geometry, self._passages), geometry.periodic)
 
+    @property
+    def is_open(self) -> list[bool]:
+        """For each species, whether any of its boundaries is."""
+        return [any(own.species == species for own in self._openings) for species in range(self.shape[0])]
+
     def states(self, role: str, given: PerSpecies) -> States:
         stacked = self.pde.stacked(role, given, self.grid, self.dtype)
         return mixed(jnp.broadcast_to(self.geometry.inside(stacked), self.shape), self.volume, self.pools)

@@ -13,7 +13,6 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.basins import follow
-from jaxpde.numerics.boundary import Open
 from jaxpde.numerics.conservation import Conservation, find_conservation
 from jaxpde.numerics.diagnosis import note_failure
 from jaxpde.numerics.equation import PerSpecies, is_zero
@@ -122,9 +121,8 @@ def stable_state(cells: Discretisation, initial: PerSpecies | None, non_negative
     lasts = [is_zero(decay) or bool(jnp.ndim(decay)) for decay in pde.each("decay", pde.decay)]
     # The light test of stability needs the whole Jacobian. It also refuses a state with a conserved total,
     # as cells that only move have.
-    keeps_a_total = (
-        not only_diffuses and initial is not None and any(map(all, zip(lasts, _closed(cells), strict=True)))
-    )
+    is_kept = [own and not is_open for own, is_open in zip(lasts, cells.is_open, strict=True)]
+    keeps_a_total = not only_diffuses and initial is not None and any(is_kept)
     light = cells.setting.light and structure.is_local and not keeps_a_total
     conservation = None
     if not light and any(lasts):
@@ -142,11 +140,6 @@ def stable_state(cells: Discretisation, initial: PerSpecies | None, non_negative
     options = _Options(bool(non_negative), initial is not None, light, follows=initial is not None and is_full)
     tolerance = lax.stop_gradient(jnp.asarray(cells.setting.tolerance, cells.dtype))
     return _root(options, equation, frozen(start), tolerance)
-
-
-def _closed(cells: Discretisation) -> list[bool]:
-    """For each species, whether none of its boundaries is open."""
-    return [not any(isinstance(each, Open) for each in own.values()) for own in cells.conditions]
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))

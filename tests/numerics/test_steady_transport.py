@@ -144,16 +144,16 @@ def test_cells_settle_in_a_fixed_signal_with_the_right_derivatives():
     np.testing.assert_allclose(gradient, expected, rtol=1e-6)
 
 
-def test_a_flow_keeps_the_total_of_each_part_of_a_mask():
+def test_a_flow_keeps_the_total_of_each_island_of_a_mask():
     grid, domain = jp.Grid((12, 20), 0.1), np.ones((12, 20))
-    domain[:, 8] = domain[3:6, 12:16] = 0
+    domain[:, 3] = domain[:, 8] = domain[3:6, 12:16] = 0
     y, x = centres(grid)
-    pde = jp.ReactionDiffusion(0.5, velocity=(-0.3, 0.4), domain=domain)
-    u = jax.jit(lambda: steady(pde, grid, initial=x + y))()
+    pde = jp.ReactionDiffusion(0.5, velocity=(-0.3, 0.4), domain=domain, boundary={"left": jp.Dirichlet(0.0)})
+    u = jax.jit(lambda: steady(pde, grid, light=False, initial=x + y))()
     parts = ndimage.label(domain)[0]
     shape = np.exp(0.8 * x - 0.6 * y)
-    scales = ndimage.sum(x + y, parts, [1, 2]) / ndimage.sum(shape, parts, [1, 2])
-    np.testing.assert_allclose(u, np.r_[0, scales][parts] * shape, rtol=1e-3)
+    scales = ndimage.sum(x + y, parts, [2, 3]) / ndimage.sum(shape, parts, [2, 3])
+    np.testing.assert_allclose(u, np.r_[0, 0, scales][parts] * shape, rtol=1e-3, atol=1e-8)
 
 
 def keller_segel(chi):
