@@ -116,7 +116,7 @@ class _Reader:
         if (inner := called(equation)) is not None:
             was_polynomial = self.is_polynomial
             values = self.evaluate(inner, operands)
-            if equation.params.get("name") == has_overshot.__name__:
+            if equation.params.get("name") == has_overshot.__name__:  # type: ignore[attr-defined]
                 self.is_polynomial = was_polynomial
             return values
         primitive = equation.primitive

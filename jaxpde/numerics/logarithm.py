@@ -1,7 +1,6 @@
 """A logarithm that the CPU takes of several numbers at once. For doubles, XLA calls the C library on each."""
 
 import math
-from functools import reduce
 
 import jax.numpy as jnp
 import numpy as np
@@ -46,7 +45,10 @@ def _on_cpu(x: Array) -> Array:
 
 
 def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
-    return reduce(lambda total, coefficient: total * x + coefficient, coefficients[1:], coefficients[0])
+    total = jnp.full_like(x, coefficients[0])
+    for coefficient in coefficients[1:]:
+        total = total * x + coefficient
+    return total
 
 
 _primitive.def_impl(lax.log)
