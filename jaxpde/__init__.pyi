@@ -48,6 +48,9 @@ from .models.frap.fitting import frap_problem as frap_problem
 from .models.frap.series import FrapSeries as FrapSeries
 from .models.gradient.fitting import GradientData as GradientData
 from .models.gradient.fitting import gradient_problem as gradient_problem
+from .models.invasion.data import InvasionData as InvasionData
+from .models.invasion.fitting import invasion_problem as invasion_problem
+from .models.invasion.table import read_profiles as read_profiles
 from .models.mser import find_spots as find_spots
 from .models.problem_file import read_problem as read_problem
 from .models.spots import Spots as Spots

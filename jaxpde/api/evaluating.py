@@ -114,7 +114,7 @@ def _settings(experiment: Experiment, grid: Grid | None, inputs: Mapping[str, An
             f"the grid spans {grid.extent.tolist()}, and the experiment's {own.extent.tolist()}. "
             f"So give {listed(stale)} anew in inputs, on that grid."
         )
-    return [Setting(grid, experiment.inputs)]
+    return [Setting(experiment.inheriting(grid), experiment.inputs)]
 
 
 @partial(jax.jit, static_argnums=1)

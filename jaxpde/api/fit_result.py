@@ -93,7 +93,7 @@ class FitResult(Result):
         - `inputs`: arrays that replace some of its inputs.
         - `times`: short for the input that is called "times", "time" or "t".
         - `positions`: points that replace the experiment's `positions`, or at which a field is interpolated.
-        - `grid`: other cells to solve and predict on.
+        - `grid`: other cells to solve and predict on. They have the fit's symmetry, unless they state another.
         - `level`: the band's level of confidence, at each value on its own.
         - `noise`: whether the band is for a new measurement, and not for the model's mean.
         - `weights`: those of such measurements, or 1/σ if the data's σ was given value by value.

@@ -81,7 +81,8 @@ def predict(
                 arrays = [experiment.placed(each) for each in arrays]
             value, lower, upper, error = arrays
             axes = _axes(experiment, inputs, query, value.shape, spacing)
-            return Prediction(value, lower, upper, error, band.level, spacing, axes)
+            symmetry = grid.symmetry if grid and spacing is not None else None
+            return Prediction(value, lower, upper, error, band.level, spacing, axes, symmetry)
 
         if isinstance(values, Mapping):
             return {name: prediction(values[name], slopes[name]) for name in values}
@@ -273,7 +274,10 @@ def _axes(
         place = free - 1 if is_sampled or np.size(query.positions) != shape[0] else 0
         if np.size(query.positions) == shape[place]:
             axes[place] = "position", np.ravel(query.positions).astype(float)
-    for name in filter(None, [name_of_times(every), *inputs, _input_of_positions(experiment)]):
+    if (times := name_of_times(every)) and (holder := _input_of_positions(experiment)):
+        if shape[:free] == (every[holder].size, every[times].size):
+            return {0: (holder, every[holder].ravel()), 1: (times, every[times].ravel())}
+    for name in filter(None, [times, *inputs, _input_of_positions(experiment)]):
         if free and 0 not in axes and every[name].ndim and every[name].size == shape[0]:
             axes[0] = name, every[name].ravel()
     return axes

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxpde.api.analysing import Fit, analysing
+from jaxpde.api.derived import with_derived
 from jaxpde.api.fit_result import FitResult
 from jaxpde.api.fitting import check_options
 from jaxpde.api.saving import save
@@ -18,7 +19,7 @@ from jaxpde.errors import InputError, check_level
 from jaxpde.findings import Finding
 from jaxpde.inference.pinning import PinnedFits
 from jaxpde.inference.profiles import Profile, Profiler, Side, crossing
-from jaxpde.inference.quantities import Wanted, quantities_of
+from jaxpde.inference.quantities import Wanted
 from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.optimize.arguments import LocalLike
 from jaxpde.optimize.local import Status
@@ -191,8 +192,9 @@ def profile(
         print(jp.profile(result, ["D", "D/k"]).intervals())
 
     - `fit`: a result, or a run folder, which then gets the intervals.
-    - `quantities`: by default every free parameter. Each is a name, an entry such as `"W[0, 1]"`, or an
-      expression such as `"kappa*S0"`. A dict names expressions, or JAX functions of the named values.
+    - `quantities`: by default every free parameter, and all that the model derives. Each is a name,
+      an entry such as `"W[0, 1]"`, or an expression such as `"kappa*S0"`. A dict names expressions, or JAX
+      functions of the named values.
     - `level`: of the intervals.
     - `adjust`: whether to allow for noise that neighbours share, scatter between experiments, and few values.
     - `local`, `width`, `executor`, `progress`, `out`: as in `fit`.
@@ -217,7 +219,7 @@ def _profiled(
     progress: bool,
 ) -> Profiles:
     problem, result = first.problem, first
-    wanted = quantities_of(problem, first.x, quantities)
+    wanted = with_derived(problem, first.x, quantities)
     with progress_bar(progress) as show:
         show("profiling", 0, 2 * len(wanted), math.nan)
         inflation = first.uncertainty.inflation if adjust else 1.0

@@ -95,6 +95,8 @@ def _check_structure(problem: Problem, record: Record) -> None:
         raise _changed("its data differ")
     if [type(each.noise).__name__ for each in experiments] != [each.noise for each in record.experiments]:
         raise _changed("its noise model differs")
+    if [each.symmetry for each in experiments] != [each.symmetry for each in record.experiments]:
+        raise _changed("its symmetry differs")
     values = record.arrays(record.parameters)
     try:
         estimate = layout.flatten(values)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxpde.api.derived import derived_records
 from jaxpde.api.scoring import scores
 from jaxpde.errors import SolveError
 from jaxpde.findings import Finding, doubt, note
@@ -91,7 +92,7 @@ def record_of(
         details=problem.model.details(),
     )
     findings = [
-        *fit_findings(record, problem.model.natural_bounds),
+        *fit_findings(record, problem.model.natural_bounds, problem.model.nuisance),
         *misfit_findings(estimate, has_uncertainty=not absence),
         *_unchecked_grid(problem, settings),
         *known_sigma_findings(estimate, record.dependence.inflation if record.dependence else 1.0),
@@ -145,7 +146,9 @@ def _statistics(estimate: Estimate) -> tuple[dict[str, Any], list[Finding]]:
             labels[entry]: uncertainty.widening_by_scatter(axes[entry]) for entry in uncertainty.scatter.place
         }
         dependence = dependence.model_copy(update={"scatter": widening})
+    derived = derived_records(estimate)
     return {
+        **({"derived": derived} if derived else {}),
         "standard_errors": problem.layout.by_path(estimate.standard_errors()),
         "textbook_errors": problem.layout.by_path(estimate.standard_errors(adjust=False)),
         "dependence": dependence,
@@ -191,6 +194,7 @@ def _experiments(estimate: Estimate, fields: Sequence[Fields]) -> list[Experimen
             n_estimated=seen if problem.is_likelihood else seen + 1,
             deviance=deviance,
             data_sha256=data_hash(experiment),
+            symmetry=experiment.symmetry,
         )
         for index, (experiment, seen, deviance, own) in enumerate(zip(*columns, strict=True))
     ]

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxpde.api.analysing import Fit, analysing
+from jaxpde.api.derived import derived_draws
 from jaxpde.api.fit_result import FitResult
 from jaxpde.api.fitting import check_options
 from jaxpde.api.saving import save
@@ -70,18 +71,18 @@ class Samples(Tabular):
     def statistics(self, level: float = 0.95) -> dict[str, dict[str, float]]:
         """For each free entry: `mean`, `sd`, `median`, the central interval, `r_hat` and `ess`.
 
-        The weights of a tree are left out.
+        The weights of a tree are left out. The quantities that the model derives come last.
         """
         check_level(level)
         layout = self.fit.problem.layout
-        is_weight = layout.is_weight
-        free = self._natural[..., layout.is_free]
+        is_weight = [*layout.is_weight, *(False for _ in self._derived)]
+        free = np.dstack([self._natural[..., layout.is_free], *self._derived.values()])
         lower, median, upper = np.quantile(free, [(1 - level) / 2, 0.5, (1 + level) / 2], axis=(0, 1))
         columns = {"mean": free.mean(axis=(0, 1)), "sd": free.std(axis=(0, 1), ddof=1), "median": median}
         columns |= {"lower": lower, "upper": upper, **self._diagnostics}
         return {
             label: {key: float(column[index]) for key, column in columns.items()}
-            for index, label in enumerate(layout.free_labels())
+            for index, label in enumerate([*layout.free_labels(), *self._derived])
             if not is_weight[index]
         }
 
@@ -125,7 +126,7 @@ class Samples(Tabular):
         def write(stage: Path) -> None:
             write_samples(stage / SAMPLES, self._groups())
             for index, pair in enumerate(zip(self.fit.problem.experiments, self.bands(), strict=True)):
-                write_fields(band_paths(stage, pair[0], index), pair[0], pair[1]._asdict())
+                write_fields(band_paths(stage, pair[0], index), self.fit.problem, index, pair[1]._asdict())
 
         save(self.fit, Path(folder), Analyses(posterior=self._record), write)
 
@@ -151,8 +152,12 @@ class Samples(Tabular):
         return self.fit.problem.layout.natural(self._draws.x)
 
     @cached_property
+    def _derived(self) -> dict[str, np.ndarray]:
+        return derived_draws(self.fit.problem, self.fit.x, self._natural)
+
+    @cached_property
     def _diagnostics(self) -> dict[str, np.ndarray]:
-        return diagnostics_of(np.asarray(self._draws.x))
+        return diagnostics_of(np.dstack([self._draws.x, *self._derived.values()]))
 
     def _groups(self) -> dict[str, dict[str, np.ndarray]]:
         """A parameter that each experiment has for itself gets a variable for each."""
@@ -163,7 +168,7 @@ class Samples(Tabular):
             if block.parameter.free.any()
         }
         statistics = {"lp": draws.log_density, "diverging": draws.diverging, "n_steps": draws.steps}
-        return {"posterior": posterior, "sample_stats": statistics}
+        return {"posterior": posterior | self._derived, "sample_stats": statistics}
 
 
 def sample(

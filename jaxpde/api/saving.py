@@ -193,7 +193,7 @@ def _write_fit(folder: Path, fit: _Fit, states: Mapping[int, Sequence[State]]) -
             maps[index] = MapFiles(
                 map_paths(folder, experiment, index), experiment.noise.log, experiment.weights is not None
             )
-            write_fields(maps[index].paths, experiment, {name: getattr(fields, name) for name in MAPS})
+            write_fields(maps[index].paths, fit.problem, index, {name: getattr(fields, name) for name in MAPS})
     # A built-in model's plots are drawn again from its details.
     pictures, failures = ([], []) if model.name else _pictures(fit)
     write_arrays(folder / RESULT, arrays := Arrays(fit.fields, fit.convergence, pictures, states), maps)

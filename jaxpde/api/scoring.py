@@ -122,9 +122,8 @@ def _write_predictions(problem: Problem, predictions: list[np.ndarray], out: Pat
         path = spare_inputs(
             out if len(predictions) == 1 else out.with_stem(f"{out.stem}_{number}"), problem.files
         )
-        write_fields(
-            [path], experiment, {"prediction": field + (experiment.image.offset if experiment.image else 0)}
-        )
+        offset = experiment.image.offset if experiment.image else 0
+        write_fields([path], problem, number - 1, {"prediction": field + offset})
 
 
 def identifiability(source: Source, parameters: ParameterValues = None) -> Identifiability:

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxpde.errors import SolveError
 from jaxpde.inference.cells import Cells, ValueScores, pool
+from jaxpde.inference.input_noise import gradient_covariance
 from jaxpde.inference.spectrum import Spectrum
 from jaxpde.problem.expansion import Quadratic, Scores
 from jaxpde.problem.experiment import Experiment
@@ -32,13 +33,15 @@ class BlockSums(NamedTuple):
 class ExperimentScores(NamedTuple):
     """An experiment's share, in the entries `place` of the search vector. `blocks` needs correlation.
 
-    The rows of `cells` belong to the first entries of `place`, which are the model's.
+    The rows of `cells` belong to the first entries of `place`, which are the model's. `from_inputs` is the
+    covariance that any noise in the model's inputs gives the gradient.
     """
 
     place: np.ndarray
     quadratic: Quadratic
     blocks: BlockSums | None
     cells: Cells
+    from_inputs: np.ndarray
 
 
 def gather_scores(problem: Problem, x: np.ndarray) -> tuple[list[ExperimentScores], Quadratic]:
@@ -58,12 +61,17 @@ def gather_scores(problem: Problem, x: np.ndarray) -> tuple[list[ExperimentScore
         kept = places[slots] >= 0
         own = _after_own_fit(scores, kept) if len(problem.terms) > 1 else scores
         blocks = _blocks_of(problem.experiments[index], term, own.slopes[:, 0])
+        from_inputs = np.zeros(quadratic.curvature.shape)
+        if problem.experiments[index].remeasure is not None:
+            of_model = gradient_covariance(problem.experiments[index], compiled, layout.natural(x), scores)
+            from_inputs[: len(of_model), : len(of_model)] = of_model
         found.append(
             ExperimentScores(
                 places[slots][kept],
                 Quadratic(quadratic.value, quadratic.gradient[kept], quadratic.curvature[np.ix_(kept, kept)]),
                 blocks and _block_sums(term, blocks, own, kept),
                 _cells_of(problem, index, scores, own, term.noise.link(prediction), kept),
+                from_inputs[np.ix_(kept, kept)],
             )
         )
     regularisation = evaluator_of(problem, problem.full).regularisation(x[None])

@@ -1,8 +1,8 @@
 """The covariance of a fit: the textbook one, H⁻¹, and the sandwich H⁻¹ J H⁻¹.
 
 H is the curvature, and J the covariance of the gradient. J equals H if the values are independent and the
-experiments alike. Noise that neighbours share adds to it, and so do uneven noise and scatter between the
-experiments.
+experiments alike. Noise that neighbours share adds to it, and so do uneven noise, noise in a model's
+inputs, and scatter between the experiments.
 """
 
 import math
@@ -57,8 +57,8 @@ class Uncertainty:
 
         contributions, self._blocks = [], []
         covariance, products = curvature.copy(), curvature.copy()
-        is_uneven = False
-        for (place, quadratic, blocks, _), (_, cells) in zip(evidence, self.cells, strict=True):
+        is_uneven, from_inputs = False, np.zeros_like(curvature)
+        for (place, quadratic, blocks, _, of_inputs), (_, cells) in zip(evidence, self.cells, strict=True):
             own, textbook = np.ix_(place, place), np.asarray(quadratic.curvature) / nat
             # An estimated noise level is too low by the share that the fit absorbs.
             noise = textbook * self.absorbed
@@ -72,6 +72,8 @@ class Uncertainty:
             elif (excess := _excess_of_uneven_noise(cells, place.size)) is not None:
                 is_uneven, noise = True, noise + excess
                 covariance[own] += noise - textbook
+            from_inputs[own] += of_inputs / nat**2
+            noise = noise + of_inputs / nat**2
             contributions.append(Contribution(place, np.asarray(quadratic.gradient) / nat, textbook, noise))
 
         # The parts of J, where H is the identity.
@@ -86,6 +88,7 @@ class Uncertainty:
             axes = np.eye(len(x))[~is_noise]
             ratios = [self._ratio(axis) for axis in axes if self.determines(axis)]
             self.inflation = min(float(np.mean(ratios or np.diag(self._noise))), self._count)
+        self._noise = self._noise + self.spectrum.whitened(from_inputs)
         self.scatter = scatter_between(contributions, is_noise)
         if self.scatter:
             whitener = self.spectrum.whitener[self.scatter.place]

@@ -1,4 +1,4 @@
-"""The pixels and the calibration in a TIFF, PNG or JPEG file."""
+"""The pixels and the calibration in a TIFF, PNG or JPEG file, or in one of NumPy's."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxpde.errors import InputError, located, unknown
 from jaxpde.io.formats import picture_format
+from jaxpde.io.numpy_files import NUMPY_SUFFIXES, read_array
 from jaxpde.io.ome import full_path
 from jaxpde.io.stored import SELECTABLE, Selection, Stored
 from jaxpde.io.tiff import data_set_files, open_series, read_series
@@ -17,6 +18,9 @@ from jaxpde.problem.limits import check_memory, check_size
 def read_pixels(path: Path, select: Selection = None, *, volume: str = "", are_labels: bool = False) -> Stored:
     """`volume` has the letters of the axes whose planes would be fitted together."""
     choices, kind = _choices(select), picture_format(path)
+    if path.suffix.lower() in NUMPY_SUFFIXES:
+        with _decoding("NumPy"):
+            return read_array(path).selected(choices)
     if kind is None:
         raise InputError("the file is not a readable TIFF, PNG or JPEG image. Save it as one of them.")
     with _decoding(kind):

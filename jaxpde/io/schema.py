@@ -1,12 +1,24 @@
 """The keys of a problem file, and messages for those that are wrong."""
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
 
 from jaxpde.errors import InputError, unknown
 
 Word = Annotated[str, AfterValidator(lambda word: word.strip().lower())]
+# "none" is for a reader that would otherwise ask.
+Symmetry = Annotated[
+    Literal["none", "circular", "spherical"], BeforeValidator(lambda word: str(word).strip().lower())
+]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Numbers = float | list[Any]
 
@@ -82,6 +94,10 @@ class FrameKeys(_CameraKeys):
     @property
     def label(self) -> str:
         return self.image if isinstance(self.image, str) else self.image[0]
+
+
+class SymmetryKeys(Keys):
+    symmetry: Symmetry = "none"
 
 
 class TableKeys(Keys):

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
@@ -28,6 +28,18 @@ class Columns(NamedTuple):
     """The columns that were asked for, by name, and `notes` on the rows and columns that were left out."""
 
     values: dict[str, np.ndarray]
+    notes: list[str]
+
+
+class LabelledColumns(NamedTuple):
+    """Columns of numbers with their `names`, which may repeat, and the text of the other columns by name.
+
+    The `notes` are on rows alone, as only the caller knows which `labels` it leaves out.
+    """
+
+    names: list[str]
+    values: np.ndarray  # rows × names
+    labels: dict[str, list[str]]
     notes: list[str]
 
 
@@ -57,15 +69,27 @@ def read_table(path: str | PathLike[str], *names: str) -> Columns:
 
 def survey_table(path: str | PathLike[str], *names: str) -> dict[str, np.ndarray]:
     """These columns, and then every other that has a name, with NaN for whatever is not a number there."""
+    table = read_labelled(path, *names)
+    others = {name: rough_numbers(cells) for name, cells in table.labels.items()}
+    return dict(zip(names, table.values.T, strict=True)) | others
+
+
+def read_labelled(
+    path: str | PathLike[str], *names: str, also: Callable[[str], bool] = lambda _: False
+) -> LabelledColumns:
+    """The numbers in these columns and in those whose names `also` accepts, and the text in the rest."""
     file, sheet = split_part(path)
     with located(file):
         lines, header = _open(file, sheet, names)
-        rows, values, _ = _read_rows(lines, header, names)
-    others = {
-        name: rough_numbers([row.cells[place] if place < len(row.cells) else "" for row in rows])
+        more = [place for place, name in enumerate(header.names) if place not in header.places and also(name)]
+        header = header._replace(places=[*header.places, *more])
+        every = [*names, *(header.names[place] for place in more)]
+        rows, values, remarks = _read_rows(lines, header, every)
+    labels = {
+        name: [row.cells[place] if place < len(row.cells) else "" for row in rows]
         for name, place in _other_places(header).items()
     }
-    return dict(zip(names, values.T, strict=True)) | others
+    return LabelledColumns(every, values, labels, list(_notes_on_lines(remarks)))
 
 
 def notes_on_columns(left_out: Sequence[str]) -> list[str]:

@@ -33,6 +33,13 @@ def table_of(position: ArrayLike, values: ArrayLike) -> tuple[np.ndarray, np.nda
     return position, values
 
 
+def stretch_of(role: str, given: ArrayLike) -> np.ndarray:
+    ends = np.asarray(given)
+    if ends.shape != (2,) or ends.dtype.kind not in "iuf" or not -np.inf < ends[0] < ends[1] < np.inf:
+        raise InputError(f"along a line, the {role} is two rising numbers, [from, to]; got {given!r}.")
+    return ends.astype(float)
+
+
 def line_experiment(
     predict: Predict,
     position: np.ndarray,

@@ -28,6 +28,8 @@ def per_image(
 def require_image(image: Image, *, frames: bool) -> None:
     if not isinstance(image, Image):
         raise InputError("the pixel size is needed. Wrap the array as Image(values, pixel_size).")
+    if image.grid.symmetry:
+        raise InputError(f"the image is {image.grid.symmetry}, but this model takes one without symmetry.")
     if len(image.shape) != image.grid.ndim + frames:
         wanted = "a series of frames" if frames else "a single plane"
         raise InputError(f"the image has the shape {image.shape}, but this model takes {wanted}.")

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxpde.errors import InputError, JaxpdeError, located, unknown
 from jaxpde.io.project import Project
-from jaxpde.io.schema import AnyKeys, FrameKeys, ImageKeys, TableKeys, checked
+from jaxpde.io.schema import AnyKeys, FrameKeys, ImageKeys, SymmetryKeys, TableKeys, checked
 from jaxpde.models.document import Document
 from jaxpde.problem.image import Image
 from jaxpde.problem.problem import Problem
@@ -38,8 +38,14 @@ class ExperimentFiles:
         """The file that a key names."""
         return self._document.path(str(self[key]))
 
+    @property
+    def symmetry(self) -> str | None:
+        """That key's value, for `Grid(..., symmetry=...)`. Images and frames come with it."""
+        symmetry = self._keys(SymmetryKeys).symmetry
+        return None if symmetry == "none" else symmetry
+
     def image(self, key: str = "image") -> Image:
-        """An image, read with the keys pixel_size, channel, select, offset and saturation."""
+        """An image, read with the keys pixel_size, channel, select, offset, saturation and symmetry."""
         return self._remembered(self._document.image(self._keys(ImageKeys, image=key)))
 
     def frames(self, key: str = "image") -> Image:
@@ -73,7 +79,15 @@ class ExperimentFiles:
 
     def _remembered(self, image: Image) -> Image:
         self._shape = image.grid.shape
-        return image
+        return image.with_symmetry(self.symmetry)
+
+    def _refuse_lost_symmetry(self, problem: Problem) -> None:
+        """A model that takes an image's values alone, or makes its own grid, may leave it behind."""
+        if self.symmetry and all(each.symmetry != self.symmetry for each in problem.experiments):
+            raise InputError(
+                f"the file's symmetry is {self.symmetry}, but no experiment of the model has a grid with it. "
+                "Give the experiment the Image itself, or Grid(..., symmetry=files.symmetry)."
+            )
 
     def _refuse_unused(self) -> None:
         if unused := self._table.keys() - self._asked:
@@ -107,6 +121,7 @@ def from_user_model(document: Document) -> Problem:
     with located(path):
         document.files.extend(project.files(path))  # part of the model, so a run folder keeps them too
     for experiment in experiments:
+        experiment._refuse_lost_symmetry(problem)
         experiment._refuse_unused()
     if document.noise is None:
         return problem

@@ -40,11 +40,13 @@ class Experiment:
     - `parameters`: those that belong to this experiment alone.
     - `grid`: the cells to solve on. By default the image's pixels. It may be finer or coarser than those,
       and a prediction on it is averaged or interpolated to the pixels. An array whose last axes are the
-      grid's counts as pixels too.
+      grid's counts as pixels too. Its symmetry, or the image's, holds on every grid that a fit uses.
     - `pointwise`: says that each pixel's prediction needs only that pixel of the inputs. A fit then
       explores on a sample of the pixels, not on a coarser grid.
     - `states(p, setting)`: a JAX function that gives the model's hidden states as a dict of arrays. A result
       and its report then show them, and the inputs that are fields. An entry "times" is their time axis.
+    - `remeasure(random)`: for inputs that were measured with noise, such as a first frame. It gives them by
+      name as another measurement might, using NumPy's generator `random`. Intervals then allow for that noise.
     - `name`: for tables, plots and messages.
 
     For example:
@@ -66,22 +68,24 @@ class Experiment:
         grid: Grid | None = None,
         pointwise: bool = False,
         states: Callable[[dict[str, Array], Setting], Mapping[str, Array]] | None = None,
+        remeasure: Callable[[np.random.Generator], Mapping[str, ArrayLike]] | None = None,
         name: str | None = None,
     ):
+        if not (remeasure is None or callable(remeasure)):
+            raise InputError(
+                "remeasure must be a function of a random generator that returns a dict of inputs."
+            )
         if not (states is None or callable(states)):
             raise InputError("states must be a function of (p, setting) that returns a dict of arrays.")
-        self.states = states
+        self.states, self.remeasure = states, remeasure
         self.predict, self.pointwise, self.name = predict, pointwise, name
+        if isinstance(data, Image) and grid:
+            data, grid = _on_one_box(data, grid)
         self.image = data if isinstance(data, Image) else None
         self.data = data if isinstance(data, Image) else np.atleast_1d(data)
         check_memory(math.prod(self.data.shape))
         self.parameters = dict(parameters or {})
         self._given, self._own_grid = Setting(self.image.grid if self.image else grid, inputs), grid
-        if self.image and grid and not _same_box(self.image.grid, grid):
-            raise InputError(
-                f"the grid spans {grid.extent.tolist()}, but the image {self.image.grid.extent.tolist()}. "
-                "Derive it from the image's, as image.grid.refined(2) or image.grid.coarsened(2)."
-            )
         self.setting = self._given if grid is None else self.setting_on(grid)
         stored = np.asarray(self.data)
         if stored.dtype.kind not in "uif":
@@ -112,7 +116,8 @@ class Experiment:
     @property
     def is_on_given_grid(self) -> bool:
         """Whether the model is solved on the grid that the data and the inputs came on."""
-        return self._given.grid is None or self._given.cells.shape == self.setting.cells.shape
+        given, own = self._given.grid, self.setting.grid
+        return given is None or own is None or (given.shape, given.symmetry) == (own.shape, own.symmetry)
 
     def copy(self, *, noise: Noise | None = None, grid: Grid | None = None) -> "Experiment":
         """A copy that shares the data but has its own table of parameters, and any other `noise` or `grid`."""
@@ -134,6 +139,15 @@ class Experiment:
         return self._own_grid or self._given.grid
 
     @property
+    def symmetry(self) -> str | None:
+        """That of the grid that the model is solved on."""
+        return self.setting.grid.symmetry if self.setting.grid else None
+
+    def inheriting(self, grid: Grid) -> Grid:
+        """Another `grid` with the experiment's symmetry, unless it has one of its own."""
+        return _inheriting(grid, self._given.grid.symmetry if self._given.grid else None)
+
+    @property
     def corner(self) -> np.ndarray:
         """Where the grid begins, if the data are a window in a larger image. Otherwise it is the origin."""
         grid = self.pixels or self.setting.cells
@@ -150,6 +164,7 @@ class Experiment:
 
     def setting_on(self, grid: Grid) -> Setting:
         """The setting on any `grid`. Inputs follow it if they were given on the pixels, or on the own grid."""
+        grid = self.inheriting(grid)
         setting = self._given.on(grid, sample=self.pointwise)
         if self._own_grid is None:
             return setting
@@ -167,7 +182,9 @@ class Experiment:
             fields.sort(key=lambda name: bool(np.all(np.diff(given[name]) > 0)))
             subsets = (each for size in range(len(fields)) for each in itertools.combinations(fields, size))
             for subset in itertools.islice(subsets, _MOST_GUESSES):
-                yield Setting(grid, given | {name: moved.inputs[name] for name in subset}, pixels=moved.pixels)
+                yield Setting(
+                    moved.grid, given | {name: moved.inputs[name] for name in subset}, pixels=moved.pixels
+                )
         yield moved
 
     def placed(self, field: ArrayLike) -> np.ndarray:
@@ -260,5 +277,20 @@ class Experiment:
             ) from None
 
 
-def _same_box(first: Grid, second: Grid) -> bool:
-    return first.ndim == second.ndim and np.allclose(first.extent, second.extent, rtol=1e-6, atol=0)
+def _on_one_box(image: Image, grid: Grid) -> tuple[Image, Grid]:
+    """Both with the symmetry that either has."""
+    pixels = image.grid
+    if pixels.ndim != grid.ndim or not np.allclose(pixels.extent, grid.extent, rtol=1e-6, atol=0):
+        raise InputError(
+            f"the grid spans {grid.extent.tolist()}, but the image {pixels.extent.tolist()}. "
+            "Derive it from the image's, as image.grid.refined(2) or image.grid.coarsened(2)."
+        )
+    if pixels.symmetry and grid.symmetry and pixels.symmetry != grid.symmetry:
+        raise InputError(f"the grid is {grid.symmetry}, but the image {pixels.symmetry}. Give both the same.")
+    if grid.symmetry and not pixels.symmetry:
+        image = image.with_symmetry(grid.symmetry)
+    return image, _inheriting(grid, pixels.symmetry)
+
+
+def _inheriting(grid: Grid, symmetry: str | None) -> Grid:
+    return grid if grid.symmetry or not symmetry else Grid(grid.shape, grid.spacing, symmetry=symmetry)

@@ -20,6 +20,7 @@ class Image:
     - `saturation`: the grey level at which the camera clips. By default the type's maximum, or a
       pile-up at the brightest level.
     - `interval` or `times`: the seconds from one frame to the next, or the time of each, if known.
+    - `symmetry`: as for a `Grid`, if the last axis is a radius from the image's left edge.
 
     Whole numbers are counts, even in a floating-point array: each stands for the interval ± ½ around it.
 
@@ -35,6 +36,7 @@ class Image:
         saturation: float | None = None,
         interval: float | None = None,
         times: ArrayLike | None = None,
+        symmetry: str | None = None,
     ):
         self.values = np.asarray(values)
         axes = np.size(pixel_size) if np.ndim(pixel_size) else min(self.values.ndim, 2)
@@ -45,7 +47,7 @@ class Image:
             )
         if not np.isfinite(offset):
             raise InputError(f"the offset must be a finite number; got {offset}.")
-        self.grid = Grid(self.values.shape[-axes:], pixel_size)
+        self.grid = Grid(self.values.shape[-axes:], pixel_size, symmetry=symmetry)
         self.offset = float(offset)
         stamps = interval * np.arange(len(self.values)) if interval and times is None else times
         self.times = None if stamps is None else np.asarray(stamps, float)
@@ -73,11 +75,19 @@ class Image:
         timed.times = times
         return timed
 
+    def with_symmetry(self, symmetry: str | None) -> "Image":
+        """A copy whose grid has this `symmetry`."""
+        twin = copy.copy(self)
+        twin.grid = Grid(self.grid.shape, self.grid.spacing, symmetry=symmetry)
+        return twin
+
     def part(self, frames: slice, window: Sequence[slice]) -> "Image":
         """Some `frames` within a `window`, a slice for each spatial axis. `placed` undoes the window."""
         part = self.at_times(None if self.times is None else self.times[frames])
         part.values = self.values[(frames, *window)]
-        part.grid = Grid(part.shape[1:], self.grid.spacing)
+        if self.grid.symmetry and window[-1].indices(self.shape[-1])[0]:
+            raise InputError(f"a window in a {self.grid.symmetry} image must begin at its centre, on the left.")
+        part.grid = Grid(part.shape[1:], self.grid.spacing, symmetry=self.grid.symmetry)
         ends = (cut.indices(cells) for cut, cells in zip(window, self.grid.shape, strict=True))
         part._margins = [
             (0, 0),

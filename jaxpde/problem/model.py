@@ -33,9 +33,16 @@ class Model:
                     yield jp.Finding("too_short", "doubt", "The sample has hardly cooled. Measure for longer.")
 
     `natural_bounds` lists bounds that are answers in themselves, and raise no doubt, as `("share", "upper")`.
+    `nuisance` names parameters that are no answer: their bounds raise no doubt, and they are profiled only on
+    request.
     """
 
     natural_bounds: ClassVar[frozenset[tuple[str, str]]] = frozenset()
+    nuisance: ClassVar[frozenset[str]] = frozenset()
+
+    def derived(self) -> Mapping[str, Callable[[Mapping[str, Any]], Any]]:
+        """JAX functions of the named values, by name. A fit, its profiles and its samples report each one."""
+        return {}
 
     def check(self, p: Mapping[str, Any], fields: Sequence[Fields]) -> Iterable[Finding]:
         """Findings that join those of the fit, and so decide whether it is trusted."""
@@ -50,7 +57,10 @@ class Model:
         return None
 
     def coordinates(self, experiment: int) -> tuple[np.ndarray, np.ndarray] | None:
-        """The time and the position of each row of an experiment's data, for `Fields`."""
+        """The times and the positions of an experiment's data, for `Fields`.
+
+        Each row has a position. Each row has a time too, or else each column.
+        """
         return None
 
     def inputs_following(

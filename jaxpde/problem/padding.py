@@ -137,6 +137,6 @@ def _kind(term: Term) -> Any:
         tree,
         tuple((leaf.shape, leaf.dtype) if eqx.is_array(leaf) else leaf for leaf in leaves),
         tuple((name, array.ndim, array.dtype) for name, array in sorted(setting.inputs.items())),
-        grid and (grid.aspect, cells_per_pixel(setting.pixels)),
+        grid and (grid.aspect, grid.symmetry, cells_per_pixel(setting.pixels)),
         term.passes,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jaxpde.report.table import format_findings
+from jaxpde.report.table import format_findings, format_span
 from jaxpde.results.checks import sampler_findings
 from jaxpde.results.record import PosteriorRecord, ProfileRecord
 from jaxpde.text import aligned, printable, rounded
@@ -11,10 +11,6 @@ from jaxpde.text import aligned, printable, rounded
 Rows = Sequence[Mapping[str, Any]]
 
 SUBSTANTIAL = 10  # the difference in BIC that Hross et al. ask for
-
-
-def format_span(lower: float | None, upper: float | None) -> str:
-    return " to ".join("open" if end is None else f"{end:.5g}" for end in (lower, upper))
 
 
 def format_profiles(profiles: Mapping[str, ProfileRecord], gain: float) -> str:

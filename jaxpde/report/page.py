@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxpde.problem.model import Model
-from jaxpde.report.analyses import format_span, sample_rows
+from jaxpde.report.analyses import sample_rows
 from jaxpde.report.analysis_plots import plot_profiles
 from jaxpde.report.convergence import plot_runs
 from jaxpde.report.figures import as_png
@@ -17,7 +17,7 @@ from jaxpde.report.fit_plots import plot_fit, plot_residuals, plot_starts
 from jaxpde.report.image_plots import is_series, plot_recovery
 from jaxpde.report.methods import methods_of
 from jaxpde.report.state_plots import plot_states
-from jaxpde.report.table import Block, blocks_of, entries_of, format_error, format_score
+from jaxpde.report.table import Block, blocks_of, entries_of, format_error, format_score, format_span
 from jaxpde.results.record import Record
 from jaxpde.results.result_file import Arrays
 from jaxpde.text import printable
@@ -86,6 +86,9 @@ def _parameter_tables(record: Record) -> tuple[list[list[str]], list[list[str]]]
 
     shared = list(rows(block for block in blocks_of(record) if block.is_shared))
     local = list(rows(block for block in blocks_of(record) if not block.is_shared))
+    for name, derived in record.derived.items():
+        error, unit = format_error(derived.standard_error), record.units.get(name, "")
+        shared.append([name, f"{derived.value:.5g}", error, unit, interval(name), "derived"])
     shared += [
         [label, f"{own.estimate:.5g}", "", "", interval(label), "derived"]
         for label, own in list(profiles.items())

@@ -30,6 +30,7 @@ class Prediction(Tabular):
     - `standard_error`: that of the value, without any noise of a new measurement.
     - `spacing`: the size of the cells, if its last axes are a grid's.
     - `axes`: for other axes whose coordinates are known, by their index: a name, and the coordinates.
+    - `symmetry`: that of the grid. With one, the last axis is the radius `r`.
     """
 
     value: np.ndarray
@@ -39,6 +40,7 @@ class Prediction(Tabular):
     level: float
     spacing: np.ndarray | None
     axes: Mapping[int, tuple[str, np.ndarray]]
+    symmetry: str | None = None
 
     def columns(self, most: int | None = None) -> dict[str, np.ndarray]:
         """The coordinates and the four arrays, flat, for all values or the first `most`."""
@@ -107,7 +109,8 @@ class Prediction(Tabular):
         coordinates = [
             self.axes.get(axis, (f"index_{axis}", np.arange(shape[axis]))) for axis in range(leading)
         ]
-        for name, cells, size in zip("zyx"[3 - len(spacing) :], shape[leading:], spacing, strict=True):
+        names = ("yzr" if self.symmetry else "zyx")[3 - len(spacing) :]
+        for name, cells, size in zip(names, shape[leading:], spacing, strict=True):
             coordinates.append((name, (np.arange(cells) + 0.5) * size))
         # An input may have the name of another column, or one that a spreadsheet would run.
         return [

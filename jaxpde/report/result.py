@@ -21,7 +21,7 @@ from jaxpde.report.page import render_report
 from jaxpde.report.state_plots import plot_states
 from jaxpde.report.table import Entry, blocks_of, entries_of, format_fit
 from jaxpde.report.tabular import Tabular
-from jaxpde.results.record import Record
+from jaxpde.results.record import DerivedRecord, Record
 from jaxpde.results.result_file import Arrays, Convergence
 
 if TYPE_CHECKING:
@@ -89,6 +89,11 @@ class Result(Tabular):
         if errors is None:
             raise SolveError(_NO_ERRORS)
         return self.record.arrays(errors, missing=math.inf)
+
+    @property
+    def derived(self) -> dict[str, DerivedRecord]:
+        """The quantities that the model derives, each with its `value`, `standard_error`, `lower` and `upper`."""
+        return dict(self.record.derived)
 
     @property
     def identifiability(self) -> Identifiability:

@@ -101,7 +101,20 @@ def blocks_of(record: Record) -> Iterator[Block]:
 
 def format_fit(record: Record) -> str:
     """The table of parameters, then how well they fit and how far to trust them."""
-    return "\n".join([*_parameter_table(record), "", *_verdict(record)])
+    return "\n".join([*_parameter_table(record), *_derived_table(record), "", *_verdict(record)])
+
+
+def _derived_table(record: Record) -> list[str]:
+    rows = [
+        [
+            with_unit(name, record.units.get(name, "")),
+            f"{own.value:.5g}",
+            format_error(own.standard_error),
+            format_span(own.lower, own.upper),
+        ]
+        for name, own in record.derived.items()
+    ]
+    return ["", *aligned([["derived", "value", "standard error", "95% interval"], *rows])] if rows else []
 
 
 def _parameter_table(record: Record) -> list[str]:
@@ -146,8 +159,12 @@ def _rows(block: Block, at_bound: Mapping[str, str]) -> Iterator[list[str]]:
         yield [f"… {count - _MOST_ROWS} more rows of {block.name}"]
 
 
-def format_error(error: float) -> str:
-    return f"± {rounded(error, 2)}" if np.isfinite(error) else "± ∞"
+def format_error(error: float | None) -> str:
+    return f"± {rounded(error, 2)}" if error is not None and np.isfinite(error) else "± ∞"
+
+
+def format_span(lower: float | None, upper: float | None) -> str:
+    return " to ".join("open" if end is None else f"{end:.5g}" for end in (lower, upper))
 
 
 def format_score(record: Record) -> str:

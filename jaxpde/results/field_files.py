@@ -11,17 +11,23 @@ import numpy as np
 from jaxpde.io.atomic import replacing
 from jaxpde.io.images import write_image
 from jaxpde.problem.experiment import Experiment
+from jaxpde.problem.problem import Problem
 from jaxpde.results.result_file import MAPS
 
 
-def write_fields(paths: Sequence[Path], experiment: Experiment, fields: Mapping[str, np.ndarray]) -> None:
-    """Fields shaped like the data: a TIFF each for an image, or one table with the data and positions."""
+def write_fields(paths: Sequence[Path], problem: Problem, index: int, fields: Mapping[str, np.ndarray]) -> None:
+    """Fields shaped like an experiment's data: a TIFF each for an image, or one table with the data."""
+    experiment = problem.experiments[index]
     if image := experiment.image:
         for path, field in zip(paths, fields.values(), strict=True):
             write_image(path, field, image.grid.spacing, interval=image.interval, compress=True)
         return
     columns = {"value": np.asarray(experiment.data), **fields}
-    if experiment.positions is not None and experiment.positions.shape == (columns["value"].size, 1):
+    coordinates = problem.model.coordinates(index)
+    if coordinates and columns["value"].shape == (coordinates[1].size, coordinates[0].size):
+        time, position = np.meshgrid(*coordinates)
+        columns = {"position": position, "time": time} | columns
+    elif experiment.positions is not None and experiment.positions.shape == (columns["value"].size, 1):
         columns = {"position": experiment.positions} | columns
     write_csv(
         paths[0], list(columns), zip(*(column.ravel().tolist() for column in columns.values()), strict=True)

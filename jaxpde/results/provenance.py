@@ -54,7 +54,7 @@ def _data_and_ranges_hash(problem: Problem) -> str:
     arrays = [(each.values(), each.weights, each.setting) for each in problem.experiments], problem.penalties
     for array in filter(eqx.is_array, jax.tree.leaves(arrays)):
         digest.update(np.ascontiguousarray(array).data)
-    digest.update(_ranges(problem))
+    digest.update(_ranges(problem) + _symmetries(problem))
     return digest.hexdigest()
 
 
@@ -71,6 +71,12 @@ def _ranges(problem: Problem) -> bytes:
         name.encode() + _rounded([parameter.lower, parameter.upper, parameter.value])
         for name, _, parameter, _ in problem.layout.blocks
     )
+
+
+def _symmetries(problem: Problem) -> bytes:
+    """Nothing for a problem without any, whose hashes older folders hold."""
+    symmetries = [each.symmetry for each in problem.experiments]
+    return repr(symmetries).encode() if any(symmetries) else b""
 
 
 def _rounded(tree: object) -> bytes:

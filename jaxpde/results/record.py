@@ -74,6 +74,7 @@ class ExperimentRecord(Part):
     n_estimated: int
     deviance: float
     data_sha256: str
+    symmetry: str | None = None
 
 
 class BlockRecord(Part):
@@ -155,6 +156,15 @@ class IntervalRecord(Part):
     level: float
 
 
+class DerivedRecord(Part):
+    """A quantity that the model derives, with its 95% interval by the delta method. `None` is unbounded."""
+
+    value: float
+    standard_error: float | None
+    lower: float | None
+    upper: float | None
+
+
 class ProfileRecord(Part):
     estimate: float
     values: list[float | None]
@@ -216,6 +226,7 @@ class Record(Analyses, Identity):
     parameters: Named
     standard_errors: Named | None
     textbook_errors: Named | None
+    derived: dict[str, DerivedRecord] = {}
     dependence: Dependence | None
     identifiability: Combinations | None
     findings: list[Finding]

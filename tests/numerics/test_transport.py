@@ -1,7 +1,6 @@
 """Nonlinear diffusion, flows and taxis in time, against closed forms."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 

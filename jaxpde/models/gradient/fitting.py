@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError, located, unknown
 from jaxpde.findings import note
-from jaxpde.models.lines import line_experiment, open_end, table_of
+from jaxpde.models.lines import line_experiment, open_end, stretch_of, table_of
 from jaxpde.models.ranges import add_scales, around, length_parameter, levels_of
 from jaxpde.models.regions import region, require_image, used_pixels
 from jaxpde.numerics.boundary import SIDES, Flux
@@ -127,9 +127,9 @@ def _from_points(data: GradientData, noise: Noise, name: str) -> Experiment:
         raise InputError("only an image takes a mask to exclude. Leave the values out, or blank.")
     position, values = table_of(np.asarray(data.position), np.asarray(data.values))
     side = data.source if isinstance(data.source, str) else None
-    stretch = None if data.source is None or side else _stretch("source", data.source)
+    stretch = None if data.source is None or side else stretch_of("source", data.source)
     reach = np.append(position, [] if stretch is None else stretch)
-    ends = np.array([reach.min(), reach.max()]) if data.domain is None else _stretch("domain", data.domain)
+    ends = np.array([reach.min(), reach.max()]) if data.domain is None else stretch_of("domain", data.domain)
     if reach.min() < ends[0] or reach.max() > ends[1]:
         raise InputError(
             f"the data and the source reach from {reach.min():g} to {reach.max():g}, beyond the domain."
@@ -139,13 +139,6 @@ def _from_points(data: GradientData, noise: Noise, name: str) -> Experiment:
     inputs = {} if stretch is None else {"stretch": (stretch - ends[0])[:, None]}
     predict = _Gradient(side, is_open=data.domain is None)
     return line_experiment(predict, position, values, ends.tolist(), inputs, noise=noise, name=name)
-
-
-def _stretch(role: str, given: ArrayLike) -> np.ndarray:
-    ends = np.asarray(given)
-    if ends.shape != (2,) or ends.dtype.kind not in "iuf" or not -np.inf < ends[0] < ends[1] < np.inf:
-        raise InputError(f"along a line, the {role} is two rising numbers, [from, to]; got {given!r}.")
-    return ends.astype(float)
 
 
 def _from_image(data: GradientData, noise: Noise, name: str) -> Experiment:

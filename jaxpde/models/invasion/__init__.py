@@ -1,0 +1,1 @@
+"""Cells that move and divide: scratch assays and expanding colonies."""
