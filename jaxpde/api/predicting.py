@@ -274,10 +274,10 @@ def _axes(
         place = free - 1 if is_sampled or np.size(query.positions) != shape[0] else 0
         if np.size(query.positions) == shape[place]:
             axes[place] = "position", np.ravel(query.positions).astype(float)
-    if (times := name_of_times(every)) and (holder := _input_of_positions(experiment)):
-        if shape[:free] == (every[holder].size, every[times].size):
-            return {0: (holder, every[holder].ravel()), 1: (times, every[times].ravel())}
-    for name in filter(None, [times, *inputs, _input_of_positions(experiment)]):
+    times, holder = name_of_times(every), _input_of_positions(experiment)
+    if times and holder and shape[:free] == (every[holder].size, every[times].size):
+        return {0: (holder, every[holder].ravel()), 1: (times, every[times].ravel())}
+    for name in filter(None, [times, *inputs, holder]):
         if free and 0 not in axes and every[name].ndim and every[name].size == shape[0]:
             axes[0] = name, every[name].ravel()
     return axes

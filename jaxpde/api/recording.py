@@ -195,6 +195,7 @@ def _experiments(estimate: Estimate, fields: Sequence[Fields]) -> list[Experimen
             deviance=deviance,
             data_sha256=data_hash(experiment),
             symmetry=experiment.symmetry,
+            has_noisy_inputs=experiment.remeasure is not None,
         )
         for index, (experiment, seen, deviance, own) in enumerate(zip(*columns, strict=True))
     ]

@@ -20,9 +20,14 @@ _STRATEGIES = {"es": "a (μ, λ) evolution strategy"} | dict.fromkeys(
 
 def methods_of(record: Record) -> tuple[str, list[str]]:
     """The paragraph, and the references that it cites."""
-    sentences = [record.description, *_estimator(record), _search(record), *_uncertainty(record)]
+    sentences = [record.description, _symmetry(record), *_estimator(record), _search(record), *_uncertainty(record)]
     text = " ".join(filter(None, sentences))
     return text, [reference for key, reference in _REFERENCES.items() if key in text]
+
+
+def _symmetry(record: Record) -> str:
+    symmetries = dict.fromkeys(each.symmetry for each in record.experiments if each.symmetry)
+    return f"We assumed {' or '.join(symmetries)} symmetry." if symmetries else ""
 
 
 def _counted(count: int, noun: str) -> str:
@@ -78,6 +83,8 @@ def _uncertainty(record: Record) -> list[str]:
             if any(dependence.blocks)
             else "Standard errors are from the curvature at the optimum; the residuals showed no correlation."
         )
+        if any(each.has_noisy_inputs for each in record.experiments):
+            sentences.append("Noise in the model's inputs was included by a parametric bootstrap.")
         if dependence.scatter:
             sentences.append(
                 "The experiments differed by more than their noise, so all uncertainties include the variance "

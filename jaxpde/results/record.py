@@ -75,6 +75,7 @@ class ExperimentRecord(Part):
     deviance: float
     data_sha256: str
     symmetry: str | None = None
+    has_noisy_inputs: bool = False
 
 
 class BlockRecord(Part):

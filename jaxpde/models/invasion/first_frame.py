@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxpde.models.invasion.empty_region import DIM
 from jaxpde.models.invasion.noise_level import NoiseLevel
 from jaxpde.models.invasion.smoothing import Places
 
 CLEAR = 3.0  # standard errors
 
 _WINDOW = 3.0  # widths of a scale, over which its power is compared with the noise's
+_FARTHEST = 5.0  # standard deviations of the noise, by which a value may be corrected
 _BEYOND_CHANCE = 1.5  # standard errors above the largest that chance gives among so many values
-_UNEVEN = 0.03  # of the contrast: by so much a background may vary
+_ROUNDING = 1e-6  # of the highest value
 _TAIL_BEND = 0.05  # 0 is an exponential tail, and that of a bell has about 1/8
 _TAIL_LENGTHS, _TAIL_REACH = 16, 16.0  # how many are tried, and after how many lengths a tail has ended
 _ROUNDS = 3
@@ -43,7 +45,7 @@ def first_frame(
     nearest = ... if places.is_known.all() else places.nearest(places.is_known)[1]
     frame = _Frame(places, values[nearest], noise)
     found = frame.above_zero() if has_floor is False else frame.above_its_floor()
-    if has_floor is None and 0 < abs(found.floor) <= CLEAR * found.floor_error:
+    if has_floor is None and 0 < abs(found.floor) <= CLEAR * found.floor_error + _ROUNDING * found.cells.max():
         found = frame.above_zero()
     return found._replace(cells=found.cells[nearest], depth=found.depth[nearest])
 
@@ -68,9 +70,11 @@ class _Frame:
 
     def above_its_floor(self) -> FirstFrame:
         is_known = self.places.is_known
-        # The lowest value of a noisy floor lies below it.
-        is_low = is_known & ~self._core(float(self.estimate[is_known].min()))
-        floor = float(np.median(self.values[is_low]))
+        floor = self.noise.floor
+        if floor is None:
+            # The lowest value of a noisy floor lies below it.
+            is_low = is_known & ~self._core(float(self.estimate[is_known].min()))
+            floor = float(np.median(self.values[is_low]))
         for _ in range(_ROUNDS):
             found = self._split(floor, is_fixed=False)
             floor = found.floor
@@ -79,14 +83,18 @@ class _Frame:
     def _without_noise(self) -> np.ndarray:
         """Each scale's detail where it stands out from the noise, shrunk by the noise's share."""
         places, estimate, finer = self.places, self.values.copy(), self.values
-        variance = self.noise.variance_at(self.scales[0])
+        variance = self.noise.variance_at(places.blurred(self.values, places.widths[0]))
         for scale, smooth in enumerate(self.scales):
             window, detail = _WINDOW * places.widths[scale], finer - smooth
-            noise = variance * self.noise.inflations[scale] * places.noise_shares(scale)[1]
+            noise = (
+                places.blurred(variance, window) * self.noise.inflations[scale] * places.noise_shares(scale)[1]
+            )
             share = noise / np.maximum(places.blurred(detail**2, window), np.finfo(float).tiny + noise)
             estimate -= detail * share
             finer = smooth
-        return estimate
+        # Counts have no noise where they are 0, so nothing may spill there.
+        reach = _FARTHEST * np.sqrt(variance * self.noise.inflations[-1])
+        return np.clip(estimate, self.values - reach, self.values + reach)
 
     def _error(self, floor: float, scale: int) -> np.ndarray:
         """The standard error of the floor's values once they are smoothed at a scale."""
@@ -99,12 +107,11 @@ class _Frame:
 
         is_known, fine = self.places.is_known, range(min(3, len(self.scales)))
         excess, error = self.estimate - floor, self._error(floor, min(1, fine[-1]))
-        least = CLEAR * error
-        if floor > CLEAR * error.min() > 0:
-            least = np.maximum(least, _UNEVEN * excess[is_known].max())
+        clutter = min(self.noise.clutter, DIM * excess[is_known].max())
         rare = np.sqrt(2 * np.log(is_known.sum())) + _BEYOND_CHANCE
         is_sure = np.any([self.scales[own] - floor > rare * self._error(floor, own) for own in fine], axis=0)
-        patches = ndimage.label(is_known & (excess > least))[0]
+        patches = ndimage.label(is_known & (excess > np.maximum(CLEAR * error, clutter)))[0]
+        is_sure &= self.scales[min(1, fine[-1])] - floor > 2 * clutter
         return (patches > 0) & np.isin(patches, patches[is_sure])
 
     def _split(self, floor: float, *, is_fixed: bool) -> FirstFrame:

@@ -13,47 +13,68 @@ _DIM = 0.05  # of the contrast
 _FEWEST, _MOST_BINS = 12, 4  # differences in a bin of levels, and such bins
 _MOST_DIFFERENCES = 50_000  # of one frame
 _BY_CHANCE = 6.0  # over √n, in the logarithm of a variance from n overlapping differences
-_FEWEST_FOR_SCALES, _MEASURED_SCALES, _MOST_INFLATION = 200, 3, 1000.0
+_PLENTY = 2000  # differences, with which a frame needs no others
+_FEWEST_FOR_SCALE = 50  # independent values
+_SCALES_AMONG_CELLS, _MOST_AMONG_CELLS = 3, 1000.0  # beyond those, an inflation may be the signal's
+_CLUTTER_SHARE, _CLUTTER_MARGIN = 0.995, 1.5
 
 
 class NoiseLevel(NamedTuple):
     """The `variances` between neighbours at some `levels`.
 
     `inflations` say how much more each scale holds, as it does where optics or compression have blurred it.
+    `floor` is the mean of any region that is known to be empty, and `clutter` how far that rises above it.
     """
 
     levels: np.ndarray
     variances: np.ndarray
     inflations: np.ndarray
+    floor: float | None = None
+    clutter: float = 0.0
 
     def variance_at(self, level: np.ndarray | float) -> np.ndarray:
         return np.interp(level, self.levels, self.variances)
 
     def as_white(self) -> "NoiseLevel":
         """White noise that is as strong at large scales."""
-        return NoiseLevel(self.levels, self.variances * self.inflations[-1], np.ones(self.inflations.size))
+        return self._replace(
+            variances=self.variances * self.inflations[-1], inflations=np.ones(self.inflations.size)
+        )
 
 
-def noise_level(places: Places, first: np.ndarray, later: Iterable[tuple[Places, np.ndarray]]) -> NoiseLevel:
-    """A profile has few values, so the `later` frames help, as far as the `first` one agrees with them."""
-    samples = [_thinned(*own.roughness(values)) for own, values in ((places, first), *later)]
+def noise_level(
+    places: Places, first: np.ndarray, later: Iterable[tuple[Places, np.ndarray]], empty: np.ndarray
+) -> NoiseLevel:
+    """A profile has few values, so the `later` frames help, as far as the `first` one agrees with them.
+
+    `empty` marks any places that are known to have no cells.
+    """
+    samples = [_thinned(*places.roughness(first))]
+    if samples[0][0].size < _PLENTY:
+        samples += [_thinned(*own.roughness(values)) for own, values in later]
     differences, levels = map(np.concatenate, zip(*samples, strict=True))
     white = np.ones(places.widths.size)
     if not differences.size:
         return NoiseLevel(np.zeros(1), np.zeros(1), white)
     bins = _bins(levels)
-    noise = NoiseLevel(
-        np.array([levels[each].mean() for each in bins]),
-        np.array([_variance(differences[each]) for each in bins]),
-        white,
-    )
+    variances = np.array([_variance(differences[each]) for each in bins])
+    # The levels in between may all lie on a sharp edge.
+    variances = np.minimum(variances, 2 * variances[[0, -1]].max())
+    noise = NoiseLevel(np.array([levels[each].mean() for each in bins]), variances, white)
     own, expected = samples[0][0], noise.variance_at(samples[0][1])
     is_noisy = expected > 0
     if is_noisy.sum() >= _FEWEST:
         ratio = _variance(own[is_noisy] / np.sqrt(expected[is_noisy]))
         if not np.exp(-_BY_CHANCE / is_noisy.sum() ** 0.5) < ratio < np.exp(_BY_CHANCE / is_noisy.sum() ** 0.5):
             noise = noise._replace(variances=ratio * noise.variances)
-    return noise._replace(inflations=_inflations(places, first, noise))
+    noise = noise._replace(inflations=_inflations(places, first, noise, empty))
+    if not empty.any():
+        return noise
+    floor = float(first[empty].mean())
+    smooth = places.blurred(np.where(empty, first - floor, 0), places.widths[min(1, white.size - 1)])
+    return noise._replace(
+        floor=floor, clutter=_CLUTTER_MARGIN * max(np.quantile(smooth[empty], _CLUTTER_SHARE), 0)
+    )
 
 
 def _thinned(differences: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -78,18 +99,20 @@ def _variance(differences: np.ndarray) -> float:
     return float(variance)
 
 
-def _inflations(places: Places, first: np.ndarray, noise: NoiseLevel) -> np.ndarray:
-    """Fronts are a small part of a frame, so at the fine scales a median sees only the noise."""
+def _inflations(places: Places, first: np.ndarray, noise: NoiseLevel, empty: np.ndarray) -> np.ndarray:
+    """Without an `empty` region that has noise, a median at the fine scales sees the noise and not the fronts."""
+    is_among_cells = empty.sum() < _FEWEST_FOR_SCALE * 4**first.ndim or not np.ptp(first[empty])
+    region, most = (places.is_known, _MOST_AMONG_CELLS) if is_among_cells else (empty, np.inf)
     inflations, finer = np.ones(places.widths.size), first
-    for scale in range(min(_MEASURED_SCALES, inflations.size)):
+    for scale in range(inflations.size)[: _SCALES_AMONG_CELLS if is_among_cells else None]:
         smooth = places.smoothed(first, scale)
         expected = noise.variance_at(smooth) * places.noise_shares(scale)[1]
-        is_telling = places.is_known & (expected > 0)
+        is_telling = region & (expected > 0)
         independent = is_telling.sum() / 2 ** (scale * first.ndim)
-        if independent < _FEWEST_FOR_SCALES / 4:
+        if independent < _FEWEST_FOR_SCALE:
             break
         ratio = np.median((finer - smooth)[is_telling] ** 2 / expected[is_telling]) / _MEDIAN_SQUARE
         if ratio > np.exp(_BY_CHANCE / independent**0.5):
-            inflations[scale:] = np.clip(ratio, inflations[scale], _MOST_INFLATION)
+            inflations[scale:] = np.clip(ratio, inflations[scale], most)
         finer = smooth
     return inflations

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from jaxpde.errors import InputError
 from jaxpde.findings import Finding, doubt, note
 from jaxpde.models.invasion.data import InvasionData, recedes
+from jaxpde.models.invasion.empty_region import empty_region
 from jaxpde.models.invasion.first_frame import FirstFrame, first_frame, measured_again
 from jaxpde.models.invasion.noise_level import noise_level
 from jaxpde.models.invasion.smoothing import Pixels, Places, Points
@@ -22,7 +23,7 @@ from jaxpde.text import rounded
 _FEWEST_POSITIONS = 4
 _CELLS_PER_STEP, _FEWEST_CELLS, _MOST_CELLS = 2, 128, 512  # of a line
 _SAMPLES = 4  # of the first profile in each cell
-_FRAMES_FOR_NOISE = 4
+_LATER_FRAMES = 8  # that help to read the first
 _MOST_FOR_LEVEL = 100_000
 _UNCOVERED = 0.1  # of a line
 
@@ -241,7 +242,7 @@ def _profile(positions: np.ndarray, values: np.ndarray, grid: Grid) -> tuple[Pla
 
 
 def _some_later(count: int) -> list[int]:
-    return np.unique(np.linspace(1, count - 1, _FRAMES_FOR_NOISE).astype(int)).tolist()
+    return np.unique(np.linspace(1, count - 1, _LATER_FRAMES).astype(int)).tolist()
 
 
 def _start(
@@ -251,7 +252,16 @@ def _start(
     on_grid: Callable[[np.ndarray], np.ndarray],
     notes: list[Finding],
 ) -> Start:
-    noise = noise_level(places, first, later)
+    # Profiles may each have positions of their own.
+    aligned = [
+        values if own is places else np.interp(places.along_rows(), own.along_rows(), values)
+        for own, values in later
+    ]
+    empty, debris = empty_region(places, first, aligned)
+    if debris.any() and empty.any():
+        first = np.where(debris, np.median(first[empty]), first)
+        notes.append(note("assumed", "bright specks that neither spread nor grow are not taken for cells."))
+    noise = noise_level(places, first, later, empty)
     found = first_frame(places, first, noise)
     if not found.cells.any():
         if found.floor <= 0:
