@@ -22,6 +22,7 @@ FIRST = {
     "scratch": lambda x: 0.5 * K * expit((np.abs(x - 1000) - 400) / 20),
     "wave": lambda x: K * expit((500 - x) / 100),
     "bell": lambda x: 0.6 * K * np.exp(-((x / 300) ** 2)),
+    "faint": lambda x: K * (0.01 + 0.5 * expit((np.abs(x - 1000) - 400) / 20)),
     "sparse": lambda x: K * (0.03 + 0.5 * expit((600 - x) / 30)),
 }
 
@@ -60,10 +61,12 @@ def frames(sd, background=0.0, blur=0.0):
 
 CASES = {
     "scratch": (normal("scratch"), "fisher"),
+    "wells": (lambda random: [normal("scratch")(random) for _ in range(3)], "fisher"),
     "counts": (counts, "fisher"),
     "wave": (normal("wave"), "fisher"),
     "background": (normal("scratch", background=0.2), "fisher"),
     "sparse": (normal("sparse"), "fisher"),
+    "faint": (normal("faint"), "fisher"),
     "uneven": (normal("scratch", positions=np.random.default_rng(0).uniform(0, LENGTH, 80)), "fisher"),
     "spheroid": (normal("bell", symmetry="spherical", dimensions=3), "fisher"),
     "porous": (normal("scratch", sd=0.02, m=1.0), "porous"),
@@ -87,7 +90,9 @@ def study(case, repeats):
     cells = [f"{one:+.1%}, {other:+.1%}" for one, other in columns[:1]]
     cells += [f"{one:.1%}, {other:.1%}" for one, other in columns[1:]]
     held = np.mean(np.abs(errors) < 2 * np.array(widths), 0)
-    print(f"| {case} | {' | '.join(cells)} | {held[0]:.0%}, {held[1]:.0%} | {np.mean(trusted):.0%} |", flush=True)
+    print(
+        f"| {case} | {' | '.join(cells)} | {held[0]:.0%}, {held[1]:.0%} | {np.mean(trusted):.0%} |", flush=True
+    )
 
 
 if __name__ == "__main__":
@@ -95,6 +100,8 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--repeats", type=int, default=40)
     arguments = parser.parse_args()
-    print("| Data | Bias of D, r | Scatter | Standard error | Within two of those | Trusted |\n|---|---|---|---|---|---|")
+    print(
+        "| Data | Bias of D, r | Scatter | Standard error | Within two of those | Trusted |\n|---|---|---|---|---|---|"
+    )
     for case in arguments.cases:
         study(case, arguments.repeats)

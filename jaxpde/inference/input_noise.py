@@ -8,7 +8,8 @@ import dataclasses
 
 import numpy as np
 
-from jaxpde.errors import InputError, SolveError, unknown
+from jaxpde.errors import SolveError
+from jaxpde.numerics.setting import Setting
 from jaxpde.problem.expansion import Scores
 from jaxpde.problem.experiment import Experiment
 from jaxpde.problem.term import Term
@@ -33,22 +34,20 @@ def gradient_covariance(
 
     fitted, changes = locations(term), []
     for _ in range(_DRAWS):
-        inputs = experiment.remeasure(random)
-        if strangers := inputs.keys() - experiment.inputs.keys():
-            raise unknown("input from remeasure:", min(strangers), experiment.inputs)
-        moves = locations(_with_inputs(experiment.with_inputs(inputs), term)) - fitted
+        again = experiment.with_inputs(experiment.remeasure(random))
+        moves = locations(dataclasses.replace(term, setting=_setting_like(term, again))) - fitted
         changes.append(np.einsum("cpv,cv->p", scores.rows, np.where(chunks.counted, scores.bends * moves, 0)))
     if not np.isfinite(changes).all():
         raise SolveError("the model cannot be solved for all the inputs that remeasure gives.")
     return np.transpose(changes) @ changes / _DRAWS
 
 
-def _with_inputs(experiment: Experiment, term: Term) -> Term:
-    """The `term` with the inputs of another copy of its `experiment`, which are moved to its grid as its own are."""
+def _setting_like(term: Term, experiment: Experiment) -> Setting:
+    """The `experiment`'s setting, with those inputs moved to the `term`'s grid that are fields there."""
     if term.setting.grid is None:
-        return dataclasses.replace(term, setting=experiment.setting)
-    shapes = {name: array.shape for name, array in term.setting.inputs.items()}
-    for setting in experiment.possible_settings(term.setting.grid):
-        if {name: array.shape for name, array in setting.inputs.items()} == shapes:
-            return dataclasses.replace(term, setting=setting)
-    raise InputError("remeasure must give inputs of the same shapes as the experiment's.")
+        return experiment.setting
+    return next(
+        setting
+        for setting in experiment.possible_settings(term.setting.grid)
+        if all(array.shape == term.setting.inputs[name].shape for name, array in setting.inputs.items())
+    )

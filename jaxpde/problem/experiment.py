@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 from numpy.typing import ArrayLike
 
-from jaxpde.errors import InputError
+from jaxpde.errors import InputError, unknown
 from jaxpde.numerics.grid import Grid
 from jaxpde.numerics.setting import Setting
 from jaxpde.problem.distributions import normal_mean_between
@@ -87,6 +87,8 @@ class Experiment:
         self.parameters = dict(parameters or {})
         self._given, self._own_grid = Setting(self.image.grid if self.image else grid, inputs), grid
         self.setting = self._given if grid is None else self.setting_on(grid)
+        if remeasure is not None:
+            _check_remeasured(remeasure(np.random.default_rng(0)), self.inputs)
         stored = np.asarray(self.data)
         if stored.dtype.kind not in "uif":
             raise InputError(f"the data must be real numbers; got the type {stored.dtype}.")
@@ -275,6 +277,18 @@ class Experiment:
             raise InputError(
                 f"the shape of the {role}, {np.shape(array)}, does not match the data's, {self.data.shape}."
             ) from None
+
+
+def _check_remeasured(again: object, inputs: Mapping[str, np.ndarray]) -> None:
+    if not isinstance(again, Mapping):
+        raise InputError("remeasure must return a dict of inputs.")
+    for name, array in again.items():
+        if name not in inputs:
+            raise unknown("input from remeasure:", name, inputs)
+        if np.shape(array) != inputs[name].shape:
+            raise InputError(
+                f"remeasure must keep the inputs' shapes; {name} has {inputs[name].shape}, and got {np.shape(array)}."
+            )
 
 
 def _on_one_box(image: Image, grid: Grid) -> tuple[Image, Grid]:

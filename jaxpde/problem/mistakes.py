@@ -93,6 +93,8 @@ def _advice(error: Exception, step: _Step | None, names: list[str]) -> str | Non
             f"this count or index is {_TRACED}. Take counts from shapes or plain numbers, index a jnp.asarray, "
             "or loop with jax.lax.fori_loop."
         )
+    if isinstance(error, TypeError) and (usage := _usage_of_function(error)):
+        return f"{_in_brief(error)}. {usage}"
     if "JAX arrays are immutable" in str(error):
         return f"a JAX array cannot be changed in place. {_ASSIGNMENT}"
     if isinstance(error, errors.TracerArrayConversionError | errors.ConcretizationTypeError):
@@ -111,6 +113,16 @@ def _advice(error: Exception, step: _Step | None, names: list[str]) -> str | Non
         cause = _in_brief(error).rstrip(".")
         return f'{cause}. If that dict holds the species, pick one by its name, as u["name"].'
     return None
+
+
+def _usage_of_function(error: TypeError) -> str | None:
+    """What to write, if a solver has called a function with another number of arguments than it takes."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if "positional argument" not in str(error) or is_users_file(frames[-1].f_code.co_filename):
+        return None
+    if not _functions_at_fault(error, frames):
+        return None
+    return "An equation's terms are functions of (u, x, t), a boundary's value of (x, t), and growth of t."
 
 
 def _on_condition(called: str) -> str:
@@ -176,18 +188,43 @@ def _species_near(frame: FrameType) -> tuple[str, ...]:
 
 
 def _line_of(error: Exception, steps: list[_Step]) -> Line:
-    """The line at fault. A solver refuses a name, or what a reaction gave, when that line has long been run."""
+    """The line at fault. A solver refuses a name, or what a function gave, when that line has long been run."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     below = frames[frames.index(steps[-1].frame) + 1 :]
-    reactions = []
-    if any("reaction" in frame.f_code.co_name for frame in below) or "the reaction" in str(error):
-        reactions = [each.reaction for each in _equations_in(below)[-1:]]
+    suspects = _functions_at_fault(error, below)
     lines = []
     if isinstance(error, UnknownName):
         name = re.escape(str(error.name))
-        functions = [*reactions, *(step.frame.f_code for step in reversed(steps))]
+        functions = [*suspects, *(step.frame.f_code for step in reversed(steps))]
         lines = [_line_with(rf"""["']{name}["']\s*:|\b{name}=""", function) for function in functions]
-    return next(filter(None, [*lines, *map(_definition_of, reactions)]), steps[-1].line)
+    return next(filter(None, [*lines, *map(_definition_of, suspects)]), steps[-1].line)
+
+
+def _functions_at_fault(error: Exception, frames: list[FrameType]) -> list[Any]:
+    """Those of an equation's functions that a solver was calling, or whose result it refused, in its `frames`."""
+    equations = _equations_in(frames)
+    if not equations:
+        return []
+    by_role = {role: _functions_in(given) for role, given in vars(equations[-1]).items()}
+    every = [function for own in by_role.values() for function in own]
+    # Python names a function that was called with too many arguments or too few, and a solver names a role.
+    suspects = [each for each in every if f"{getattr(each, '__qualname__', each)}()" in str(error)]
+    for role, own in by_role.items():
+        if re.search(rf"the {role}\b|\b{role}\(", str(error)):
+            suspects += own
+    # Of several, it is the one that the innermost frame holds, or reads from the equation by its role.
+    for frame in reversed(frames):
+        held = [
+            *frame.f_locals.values(),
+            *(each for name in frame.f_code.co_names for each in by_role.get(name, ())),
+        ]
+        if found := [each for each in suspects if any(each is other for other in held)]:
+            return found
+    return suspects
+
+
+def _functions_in(given: Any) -> list[Any]:
+    return [leaf for leaf in jax.tree.leaves(given, is_leaf=callable) if callable(leaf)]
 
 
 def _line_with(pattern: str, function: Any) -> Line | None:

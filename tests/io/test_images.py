@@ -311,3 +311,16 @@ def test_a_picture_too_large_for_the_memory_is_refused_from_its_header(tmp_path,
     for read in (jp.read_image, jp.read_frames, jp.read_mask):
         with pytest.raises(jp.InputError, match="160,000 values"):
             read(tmp_path / name)
+
+
+def test_numpys_files_are_read_unless_they_hold_several_arrays_or_objects(tmp_path):
+    frames = np.arange(24.0).reshape(2, 3, 4)
+    np.save(tmp_path / "one.npy", frames[0])
+    np.savez_compressed(tmp_path / "movie.npz", density=frames)
+    np.savez(tmp_path / "two.npz", density=frames, mask=frames[0])
+    np.save(tmp_path / "objects.npy", frames.astype(object))
+    assert np.array_equal(jp.read_image(tmp_path / "one.npy", pixel_size=1).values, frames[0])
+    assert np.array_equal(jp.read_frames(tmp_path / "movie.npz", pixel_size=1).values, frames)
+    for name, message in {"two.npz": "2 arrays", "objects.npy": "array of numbers"}.items():
+        with pytest.raises(jp.InputError, match=message):
+            jp.read_frames(tmp_path / name, pixel_size=1)

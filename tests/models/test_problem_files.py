@@ -42,6 +42,8 @@ def folder(tmp_path_factory):
     (folder / "table.csv").write_text("position,intensity\n" + "".join(f"{n},{99 / n}\n" for n in range(1, 9)))
     rows = "".join(f"{time},{place},{place + time},{9 - place}\n" for time in range(3) for place in range(5))
     (folder / "expression.csv").write_text("time,position,a,b\n" + rows)
+    rows = "".join(f"control,1,{time},{x},{9 * (x < 4 + time)}\n" for time in range(3) for x in range(9))
+    (folder / "profiles.csv").write_text("treatment,replicate,time,position,density\n" + rows)
     return folder
 
 

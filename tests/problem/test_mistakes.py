@@ -72,3 +72,52 @@ def test_a_model_that_returns_nothing_is_named():
 
     with pytest.raises(jp.InputError, match=r"`def predict.*returns its result"):
         jp.Problem({}, [jp.Experiment(predict, np.arange(3.0))])
+
+
+MOVING = """\
+import jax.numpy as jnp
+import numpy as np
+import jaxpde as jp
+
+def predict(p, setting):
+    def crowded(u, x, t):
+        return p["k"] * u["cells"]
+
+    def flow(u, x, t):
+        return (0.1 * u["signal"],)
+
+    def chi(u, x, t):
+        return 1 / (1 + u["signal"])
+
+    pde = jp.ReactionDiffusion(
+        {"cells": crowded, "signal": 1.0},
+        velocity={"cells": flow},
+        taxis={"cells": {"signal": chi}},
+        growth=lambda t: 1 + t,
+    )
+    return jp.time_course(pde, {"cells": 1.0}, [1.0], setting)["cells"]
+
+def build():
+    experiment = jp.Experiment(predict, np.ones((1, 4)), grid=jp.Grid((4,)))
+    return jp.Problem({"k": jp.Parameter(0.1, 10)}, [experiment])
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "number", "advice"),
+    [
+        ('* u["cells"]', '* np.exp(u["cells"])', 7, "Write jnp.exp"),
+        ("crowded(u, x, t)", "crowded(u)", 6, "functions of (u, x, t)"),
+        ('return p["k"]', 'p["k"]', 6, "got None"),
+        ('(0.1 * u["signal"],)', "(1.0, 2.0)", 9, "for each of the grid's 1 axes"),
+        ('1 / (1 + u["signal"])', "u", 12, "one number or field"),
+        ('{"signal": chi}', '{"signl": chi}', 18, "Did you mean 'signal'"),
+        ("lambda t:", "lambda u, x, t:", 19, "growth of t"),
+    ],
+)
+def test_a_mistake_in_a_term_of_transport_is_quoted_too(tmp_path, old, new, number, advice):
+    (tmp_path / "own.py").write_text(MOVING.replace(old, new))
+    (tmp_path / "a.toml").write_text('model = "own.py"')
+    with pytest.raises(jp.InputError, match=f"own.py, line {number}: ") as raised:
+        jp.read_problem(tmp_path / "a.toml")
+    assert advice in str(raised.value)

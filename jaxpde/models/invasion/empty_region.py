@@ -1,10 +1,9 @@
-"""The part of a first frame that later frames show to be empty: it is dim, and stays as it is.
+"""What later frames show to be no cells in the first: dim places that stay as they are, and fixed specks.
 
-Whatever is seen there is no cells, be it grain, uneven light or debris. So it tells what cells must stand out from.
+The `later` frames are in order, and at the same `places`. They may hold NaN.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,45 +13,56 @@ DIM = 0.25  # of the contrast
 
 _UNDER_WAY = 0.25  # of the whole change, by when any cells should have shown themselves
 _BY_NOISE = 3.0  # standard deviations of a change
-_FLICKER = 0.2  # of the light of a speck
+_FLICKER = 0.35  # of the light of a speck
 _FEWEST = 8  # places
 
 
-class EmptyRegion(NamedTuple):
-    """Masks of its `clear` part, and of the bright specks in it."""
-
-    clear: np.ndarray
-    debris: np.ndarray
-
-
-def empty_region(places: Places, first: np.ndarray, later: Sequence[np.ndarray]) -> EmptyRegion:
-    """The `later` frames are in order, and at the same `places`. They may hold NaN."""
-    from scipy import ndimage
-
-    is_known, nowhere = places.is_known, np.zeros(first.shape, bool)
-    width = places.widths[min(first.ndim, places.widths.size - 1)]
-    level = places.blurred(first, width)
-    excess = level - level[is_known].min()
+def empty_region(places: Places, first: np.ndarray, later: Sequence[np.ndarray]) -> np.ndarray:
+    """A mask. Whatever is seen there, be it grain or uneven light, is what cells must stand out from."""
+    is_known, excess = places.is_known, _excess(places, first)
     is_dim = is_known & (excess <= DIM * excess[is_known].max())
-
-    changes = [places.blurred(np.nan_to_num(frame - first), width) for frame in later]
+    changes = [places.blurred(np.nan_to_num(frame - first), _width(places)) for frame in later]
     sizes = np.array([np.abs(change[is_known]).sum() for change in changes])
     reference = int(np.argmax(sizes >= _UNDER_WAY * sizes.max()))
-    change = changes[reference]
     # Where it is dim, cells only come. So what falls there is noise.
-    falls = change[is_dim & (change < 0)]
-    noise = _BY_NOISE * np.sqrt(np.mean(falls**2)) if falls.size else 0.0
-    is_still = (np.abs(change) <= noise) & ~np.isnan(later[reference])
-    if np.sum(is_dim & is_still) < _FEWEST:
-        return EmptyRegion(nowhere, nowhere)
+    falls = changes[reference][is_dim & (changes[reference] < 0)]
+    noise = np.sqrt(np.mean(falls**2)) if falls.size else 0.0
+    empty = is_dim & (np.abs(changes[reference]) <= _BY_NOISE * noise) & ~np.isnan(later[reference])
+    empty &= _bright_patches(places, first) == 0
+    return empty if empty.sum() >= _FEWEST else np.zeros(first.shape, bool)
 
-    # Cells that are crowded stay as they are too, but the edge of their patch moves.
-    typical = np.median(first[is_dim & is_still])
-    is_bright = is_known & (places.blurred(first, places.widths[0]) - typical > DIM * excess[is_known].max())
-    patches = ndimage.label(ndimage.binary_dilation(is_bright, iterations=2) & is_known)[0]
-    moves = np.abs(change) > 2 * noise + _FLICKER * excess
-    debris = (patches > 0) & ~np.isin(patches, patches[moves])
-    if debris.sum() > np.sum(patches > 0) / 2:
-        debris = nowhere  # nothing moves much
-    clear = is_dim & is_still & (patches == 0)
-    return EmptyRegion(clear if clear.sum() >= _FEWEST else nowhere, debris)
+
+def debris_in(places: Places, first: np.ndarray, later: Sequence[np.ndarray]) -> np.ndarray:
+    """A mask of the bright patches whose outline stays in every frame. That of cells blurs, or moves on."""
+    patches = _bright_patches(places, first)
+
+    def detail(frame: np.ndarray) -> np.ndarray:
+        frame = np.nan_to_num(np.where(np.isnan(frame), first, frame))
+        return frame - places.blurred(frame, _width(places))
+
+    own = detail(first)
+    power, *kept = (np.bincount(patches.ravel(), (own * detail(frame)).ravel()) for frame in (first, *later))
+    debris = np.all(np.abs(np.array(kept) - power) < _FLICKER * power, axis=0)[patches] & (patches > 0)
+    if 2 * debris.sum() > np.count_nonzero(patches):  # the cells have hardly moved either
+        return np.zeros(first.shape, bool)
+    return debris
+
+
+def _width(places: Places) -> float:
+    return float(places.widths[min(places.is_known.ndim, places.widths.size - 1)])
+
+
+def _excess(places: Places, first: np.ndarray) -> np.ndarray:
+    level = places.blurred(first, _width(places))
+    return level - level[places.is_known].min()
+
+
+def _bright_patches(places: Places, first: np.ndarray) -> np.ndarray:
+    """A label image of them, each with a margin."""
+    from scipy import ndimage
+
+    is_known, excess = places.is_known, _excess(places, first)
+    least = DIM * excess[is_known].max()
+    floor = np.median(first[is_known & (excess <= least)])
+    is_bright = is_known & (places.blurred(first, places.widths[0]) - floor > least)
+    return ndimage.label(ndimage.binary_dilation(is_bright, iterations=2) & is_known)[0]

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from jaxpde.errors import InputError
 from jaxpde.findings import Finding, doubt, note
 from jaxpde.models.invasion.data import InvasionData, recedes
-from jaxpde.models.invasion.empty_region import empty_region
+from jaxpde.models.invasion.empty_region import debris_in, empty_region
 from jaxpde.models.invasion.first_frame import FirstFrame, first_frame, measured_again
 from jaxpde.models.invasion.noise_level import noise_level
 from jaxpde.models.invasion.smoothing import Pixels, Places, Points
@@ -81,8 +81,11 @@ def from_movie(data: InvasionData, image: Image, times: np.ndarray) -> Series:
     if is_known.sum() < _FEWEST_POSITIONS:
         raise InputError("the first frame has next to no pixels. Check the domain and what is excluded.")
     places = Pixels(is_known, image.grid.spacing)
-    later = [(places, values[index]) for index in _some_later(len(values))]
-    start = _start(places, values[0], later, lambda cells: cells, notes)
+    later = values[np.flatnonzero(is_taken)[_some_later(is_taken.sum())]]
+    if (debris := debris_in(places, values[0], list(later))).any():
+        places, used = Pixels(is_known & ~debris, image.grid.spacing), used & ~debris
+        notes.append(note("assumed", f"{debris.sum():,} pixels around specks that never change are left out."))
+    start = _start(places, values[0], [(places, frame) for frame in later], lambda cells: cells, notes)
     saturation = np.inf
     if np.isfinite(image.saturation):
         saturation = image.saturation - image.offset - float(np.max(blank))
@@ -257,11 +260,7 @@ def _start(
         values if own is places else np.interp(places.along_rows(), own.along_rows(), values)
         for own, values in later
     ]
-    empty, debris = empty_region(places, first, aligned)
-    if debris.any() and empty.any():
-        first = np.where(debris, np.median(first[empty]), first)
-        notes.append(note("assumed", "bright specks that neither spread nor grow are not taken for cells."))
-    noise = noise_level(places, first, later, empty)
+    noise = noise_level(places, first, later, empty_region(places, first, aligned))
     found = first_frame(places, first, noise)
     if not found.cells.any():
         if found.floor <= 0:
