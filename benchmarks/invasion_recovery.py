@@ -100,8 +100,7 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--repeats", type=int, default=40)
     arguments = parser.parse_args()
-    print(
-        "| Data | Bias of D, r | Scatter | Standard error | Within two of those | Trusted |\n|---|---|---|---|---|---|"
-    )
+    print("| Data | Bias of D, r | Scatter | Standard error | Within two of those | Trusted |")
+    print("|---" * 6 + "|")
     for case in arguments.cases:
         study(case, arguments.repeats)

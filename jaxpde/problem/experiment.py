@@ -287,7 +287,7 @@ def _check_remeasured(again: object, inputs: Mapping[str, np.ndarray]) -> None:
             raise unknown("input from remeasure:", name, inputs)
         if np.shape(array) != inputs[name].shape:
             raise InputError(
-                f"remeasure must keep the inputs' shapes; {name} has {inputs[name].shape}, and got {np.shape(array)}."
+                f"remeasure must keep the shapes: {name} has {inputs[name].shape}; got {np.shape(array)}."
             )
 
 

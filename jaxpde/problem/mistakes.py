@@ -201,7 +201,7 @@ def _line_of(error: Exception, steps: list[_Step]) -> Line:
 
 
 def _functions_at_fault(error: Exception, frames: list[FrameType]) -> list[Any]:
-    """Those of an equation's functions that a solver was calling, or whose result it refused, in its `frames`."""
+    """The equation's functions that a solver, in its `frames`, could not call or whose result it refused."""
     equations = _equations_in(frames)
     if not equations:
         return []

@@ -20,7 +20,13 @@ _STRATEGIES = {"es": "a (μ, λ) evolution strategy"} | dict.fromkeys(
 
 def methods_of(record: Record) -> tuple[str, list[str]]:
     """The paragraph, and the references that it cites."""
-    sentences = [record.description, _symmetry(record), *_estimator(record), _search(record), *_uncertainty(record)]
+    sentences = [
+        record.description,
+        _symmetry(record),
+        *_estimator(record),
+        _search(record),
+        *_uncertainty(record),
+    ]
     text = " ".join(filter(None, sentences))
     return text, [reference for key, reference in _REFERENCES.items() if key in text]
 

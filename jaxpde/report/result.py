@@ -92,7 +92,7 @@ class Result(Tabular):
 
     @property
     def derived(self) -> dict[str, DerivedRecord]:
-        """The quantities that the model derives, each with its `value`, `standard_error`, `lower` and `upper`."""
+        """What the model derives, each with its `value`, `standard_error`, `lower` and `upper`."""
         return dict(self.record.derived)
 
     @property

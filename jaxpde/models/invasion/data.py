@@ -44,7 +44,7 @@ class InvasionData:
 
 
 def recedes(is_absent: np.ndarray) -> bool:
-    """Whether the places without a value, with the times along the first axis, give way to a spreading tissue."""
+    """Whether the places without a value give way to a spreading tissue. Times run along the first axis."""
     counts = is_absent.reshape(len(is_absent), -1).sum(axis=1)
     gained, lost = np.sum(is_absent[0] & ~is_absent[-1]), np.sum(is_absent[-1] & ~is_absent[0])
     # A first frame that merely shows less is followed by frames that are all alike.

@@ -32,7 +32,7 @@ class Invasion(eqx.Module):
 
     The first frame is `first` above a `floor`. What part of the floor is not `background` is cells too.
     `floor_factor` is 1, but for a floor that was measured again. `tail` lifts the cells that the first frame's
-    noise hides, by their `depth` in the tail.
+    noise hides, by their `depth` in the tail, and `stray` ones lie evenly beyond it.
     """
 
     equation: Equation = eqx.field(static=True)
@@ -44,6 +44,8 @@ class Invasion(eqx.Module):
         # At its upper bound the background must still have a slope.
         seeds = jnp.where(background > inputs["floor"], 0, inputs["floor"] - background)
         first += seeds * inputs["floor_factor"]
+        if "stray" in p:
+            first += p["stray"] * jnp.minimum(inputs["depth"], 1)
         pde = ReactionDiffusion(
             self._diffusion(p), reaction=lambda u, x, t: self._growth(p, u), domain=inputs.get("domain")
         )

@@ -28,6 +28,7 @@ _IN_WORDS = {
     "porous": "the porous Fisher equation: diffusion that rises as a power of the density, and logistic growth",
     "richards": "diffusion with the growth law of Richards",
 }
+_NO_NOISE = 1e-5  # of the highest level
 _FAINT = 0.003  # of the highest level: a tail that begins below it is not worth a parameter
 _TAIL_SHAPE = 0.2  # by so much the slope of a tail of another shape may differ
 _DARKEST = 1e-4  # of the highest level: the least that is predicted for noise on a log scale
@@ -75,6 +76,7 @@ def invasion_problem(
     notes = [finding.about(name) for name, own in series.items() for finding in own.notes]
     backgrounds = list(map(_background, series.values(), given))
     _add_own(experiments, "background", backgrounds)
+    _add_own(experiments, "stray", list(map(_stray, series.values(), backgrounds)))
     _add_own(experiments, "tail", [_tail(own, noise) for own in series.values()])
     if fitted := [name for name, own in zip(series, backgrounds, strict=True) if own.free]:
         text = (
@@ -163,7 +165,15 @@ def _background(series: Series, data: InvasionData) -> Parameter:
     if frame.floor <= 0 or data.background is not None:
         return Parameter(value=min(frame.floor, 0.0))
     lowest = -CLEAR * frame.floor_error  # there may be more cells than the noise let the floor show
-    return Parameter(lowest, frame.floor, start=(0.9 * frame.floor, frame.floor), unit=series.top)
+    return Parameter(lowest, frame.floor, start=(frame.floor, frame.floor), unit=series.top)
+
+
+def _stray(series: Series, background: Parameter) -> Parameter:
+    """Cells too sparse to show in the first frame's noise would fill the empty region, and pass for motion."""
+    error = series.start.frame.floor_error
+    if background.free or error <= _NO_NOISE * series.top:
+        return Parameter(value=0)
+    return Parameter(0, 2 * CLEAR * error, start=(0, 0), unit=series.top)
 
 
 def _tail(series: Series, noise: Noise) -> Parameter:

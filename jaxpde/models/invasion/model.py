@@ -21,7 +21,7 @@ _FEWEST_MISPLACED = 3
 
 class InvasionModel(InvasionPlots):
     natural_bounds = frozenset({("m", "lower")})  # Fisher's equation
-    nuisance = frozenset({"background", "tail"})
+    nuisance = frozenset({"background", "stray", "tail"})
 
     def __init__(self, series: Mapping[str, Series], length_unit: str | None, time_unit: str | None):
         super().__init__(list(series), length_unit, time_unit)
@@ -47,8 +47,8 @@ class InvasionModel(InvasionPlots):
         if (width := np.sqrt(p["D"] / r)) < min(each.step for each in series) / 4:
             yield doubt(
                 "thin_front",
-                f"The front's width, √(D/r) = {rounded(width, 2)}, is far below the distance between the values. "
-                "So D rests on where between them the first edge lay. Measure at closer positions.",
+                f"The front's width, √(D/r) = {rounded(width, 2)}, is far below the distance between the "
+                "values. So D rests on where between them the first edge lay. Measure at closer positions.",
             )
         if np.all([each.top for each in series] < _CROWDED * np.asarray(p["K"])):
             yield note(
@@ -58,14 +58,14 @@ class InvasionModel(InvasionPlots):
         if seeded := [name for name, own, fitted in checked if _grows_from_nothing(own, fitted)]:
             yield doubt(
                 "false_cells",
-                f"The model fills places that stay empty in {listed(seeded)}. Debris or an uneven background in "
-                "the first frame may pass for cells, or a wall may stop them. Give exclude, background or domain.",
+                f"The model fills places that stay empty in {listed(seeded)}. Debris or uneven light in the "
+                "first frame may pass for cells, or a wall may stop them. Give exclude, background or domain.",
             )
         if reached := [name for name, own, fitted in checked if _reaches_an_end(own, fitted)]:
             yield note(
                 "closed_edge",
-                f"The cells reach the edge of the field in {listed(reached)}, which the model takes for a wall. "
-                "If it is none, leave out the last times, or give profiles a wider domain.",
+                f"The cells reach the edge of the field in {listed(reached)}, which the model takes for a "
+                "wall. If it is none, leave out the last times, or give profiles a wider domain.",
             )
 
 

@@ -100,7 +100,7 @@ def _variance(differences: np.ndarray) -> float:
 
 
 def _inflations(places: Places, first: np.ndarray, noise: NoiseLevel, empty: np.ndarray) -> np.ndarray:
-    """Without an `empty` region that has noise, a median at the fine scales sees the noise and not the fronts."""
+    """Without a noisy `empty` region, a median at the fine scales sees the noise and not the fronts."""
     is_among_cells = empty.sum() < _FEWEST_FOR_SCALE * 4**first.ndim or not np.ptp(first[empty])
     region, most = (places.is_known, _MOST_AMONG_CELLS) if is_among_cells else (empty, np.inf)
     inflations, finer = np.ones(places.widths.size), first

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from pydantic import FiniteFloat
+from pydantic import Field, FiniteFloat
 
 from jaxpde.errors import InputError
 from jaxpde.io.schema import FrameKeys, ImageKeys, Keys, Symmetry, Word
@@ -34,7 +34,7 @@ class _Table(Keys):
     time: str | None = None
     value: str | None = None
     series: str | list[str] | None = None
-    where: dict[str, Any] = {}
+    where: dict[str, Any] = Field(default_factory=dict)
     symmetry: Symmetry | None = None
     domain: tuple[float, float] | None = None
     background: FiniteFloat | None = None

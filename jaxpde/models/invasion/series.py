@@ -209,7 +209,7 @@ def _is_empty(data: InvasionData, is_absent: np.ndarray, notes: list[Finding]) -
     if data.missing or not is_absent.any():
         return data.missing == "empty"
     if recedes(is_absent):
-        text = 'places without a value recede with time, so they are taken to be empty. If not, give missing = "unknown".'
+        text = 'places without a value recede, so they are taken to be empty. If not, give missing = "unknown".'
         notes.append(note("assumed", text))
         return True
     if is_absent[0].mean() > _UNCOVERED:

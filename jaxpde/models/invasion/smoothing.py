@@ -37,7 +37,7 @@ class Places(abc.ABC):
 
     @abc.abstractmethod
     def noise_shares(self, scale: int) -> tuple[np.ndarray, np.ndarray]:
-        """The share of white noise's variance that is left at a scale, and that its step from the last holds."""
+        """The shares of white noise's variance that a scale keeps, and that it removes from the last."""
 
     @abc.abstractmethod
     def nearest(self, chosen: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, ...]]:

@@ -120,8 +120,8 @@ def profiles_in(
 def _symmetry(position: str, given: str | None) -> str | None:
     if given is None and any(word.lower() in _RADII for word in _WORD.findall(position)[:1]):
         raise InputError(
-            f'{position!r} seems to be a radius. Give symmetry as "circular" for a flat colony, "spherical" for a '
-            'spheroid, or "none" for a straight front.'
+            f'{position!r} seems to be a radius. Give symmetry as "circular" for a flat colony, "spherical" '
+            'for a spheroid, or "none" for a straight front.'
         )
     return None if given == "none" else given
 

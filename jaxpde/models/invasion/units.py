@@ -21,7 +21,7 @@ def unit_in(name: str, sizes: Mapping[str, float]) -> str | None:
 def common_unit(
     units: Sequence[str | None], wanted: str | None, sizes: Mapping[str, float]
 ) -> tuple[str | None, list[float]]:
-    """The unit `wanted`, or else the first that is known, and the factor that takes each of the `units` to it."""
+    """The unit `wanted`, or else the first that is known, and the factor from each of the `units` to it."""
     for unit in filter(None, [wanted, *units]):
         if np.isnan(size_of(unit, sizes)):
             raise InputError(

@@ -78,7 +78,7 @@ def test_series_are_found_chosen_or_pooled(read):
     (chosen,) = read(text, *names, where={"well": "drug"})
     assert chosen.values.tolist() == both[1].values.tolist()
     assert [each.values.size for each in read(text, *names, series=[])] == [30]
-    with pytest.raises(jp.InputError, match="no row has 'drag' under 'well'. Choose from: ctrl, drug"):
+    with pytest.raises(jp.InputError, match=r"no row has 'drag' under 'well'. Choose from: ctrl, drug"):
         read(text, *names, where={"well": "drag"})
 
 
