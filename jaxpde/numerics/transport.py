@@ -18,8 +18,10 @@ from jaxpde.numerics.boundary import in_series
 from jaxpde.numerics.coefficients import Coefficient, face_states, mean_of
 from jaxpde.numerics.equation import is_zero
 from jaxpde.numerics.geometry import Geometry, share_of
+from jaxpde.numerics.inputs_in_time import has_overshot
 from jaxpde.numerics.openings import Opening, Passage, diffusion_beside, inflow_of, leaks_of, passage
 from jaxpde.numerics.stencil import States, Stencil
+from jaxpde.numerics.stored import stored
 from jaxpde.numerics.system import FrozenTransport
 from jaxpde.numerics.upwind import carried
 
@@ -138,8 +140,7 @@ class Transport:
                     is_open = share_of(geometry.areas[axis], species) > 0
                     fluxes.append(flow * carried(geometry, own, flow > 0, is_open, axis))
                 if fluxes:
-                    flux = reduce(jnp.add, fluxes)
-                    parts.append(flux - geometry.beside(flux, axis, -1))
+                    parts.append(_net_loss(reduce(jnp.add, fluxes), axis))
             losses.append(reduce(jnp.add, parts) if parts else jnp.zeros_like(own))
         return jnp.stack(losses)
 
@@ -170,7 +171,7 @@ class Transport:
         is_ill_posed = least < -_OVERSHOOT * jnp.abs(least).max()
         if function.reads_state:
             is_ill_posed &= (face_states(self.geometry, u, axis) >= 0).all(axis=0)
-        sides = [jnp.where(is_open & ~(side[0] < 0), side[0], 0) for side in (own, other)]
+        sides = [jnp.where(is_open & ~has_overshot(side[0]), side[0], 0) for side in (own, other)]
         if other is own:
             return sides[0], is_ill_posed
         return 2 * in_series(*sides) if function.is_local else (sides[0] + sides[1]) / 2, is_ill_posed
@@ -198,8 +199,8 @@ class Transport:
         geometry = self.geometry
         if not (function.reads[species] and function.is_local):
             return speed(mean_of(*function.at_faces(t, u, axis)))
-        # Where crowding slows a flow, the mean state would let it overfill a cell. So the species is read on both
-        # sides, and the speed is chosen as Godunov's flux is: a full cell takes nothing in.
+        # Where crowding slows a flow, the mean state would let it overfill a cell. So the species is read on
+        # both sides, and the speed is chosen as Godunov's flux is: a full cell takes nothing in.
         u = function.in_range(t, u)
         is_open, means = share_of(geometry.areas[axis], species) > 0, list(face_states(geometry, u, axis))
 
@@ -248,3 +249,13 @@ class Transport:
 
 def _times(slope: Array, chi: Array) -> Array:
     return chi[0] * slope
+
+
+def _net_loss(flux: Array, axis: int) -> Array:
+    """Each cell's `flux` through its far face, less that through its near one.
+
+    The last far face is the first near one, or else both are closed.
+    """
+    flux = stored(flux)
+    faces = lax.concatenate([lax.index_in_dim(flux, -1, axis), flux], axis)
+    return jnp.diff(lax.optimization_barrier(faces), axis=axis)
