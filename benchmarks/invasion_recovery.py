@@ -1,6 +1,6 @@
 """How well the invasion model recovers D and r when every frame is noisy, and how often its intervals hold.
 
-python -m benchmarks.invasion_recovery [--repeats 40] [CASE ...]
+python -m benchmarks.invasion_recovery [--repeats 20] [CASE ...]
 
 The data come from SciPy and NumPy, on other grids than the fit's.
 """
@@ -98,7 +98,7 @@ def study(case, repeats):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES))
-    parser.add_argument("--repeats", type=int, default=40)
+    parser.add_argument("--repeats", type=int, default=20)
     arguments = parser.parse_args()
     print("| Data | Bias of D, r | Scatter | Standard error | Within two of those | Trusted |")
     print("|---" * 6 + "|")

@@ -87,12 +87,13 @@ def record_of(
         versions=versions(),
         description=problem.description,
         units=problem.units,
+        nuisance=[name for name in problem.layout.names if name in problem.model.nuisance],
         layout=_layout(problem),
         model=problem.model.name,
         details=problem.model.details(),
     )
     findings = [
-        *fit_findings(record, problem.model.natural_bounds, problem.model.nuisance),
+        *fit_findings(record, problem.model.natural_bounds),
         *misfit_findings(estimate, has_uncertainty=not absence),
         *_unchecked_grid(problem, settings),
         *known_sigma_findings(estimate, record.dependence.inflation if record.dependence else 1.0),

@@ -33,8 +33,8 @@ class Model:
                     yield jp.Finding("too_short", "doubt", "The sample has hardly cooled. Measure for longer.")
 
     `natural_bounds` lists bounds that are answers in themselves, and raise no doubt, as `("share", "upper")`.
-    `nuisance` names parameters that are no answer: their bounds raise no doubt, and they are profiled only on
-    request.
+    `nuisance` names parameters that are no answer: their bounds raise no doubt, they are profiled only on
+    request, and the printed table of several experiments leaves them out.
     """
 
     natural_bounds: ClassVar[frozenset[tuple[str, str]]] = frozenset()

@@ -9,7 +9,7 @@ import numpy as np
 from jaxpde.findings import Finding
 from jaxpde.report.figures import with_unit
 from jaxpde.results.record import Record
-from jaxpde.text import aligned, printable, rounded
+from jaxpde.text import aligned, listed, printable, rounded
 
 _MOST_ROWS = 12  # of one array; summary.json has them all
 _MOST_COLUMNS = 12
@@ -118,7 +118,8 @@ def _derived_table(record: Record) -> list[str]:
 
 
 def _parameter_table(record: Record) -> list[str]:
-    blocks = [block for block in blocks_of(record) if block.values.size]
+    hidden = record.nuisance if len(record.experiments) > 1 else []
+    blocks = [block for block in blocks_of(record) if block.values.size and block.name not in hidden]
     has_column = any(block.errors is not None and not block.values.ndim for block in blocks)
     rows = [["parameter", "value", "standard error"] if has_column else ["parameter", "value"]]
     for block in blocks:
@@ -127,6 +128,8 @@ def _parameter_table(record: Record) -> list[str]:
     used = [
         text for mark, text in marks.items() if any(cell.endswith(mark) for row in rows for cell in row[1:])
     ]
+    if hidden:
+        used.append(f"The result also has each experiment's {listed(hidden)}.")
     return [*aligned(rows), *(["   ".join(used)] if used else [])]
 
 

@@ -17,13 +17,11 @@ _MANY_DIVERGENCES = 0.01  # of the draws
 _OF_ANALYSES = ("profiles", "sampler", "divergences")
 
 
-def fit_findings(
-    record: Record, natural_bounds: Collection[tuple[str, str]] = (), nuisance: Collection[str] = ()
-) -> list[Finding]:
-    """`natural_bounds` and `nuisance` are the `Model`'s."""
+def fit_findings(record: Record, natural_bounds: Collection[tuple[str, str]] = ()) -> list[Finding]:
+    """`natural_bounds` are the model's: answers in themselves."""
     return [
         _starts(record),
-        _bounds(record, natural_bounds, nuisance),
+        _bounds(record, natural_bounds),
         *_identifiability(record),
         *_dependence(record),
         _noise_model(record),
@@ -101,13 +99,15 @@ def _starts(record: Record) -> Finding:
     return note("starts", text)
 
 
-def _bounds(record: Record, natural_bounds: Collection[tuple[str, str]], nuisance: Collection[str]) -> Finding:
-    if not record.at_bound:
-        return note("bounds", "No parameter is at a bound.")
+def _bounds(record: Record, natural_bounds: Collection[tuple[str, str]]) -> Finding:
+    at_bound = {
+        label: side for label, side in record.at_bound.items() if label.split("[")[0] not in record.nuisance
+    }
+    if not at_bound:
+        return note("bounds", f"No parameter {'that is an answer ' if record.at_bound else ''}is at a bound.")
     harmless = {("outlier_weight", "lower"), *natural_bounds}
-    harmless |= {(label, side) for label, side in record.at_bound.items() if label.split("[")[0] in nuisance}
-    text = f"At a bound: {listed(f'{label} ({side})' for label, side in record.at_bound.items())}."
-    if all(_shapes_tails(label) or (label, side) in harmless for label, side in record.at_bound.items()):
+    text = f"At a bound: {listed(f'{label} ({side})' for label, side in at_bound.items())}."
+    if all(_shapes_tails(label) or (label, side) in harmless for label, side in at_bound.items()):
         return note("bounds", text)
     return doubt(
         "bounds", f"{text} A bound decides such a value, and the data do not. Widen its range, or fix it."

@@ -246,6 +246,7 @@ class Record(Analyses, Identity):
     versions: dict[str, str]
     description: str
     units: dict[str, str]
+    nuisance: list[str] = []
     layout: list[BlockRecord]
     model: str
     details: dict[str, Any]

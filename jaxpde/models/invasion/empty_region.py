@@ -14,6 +14,8 @@ DIM = 0.25  # of the contrast
 _UNDER_WAY = 0.25  # of the whole change, by when any cells should have shown themselves
 _BY_NOISE = 3.0  # standard deviations of a change
 _FLICKER = 0.35  # of the light of a speck
+_GROWTH_BY_THE_END, _GROWTH_ON_THE_WAY = 2.0, 5.0
+_ROUNDING = 1e-4  # of the highest level
 _FEWEST = 8  # places
 
 
@@ -30,6 +32,29 @@ def empty_region(places: Places, first: np.ndarray, later: Sequence[np.ndarray])
     empty = is_dim & (np.abs(changes[reference]) <= _BY_NOISE * noise) & ~np.isnan(later[reference])
     empty &= _bright_patches(places, first) == 0
     return empty if empty.sum() >= _FEWEST else np.zeros(first.shape, bool)
+
+
+def stays_empty(
+    places: Places, first: np.ndarray, later: Sequence[np.ndarray], cells: np.ndarray, variance: float
+) -> bool:
+    """Whether the places farthest from the `cells` stay as they are, while those multiply.
+
+    `variance` is that of one value there. Any cells among them would have multiplied at least as much.
+    """
+    is_known, is_occupied = places.is_known, cells > DIM * cells.max() / 4
+    count = max(_FEWEST, np.sum(is_known & ~is_occupied) // 10)
+    if not is_occupied.any() or np.sum(is_known & ~is_occupied) < count:
+        return False
+    distance = places.nearest(is_occupied)[0]
+    is_far = is_known & (distance >= np.sort(distance[is_known])[-count])
+    allowed = _BY_NOISE * np.sqrt(2 * variance / is_far.sum()) + _ROUNDING * cells.max()
+    for frame in later:
+        change = np.nan_to_num(frame - first)
+        growth = 1 + change[is_known].sum() / cells[is_known].sum()
+        is_unchanged = change[is_far].mean() <= allowed and not np.isnan(frame[is_far]).all()
+        if is_unchanged and growth >= (_GROWTH_BY_THE_END if frame is later[-1] else _GROWTH_ON_THE_WAY):
+            return True
+    return False
 
 
 def debris_in(places: Places, first: np.ndarray, later: Sequence[np.ndarray]) -> np.ndarray:

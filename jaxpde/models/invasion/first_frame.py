@@ -21,6 +21,7 @@ _BEYOND_CHANCE = 1.5  # standard errors above the largest that chance gives amon
 _ROUNDING = 1e-6  # of the highest value
 _TAIL_BEND = 0.05  # 0 is an exponential tail, and that of a bell has about 1/8
 _TAIL_LENGTHS, _TAIL_REACH = 16, 16.0  # how many are tried, and after how many lengths a tail has ended
+_MOST_UNSEEN = 3.0  # times the variance of the values around the cells
 _ROUNDS = 3
 
 
@@ -121,7 +122,10 @@ class _Frame:
         if not outside.any():
             return FirstFrame(np.maximum(self.estimate - floor, 0), floor, 0.0, nothing)
         variance = float(self.noise.variance_at(floor) * self.noise.inflations[-1])
-        values, floor_error = self.values[outside], (variance / outside.sum()) ** 0.5
+        values = self.values[outside]
+        # The noise at this level is known from later frames too, but counts of no cells have none.
+        variance = min(variance, float(_MOST_UNSEEN * values.var() * self.noise.inflations[-1]))
+        floor_error = (variance / values.size) ** 0.5
         if not core.any():
             return FirstFrame(nothing, floor if is_fixed else float(values.mean()), floor_error, nothing)
         distance, nearest = self.places.nearest(core)

@@ -84,6 +84,8 @@ def invasion_problem(
             "is background, and how much is cells. If the values count only cells, give background = 0."
         )
         notes.append(note("assumed", text))
+    if fixed := [name for name, own in zip(series, backgrounds, strict=True) if abs(own.value) > 0]:
+        notes.append(note("assumed", f"The background is the level of the empty region in {listed(fixed)}."))
     if any(len({bool(getattr(each, key)) for each in given}) > 1 for key in ("length_unit", "time_unit")):
         notes.append(note("assumed", "Data that state no unit are taken to be in those of the results."))
     return Problem(
@@ -155,15 +157,19 @@ def _parameters(series: Sequence[Series], equation: Equation) -> dict[str, Param
 
 
 def _capacity(series: Sequence[Series]) -> Parameter:
-    top = max(each.top for each in series)
-    return Parameter(top / 100, 1000 * top, start=(0.7 * top, 1.5 * top))
+    """The first frame's floor may be background, or cells."""
+    top = max(each.top - min(each.inputs["floor"], 0) for each in series)
+    contrast = max(top / 1000, *(each.top - each.inputs["floor"] for each in series))
+    return Parameter(contrast / 100, 1000 * top, start=(0.7 * contrast, 1.5 * top))
 
 
 def _background(series: Series, data: InvasionData) -> Parameter:
     """A first frame's floor is cells, background, or some of each. Cells multiply, so later frames tell."""
     frame = series.start.frame
-    if frame.floor <= 0 or data.background is not None:
-        return Parameter(value=min(frame.floor, 0.0))
+    if frame.floor <= 0 or series.start.is_floor_empty:
+        return Parameter(value=frame.floor)
+    if data.background is not None:
+        return Parameter(value=0)
     lowest = -CLEAR * frame.floor_error  # there may be more cells than the noise let the floor show
     return Parameter(lowest, frame.floor, start=(frame.floor, frame.floor), unit=series.top)
 
@@ -171,7 +177,7 @@ def _background(series: Series, data: InvasionData) -> Parameter:
 def _stray(series: Series, background: Parameter) -> Parameter:
     """Cells too sparse to show in the first frame's noise would fill the empty region, and pass for motion."""
     error = series.start.frame.floor_error
-    if background.free or error <= _NO_NOISE * series.top:
+    if background.free or series.start.is_floor_empty or error <= _NO_NOISE * series.top:
         return Parameter(value=0)
     return Parameter(0, 2 * CLEAR * error, start=(0, 0), unit=series.top)
 

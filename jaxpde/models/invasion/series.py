@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from jaxpde.errors import InputError
 from jaxpde.findings import Finding, doubt, note
 from jaxpde.models.invasion.data import InvasionData, recedes
-from jaxpde.models.invasion.empty_region import debris_in, empty_region
+from jaxpde.models.invasion.empty_region import debris_in, empty_region, stays_empty
 from jaxpde.models.invasion.first_frame import FirstFrame, first_frame, measured_again
 from jaxpde.models.invasion.noise_level import noise_level
 from jaxpde.models.invasion.smoothing import Pixels, Places, Points
@@ -29,9 +29,13 @@ _UNCOVERED = 0.1  # of a line
 
 
 class Start(NamedTuple):
-    """The first `frame`, the model's `inputs` that come from it, and the `Experiment`'s `remeasure`."""
+    """The first `frame`, the model's `inputs` that come from it, and the `Experiment`'s `remeasure`.
+
+    If `is_floor_empty`, later frames show that no cells lie in the frame's floor.
+    """
 
     frame: FirstFrame
+    is_floor_empty: bool
     inputs: dict[str, Any]
     remeasure: Callable[[np.random.Generator], dict[str, Any]] | None
 
@@ -267,9 +271,6 @@ def _start(
             raise InputError("no cells stand out from the noise in the first frame, where the model starts.")
         text = "no front stands out from the noise in the first frame, so the data say nothing of D."
         notes.append(doubt("no_signal", text))
-    if found.floor < 0:
-        text = f"the empty region lies below zero, so the background is taken to be {rounded(found.floor, 3)}."
-        notes.append(note("assumed", text))
 
     def inputs_of(frame: FirstFrame) -> dict[str, Any]:
         factor = max(frame.floor / found.floor, 0.0) if found.floor else 1.0
@@ -278,4 +279,9 @@ def _start(
     def remeasure(random: np.random.Generator) -> dict[str, Any]:
         return inputs_of(measured_again(places, found, noise, random))
 
-    return Start(found, inputs_of(found) | {"floor": found.floor}, remeasure if noise.variances.any() else None)
+    is_empty = stays_empty(
+        places, first, aligned, found.cells, float(noise.as_white().variance_at(found.floor))
+    )
+    return Start(
+        found, is_empty, inputs_of(found) | {"floor": found.floor}, remeasure if noise.variances.any() else None
+    )

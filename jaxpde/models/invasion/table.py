@@ -236,7 +236,7 @@ def _groups(rows: _Rows, columns: Sequence[str]) -> dict[str, _Rows]:
     groups = {}
     for first in np.sort(firsts):
         labels = {name: str(rows.labels[name][first]) for name in columns}
-        name = ", ".join(f"{column} {label}" for column, label in labels.items())
+        name = " / ".join(f"{column} {label}" for column, label in labels.items())
         if any(map(statistic_named, labels.values())):
             raise InputError(
                 f"the series {name!r} seems to sum up others. Remove it, or choose series with where."
