@@ -100,11 +100,14 @@ def _starts(record: Record) -> Finding:
 
 
 def _bounds(record: Record, natural_bounds: Collection[tuple[str, str]]) -> Finding:
-    if not record.at_bound:
-        return note("bounds", "No parameter is at a bound.")
+    at_bound = {
+        label: side for label, side in record.at_bound.items() if label.split("[")[0] not in record.nuisance
+    }
+    if not at_bound:
+        return note("bounds", f"No parameter {'that is an answer ' if record.at_bound else ''}is at a bound.")
     harmless = {("outlier_weight", "lower"), *natural_bounds}
-    text = f"At a bound: {listed(f'{label} ({side})' for label, side in record.at_bound.items())}."
-    if all(_shapes_tails(label) or (label, side) in harmless for label, side in record.at_bound.items()):
+    text = f"At a bound: {listed(f'{label} ({side})' for label, side in at_bound.items())}."
+    if all(_shapes_tails(label) or (label, side) in harmless for label, side in at_bound.items()):
         return note("bounds", text)
     return doubt(
         "bounds", f"{text} A bound decides such a value, and the data do not. Widen its range, or fix it."
