@@ -9,7 +9,7 @@ import numpy as np
 from jaxpde.findings import Finding
 from jaxpde.report.figures import with_unit
 from jaxpde.results.record import Record
-from jaxpde.text import aligned, printable, rounded
+from jaxpde.text import aligned, listed, printable, rounded
 
 _MOST_ROWS = 12  # of one array; summary.json has them all
 _MOST_COLUMNS = 12
@@ -101,11 +101,25 @@ def blocks_of(record: Record) -> Iterator[Block]:
 
 def format_fit(record: Record) -> str:
     """The table of parameters, then how well they fit and how far to trust them."""
-    return "\n".join([*_parameter_table(record), "", *_verdict(record)])
+    return "\n".join([*_parameter_table(record), *_derived_table(record), "", *_verdict(record)])
+
+
+def _derived_table(record: Record) -> list[str]:
+    rows = [
+        [
+            with_unit(name, record.units.get(name, "")),
+            f"{own.value:.5g}",
+            format_error(own.standard_error),
+            format_span(own.lower, own.upper),
+        ]
+        for name, own in record.derived.items()
+    ]
+    return ["", *aligned([["derived", "value", "standard error", "95% interval"], *rows])] if rows else []
 
 
 def _parameter_table(record: Record) -> list[str]:
-    blocks = [block for block in blocks_of(record) if block.values.size]
+    hidden = record.nuisance if len(record.experiments) > 1 else []
+    blocks = [block for block in blocks_of(record) if block.values.size and block.name not in hidden]
     has_column = any(block.errors is not None and not block.values.ndim for block in blocks)
     rows = [["parameter", "value", "standard error"] if has_column else ["parameter", "value"]]
     for block in blocks:
@@ -114,6 +128,8 @@ def _parameter_table(record: Record) -> list[str]:
     used = [
         text for mark, text in marks.items() if any(cell.endswith(mark) for row in rows for cell in row[1:])
     ]
+    if hidden:
+        used.append(f"The result also has each experiment's {listed(hidden)}.")
     return [*aligned(rows), *(["   ".join(used)] if used else [])]
 
 
@@ -146,8 +162,12 @@ def _rows(block: Block, at_bound: Mapping[str, str]) -> Iterator[list[str]]:
         yield [f"… {count - _MOST_ROWS} more rows of {block.name}"]
 
 
-def format_error(error: float) -> str:
-    return f"± {rounded(error, 2)}" if np.isfinite(error) else "± ∞"
+def format_error(error: float | None) -> str:
+    return f"± {rounded(error, 2)}" if error is not None and np.isfinite(error) else "± ∞"
+
+
+def format_span(lower: float | None, upper: float | None) -> str:
+    return " to ".join("open" if end is None else f"{end:.5g}" for end in (lower, upper))
 
 
 def format_score(record: Record) -> str:
