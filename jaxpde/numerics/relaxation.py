@@ -221,7 +221,7 @@ def relax_undisturbed(
 
     first = (
         _begin(start, sizes_of(start, 0), False, False),
-        StabilityTest.begin(equation.system, start, equation.has_steering_loop),
+        StabilityTest.begin(start, equation.has_steering_loop),
     )
     end, test = lax.while_loop(unfinished, advance, first)
     return Relaxed(end.u, test.is_stable, end.converged, end.peak)

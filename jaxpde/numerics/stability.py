@@ -21,7 +21,7 @@ from jaxtyping import Array
 from jaxpde.numerics.kernels import reduced
 from jaxpde.numerics.linearised import Linearised, own_rates
 from jaxpde.numerics.stencil import CellMatrices, States, jitter, worst_case
-from jaxpde.numerics.system import System, inverse_of
+from jaxpde.numerics.system import inverse_of
 
 _MARGIN_OVER_ROUNDING = 16  # so that a conserved total, whose rate is zero, does not pass
 _COMPARISON_TOLERANCE, _SWEEP_TOLERANCE = 1e-6, 1e-3
@@ -43,9 +43,8 @@ class StabilityTest(NamedTuple):
     has_loop: Array | None
 
     @classmethod
-    def begin(cls, system: System, like: States, has_loop: Array | None) -> "StabilityTest":
-        # For one species that only diffuses, the comparison decides.
-        is_decisive = len(like) == 1 and system.has_fixed_transport
+    def begin(cls, like: States, has_loop: Array | None) -> "StabilityTest":
+        is_decisive = len(like) == 1 and has_loop is None  # whether the comparison is
         noise = jnp.zeros((), like.dtype) if is_decisive else jitter(like)
         return cls(noise, jnp.zeros((), like.dtype), jnp.zeros((), int), jnp.array(False), has_loop)
 
@@ -72,7 +71,10 @@ class StabilityTest(NamedTuple):
     def after(self, matrix: Linearised, solution: States) -> "StabilityTest":
         """The test once that solve is done."""
         system, is_first = matrix.system, self.solves == 0
-        shrinks = (solution > 0) & (matrix.apply(solution) < -_margin(matrix) * solution)
+        # A direct solve meets its right-hand side, and varying transport takes long to compile.
+        is_met = system.is_banded and not system.has_fixed_transport
+        change = -matrix.sizes if is_met else matrix.apply(solution)
+        shrinks = (solution > 0) & (change < -_margin(matrix) * solution)
         is_compared = is_first if self.has_loop is None else is_first & ~self.has_loop
         is_proved = self.is_stable | (is_compared & (shrinks | (system.volume == 0)).all())
         if not self.noise.ndim:
