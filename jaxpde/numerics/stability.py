@@ -74,7 +74,12 @@ class StabilityTest(NamedTuple):
         # A direct solve meets its right-hand side, and varying transport takes long to compile.
         is_met = system.is_banded and not system.has_fixed_transport
         change = -matrix.sizes if is_met else matrix.apply(solution)
-        shrinks = (solution > 0) & (change < -_margin(matrix) * solution)
+        if system.has_fixed_transport:
+            shrinks = (solution > 0) & (change < -_margin(matrix) * solution)
+        else:
+            # The solution may dip below zero in a wake. If nothing can grow, it only has to be bounded.
+            cannot_grow = (gains(matrix.blocks, system.volume) <= 0).all()
+            shrinks = ((solution > 0) | cannot_grow) & (change < -_margin(matrix) * jnp.abs(solution))
         is_compared = is_first if self.has_loop is None else is_first & ~self.has_loop
         is_proved = self.is_stable | (is_compared & (shrinks | (system.volume == 0)).all())
         if not self.noise.ndim:
