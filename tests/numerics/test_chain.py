@@ -129,7 +129,7 @@ def test_any_mask_gives_positive_volumes_inside_it(seed):
 
 def test_the_image_of_a_ring_matches_its_closed_form():
     membrane = jp.Membrane(drawn(disc(20.2, 0.3, 0.1), GRID, 8))
-    y, x = membrane.points(SETTING)
+    _, x = membrane.points(SETTING)
     field = 1 + (x - 32.1) / 20.2
     image = jp.observe(np.stack([field, 2 * field]), SETTING, membrane=membrane, blur=1.2)
     np.testing.assert_allclose(image[1].sum(), 2 * (field * membrane.lengths(SETTING)).sum())

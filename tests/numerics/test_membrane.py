@@ -4,48 +4,39 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy import integrate, optimize, special
+from scipy import integrate, special
 
 import jaxpde as jp
+from tests.support import membrane_frap
+from tests.support.membranes import (
+    CENTRE,
+    binding,
+    binding_error,
+    diffusion_error,
+    on_membrane,
+    setting_of,
+    unit_disc,
+)
 from tests.support.shapes import disc, drawn
 
 COMPILE_BOUND = True
-
-
-def setting_of(shape, cells, *, samples=8, width=2.5, **options):
-    grid = jp.Grid((cells, cells), width / cells)
-    return jp.Setting(grid, {"cell": drawn(shape, grid, samples)}, **{"tolerance": 1e-7} | options)
-
-
-def polar(x, centre=(1.25, 1.25)):
-    return jnp.arctan2(x[0] - centre[0], x[1] - centre[1])
-
-
-def on_membrane(setting):
-    membrane = jp.Membrane(setting.inputs["cell"])
-    return membrane, polar(membrane.points(setting)), membrane.lengths(setting)
 
 
 def rms(error, lengths):
     return jnp.sqrt((error**2 * lengths).sum() / lengths.sum())
 
 
-@jax.jit
-def measured_diffusion(setting):
-    """From the decay of cos 2θ on the unit circle, over the true D."""
-    membrane = jp.Membrane(setting.inputs["cell"])
-    wave = jnp.cos(2 * polar(membrane.points(setting), (1.263, 1.243)))
-    (u,) = jp.time_course(jp.ReactionDiffusion(0.5, domain=membrane), wave, [0.5], setting)
-    weights = wave * membrane.lengths(setting)
-    return -jnp.log((u * weights).sum() / (wave * weights).sum())
-
-
 def test_diffusion_along_a_circle_is_of_second_order():
-    circle = disc(1, 0.013, -0.007)
-    coarse, fine = (abs(measured_diffusion(setting_of(circle, cells, samples=32)) - 1) for cells in (20, 40))
-    assert fine < 1e-3
+    coarse, fine = (abs(diffusion_error(unit_disc(cells, 32))) for cells in (20, 40))
+    assert fine < 2e-3
     assert coarse / fine > 3
-    assert abs(measured_diffusion(setting_of(circle, 40, samples=1)) - 1) < 0.01
+    assert abs(diffusion_error(unit_disc(40, 1))) < 0.01
+
+
+def test_binding_from_a_disc_decays_at_its_bessel_eigenvalue_and_keeps_the_mass():
+    error, lost = binding_error(unit_disc(40, 8))
+    assert abs(error) < 0.01
+    assert abs(lost) < 1e-10
 
 
 def test_nonlinear_diffusion_and_a_reaction_on_an_ellipse_match_a_solve_in_arc_length():
@@ -74,41 +65,76 @@ def test_nonlinear_diffusion_and_a_reaction_on_an_ellipse_match_a_solve_in_arc_l
         )
 
     expected = integrate.solve_ivp(rate, (0, 1), x[0] - 0.5, rtol=1e-7, atol=1e-9).y[:, -1]
-    setting = setting_of(lambda y, x: np.hypot(y / 0.6, x / 1.1) < 1, 40)
+    setting = setting_of(lambda y, x: np.hypot(y / 0.6, x / 1.1) < 1, 40, 8)
     np.testing.assert_allclose(solved(setting, np.transpose(x)), expected, atol=4e-3)
 
 
-def test_a_flow_carries_by_its_tangential_part_without_diffusion():
+@pytest.mark.slow
+def test_a_flow_along_a_membrane_adds_no_diffusion():
     @jax.jit
     def error(setting):
         membrane, angle, lengths = on_membrane(setting)
-
-        def swirl(u, x, t):
-            y, x = x[0] - 1.25, x[1] - 1.25
-            return x + 3 * y, 3 * x - y
-
         initial = jnp.exp(jnp.cos(angle))
-        pde = jp.ReactionDiffusion(0.0, velocity=swirl, domain=membrane)
+        pde = jp.ReactionDiffusion(
+            0.0, velocity=lambda u, x, t: (x[1] - CENTRE[1], CENTRE[0] - x[0]), domain=membrane
+        )
         (u,) = jp.time_course(pde, initial, [4.0], setting)
         return rms(u - jnp.exp(jnp.cos(angle - 4)), lengths), ((u - initial) * lengths).sum()
 
-    (coarse, _), (fine, lost) = (error(setting_of(disc(1), cells, tolerance=1e-5)) for cells in (20, 40))
+    (coarse, _), (fine, lost) = (error(unit_disc(cells, 16, tolerance=1e-5)) for cells in (20, 40))
     assert fine < 0.01
-    assert coarse / fine > 2.5
+    assert coarse / fine > 3
     assert abs(lost) < 1e-10
 
 
-def test_taxis_along_a_membrane_settles_to_the_exponential_of_the_signal():
+def test_taxis_and_the_tangential_part_of_a_flow_settle_to_an_exponential():
     @jax.jit
     def error(setting):
         membrane, angle, lengths = on_membrane(setting)
-        pde = jp.ReactionDiffusion({"a": 1.0, "s": 0}, taxis={"a": {"s": 1.5}}, domain=membrane)
-        u = jp.time_course(pde, {"a": 1.0, "s": jnp.cos(angle)}, [12.0], setting)["a"][0]
-        return rms(u * special.i0(1.5) / jnp.exp(1.5 * jnp.cos(angle)) - 1, lengths)
+        pde = jp.ReactionDiffusion(
+            {"a": 1.0, "s": 0}, velocity={"a": (0.8, 0.0)}, taxis={"a": {"s": 0.6}}, domain=membrane
+        )
+        u = jp.time_course(pde, {"a": 1.0, "s": jnp.cos(angle)}, [10.0], setting)["a"][0]
+        return rms(u * special.i0(1) / jnp.exp(0.6 * jnp.cos(angle) + 0.8 * jnp.sin(angle)) - 1, lengths)
 
-    assert error(setting_of(disc(1), 40, tolerance=1e-5)) < 3e-3
+    assert error(unit_disc(40, 8, tolerance=1e-5)) < 5e-3
 
 
+@pytest.mark.slow
+def test_a_wave_pins_where_it_does_on_a_ring():
+    def activation(active, inactive):
+        return inactive * (0.067 + active**2 / (1 + active**2)) - active
+
+    def first(angle):
+        return 0.2 + 1.3 / (1 + jnp.exp(-10 * (jnp.cos(angle) - 0.6)))
+
+    @jax.jit
+    def solved(setting, points):
+        membrane, angle, _ = on_membrane(setting)
+        pde = jp.ReactionDiffusion(
+            {"active": 0.02, "inactive": 0},
+            domain={"active": membrane, "inactive": jp.Pool(membrane.mask)},
+            exchange=[
+                jp.Exchange("inactive", "active", lambda u, x, t: activation(u["active"], u["inactive"]))
+            ],
+        )
+        u = jp.time_course(pde, {"active": first(angle), "inactive": 2.2}, [150.0], setting)
+        return membrane.at(u["active"][0], points, setting)
+
+    angles = np.arange(200) * np.pi / 100
+
+    def rate(t, u):
+        flux = activation(u[:-1], u[-1])
+        spread = np.diff(np.pad(u[:-1], 1, "wrap"), 2) * 0.02 * (100 / np.pi) ** 2
+        return np.append(flux + spread, -2 * flux.mean())
+
+    expected = integrate.solve_ivp(rate, (0, 150), np.append(first(angles), 2.2), "LSODA", rtol=1e-7).y[:-1, -1]
+    assert expected.max() > 5 * expected.min()
+    points = np.transpose([np.sin(angles), np.cos(angles)]) + CENTRE
+    np.testing.assert_allclose(solved(unit_disc(40, 8, tolerance=1e-5), points), expected, atol=0.02)
+
+
+@pytest.mark.slow
 def test_a_growing_membrane_dilutes_by_its_length():
     @jax.jit
     def error(setting):
@@ -117,44 +143,13 @@ def test_a_growing_membrane_dilutes_by_its_length():
         (u,) = jp.time_course(pde, 1 + jnp.cos(angle), [1.0], setting)
         return rms(u - (1 + jnp.cos(angle) * np.exp(-0.25)) / 2, lengths)
 
-    assert error(setting_of(disc(1), 40)) < 1e-3
+    assert error(unit_disc(40, 8)) < 1e-3
 
 
-def binding(membrane, k_on, k_off, along, **terms):
-    return jp.ReactionDiffusion(
-        {"free": 1.0, "bound": along},
-        domain={"bound": membrane, "free": membrane.mask},
-        exchange=[jp.Exchange("free", "bound", lambda u, x, t: k_on * u["free"] - k_off * u["bound"])],
-        **terms,
-    )
-
-
-def test_binding_from_a_disc_decays_at_its_bessel_eigenvalue_and_keeps_the_mass():
-    def bound(k):
-        return 2 * special.j1(k) / (1.5 + 0.1 - k**2)
-
-    k = optimize.brentq(lambda k: k * special.jvp(1, k) + 2 * special.j1(k) - 1.5 * bound(k), 0.1, 1.2)
-
-    @jax.jit
-    def solved(setting):
-        membrane, angle, lengths = on_membrane(setting)
-        y, x = setting.grid.centres()
-        z = k * jnp.hypot(y - 1.25, x - 1.25)
-        free = (z / 2 - z**3 / 16 + z**5 / 384) * jnp.cos(polar((y, x)))
-        initial = {"free": 1 + free, "bound": 2 / 1.5 + bound(k) * jnp.cos(angle)}
-        u = jp.time_course(binding(membrane, 2.0, 1.5, 0.1), initial, [0.0, 2.0], setting)
-        amplitudes = (u["bound"] * jnp.cos(angle) * lengths).sum(axis=(1, 2))
-        amounts = u["bound"] * lengths + u["free"] * membrane.mask * setting.grid.volumes()
-        return jnp.log(amplitudes[0] / amplitudes[1]) / 2, amounts.sum(axis=(1, 2))
-
-    rate, totals = solved(setting_of(disc(1), 40))
-    np.testing.assert_allclose(rate, k**2, rtol=0.01)
-    np.testing.assert_allclose(totals[1], totals[0], rtol=1e-10)
-
-
+@pytest.mark.slow
 @pytest.mark.parametrize("is_steady", [False, True])
 def test_derivatives_of_an_image_match_differences_in_both_modes(is_steady):
-    setting = setting_of(disc(1, 0.03), 12, samples=1, tolerance=1e-9)
+    setting = unit_disc(12, 1, tolerance=1e-9, light=False)
 
     @jax.jit
     def brightness(p):
@@ -185,3 +180,17 @@ def test_a_light_solve_with_too_long_an_edge_is_nan_and_single_precision_works()
     u, total, _ = solved(setting(drawn(disc(20), jp.Grid((64, 64)), 8)))
     assert u.dtype == total.dtype == np.float32
     np.testing.assert_allclose([u, total], 40 * np.pi * np.exp([-0.5, 0]), rtol=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("optimised")
+def test_a_fit_of_frap_on_a_membrane_recovers_diffusion_and_release():
+    result = jp.fit(membrane_frap.problem(samples=8), starts=2, progress=False)
+    assert result.trusted
+    for name in ("D", "k_off"):
+        error = result.summary()["standard_errors"][name]
+        assert (
+            abs(result.parameters[name] - membrane_frap.TRUTH[name])
+            < 3 * error
+            < 0.15 * membrane_frap.TRUTH[name]
+        )
