@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.chain import Chain
 from jaxpde.numerics.geometry import Geometry, share_of
+from jaxpde.numerics.steady_upwind import steady_face_value
 
 # Of a cell's value: the differences that hardly count, anywhere and where the curvatures agree.
 _SMALL, _SMALL_IF_SMOOTH = 1e-3, 0.1
@@ -34,7 +35,10 @@ def carried(geometry: Geometry, u: Array, is_forwards: ArrayLike, species: int, 
         row[3] = 2 * row[2] - row[1] + chain.arcs[axis] * geometry.beside(curving, axis, 1)
         later = geometry.beside(earlier, axis, 1)
     cells = tuple(jnp.where(is_forwards, own, mirrored) for own, mirrored in zip(row, row[::-1], strict=True))
-    return _face_value(cells, jnp.where(is_forwards, earlier, later), jnp.where(is_forwards, later, earlier))
+    has_before, has_after = jnp.where(is_forwards, earlier, later), jnp.where(is_forwards, later, earlier)
+    if geometry.is_steady:
+        return steady_face_value(*cells[:3], has_before)
+    return _face_value(cells, has_before, has_after)
 
 
 def _along_chain(geometry: Geometry, chain: Chain, u: Array) -> tuple[Array, Array]:
