@@ -197,7 +197,7 @@ class Crossing:
         ]
 
     def _unfrozen(self, t: Array, u: States, approaches: list[_Approach]) -> list[_Approach]:
-        """The diffusion in an empty cell may be zero, and would let nothing in. That nearer the interface does."""
+        """An empty cell's diffusion may be zero, and let nothing in. That nearer the interface does."""
         assert self._transport is not None
         states, better = [own.state for own in approaches], list(approaches)
         fluxes, linear = jax.linearize(partial(self._evaluated, t), states)

@@ -162,7 +162,7 @@ class Discretisation:
     def _reactions(self, t: Array, u: States) -> Array:
         """Each species's rate, for the whole of its volume in each cell."""
         geometry, reaction = self.geometry, partial(finite_at_zero(self._reaction, t, u), t)
-        if len(geometry.cover) == 1:
+        if len(geometry.cover) == 1 and not any(self.pools):
             return reaction(u)
         cover, masks = geometry.layers()
         rates = by_layers(reaction, u, cover, masks) if len(masks) > 1 else reaction(u)

@@ -210,8 +210,11 @@ class Geometry:
             union = reduce(jnp.maximum, [own for species, own in enumerate(covers) if species not in baths])
             covers = [union if species in baths else own for species, own in enumerate(covers)]
         stacked = jnp.stack([jnp.broadcast_to(cover, self.grid.shape) for cover in covers])
-        # XLA would take seconds to smooth and sum masks that are constants.
-        return lax.optimization_barrier(stacked) if len(masks) > 1 or compartments.links else stacked
+        if len(masks) == 1 and not compartments.links:
+            return stacked
+        # 1 − mask leaves rounding errors where the mask was averaged, which would count as cells.
+        stacked = jnp.where(stacked < 100 * jnp.finfo(self.dtype).eps, 0, stacked)
+        return lax.optimization_barrier(stacked)  # XLA would take seconds to smooth masks that are constants
 
     def _with_chains(self, fields: Array, part: Callable[[Chain], Array]) -> Array:
         """`fields`, with that `part` of its chain for each species on a membrane."""

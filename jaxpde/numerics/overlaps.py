@@ -53,6 +53,7 @@ def _in_layer(field: Any, top: Array, masks: Sequence[Array]) -> Any:
 def _belongs(field: Array, mask: Array, widest: Array) -> Array:
     """Whether a field vanishes outside a mask, or is a multiple of one that fades without an end."""
     size = jnp.where(widest > 0, jnp.abs(jnp.asarray(field, mask.dtype)), 0)
-    vanishes = ((mask == 0) & (widest > 0)).any() & ((mask > 0) | (size == 0)).all()
+    is_nothing = size <= 100 * jnp.finfo(size.dtype).eps * size.max()
+    vanishes = ((mask == 0) & (widest > 0)).any() & ((mask > 0) | is_nothing).all()
     mismatch = jnp.abs(size * mask.max() - mask * size.max()).max()
     return vanishes | (mismatch < _ROUNDING * size.max() * mask.max())
