@@ -55,6 +55,26 @@ def time_course(
     check_times(times, start, breakpoints)
     cells = Discretisation(pde, setting)
     system, state = cells.system(), cells.states("the initial state", initial)
+    course = partial(_course, cells, system, state, times, start, breakpoints)
+    # A plain call can see whether explicit steps suffice, and spare the compiling of implicit ones.
+    is_plain_call = is_known((system, state, times, start, breakpoints, setting.tolerance))
+    states = course(is_light=setting.light or is_plain_call)
+    if is_plain_call and not setting.light and not jnp.isfinite(states).all():
+        states = course(is_light=False)
+    return marked(cells.solution(jnp.moveaxis(states, 1, 0)))
+
+
+def _course(
+    cells: Discretisation,
+    system: System,
+    state: States,
+    times: Times,
+    start: ArrayLike,
+    breakpoints: Times,
+    *,
+    is_light: bool,
+) -> Array:
+    """The stacked states at each of the `times`."""
     state = lax.optimization_barrier(state)  # XLA takes seconds to work out a large constant's maximum
     structure = system.structure(state)
     system = dataclasses.replace(system, couples_cells=not structure.is_local)
@@ -69,7 +89,7 @@ def time_course(
     beginnings = jnp.append(marks[0], ends[:-1])
     delays = jnp.append(jnp.zeros(len(marks) - 1), _delays(named, edges))[order] if named.size else None
 
-    stepper = _stepper_for(system, structure, setting.light)
+    stepper = _stepper_for(system, structure, is_light)
     sizes = largest(first)
     probes, largest_size, first_step = marks[:1], sizes.max(), 0.01 * span
     if system.depends_on_time:
@@ -77,12 +97,12 @@ def time_course(
             [jnp.linspace(marks[0], marks[-1], STEPS_IN_SPAN + 1), ends, (beginnings + ends) / 2]
         )
         largest_size = jnp.maximum(largest_size, _size_of_inputs(frozen, first, probes, span))
-    floor, tolerance = error_floor(sizes, largest_size), reachable(setting.tolerance, cells.dtype)
+    floor, tolerance = error_floor(sizes, largest_size), reachable(cells.setting.tolerance, cells.dtype)
     clearance = None
     if system.depends_on_time:
         rate = jax.make_jaxpr(frozen.unsymmetric)(marks[0], first)
         clearance = clearance_of(rate, first, marks[0], span, lax.stop_gradient(tolerance))
-    reacts = pde.reaction is not None or bool(pde.exchange)
+    reacts = cells.pde.reaction is not None or bool(cells.pde.exchange)
     grows = jnp.asarray(reacts)
     if stepper is STIFF and reacts:
         grows = may_grow(frozen, jnp.where(sizes > 0, sizes, 1), probes)
@@ -102,7 +122,7 @@ def time_course(
             tolerance=tolerance,
             longest_step=_longest_step(beginning, breaks, span) if named.size else jnp.inf,
             clearance=clearance,
-            on_failure=partial(_explain, controls, largest_size, setting.light) if is_diagnosing() else None,
+            on_failure=partial(_explain, controls, largest_size, is_light) if is_diagnosing() else None,
         )
         if named.size:
             # A later jump leaves the earlier rate at work for longer.
@@ -121,7 +141,7 @@ def time_course(
         states = jax.vmap(jnp.where, (0, 0, None))(
             is_valid, _at_times(1, states, edges[1:], frozen, marks), jnp.nan
         )
-    return marked(cells.solution(jnp.moveaxis(states, 1, 0)))
+    return states
 
 
 def _stepper_for(system: System, structure: Structure, is_light: bool) -> Stepper:
