@@ -150,12 +150,9 @@ def _blurred_radially(field: Array, variance: Array, grid: Grid) -> Array:
     inward, outward = (grid.shell_faces(far=far) / grid.shells() for far in (False, True))
     outward[-1] = 0
     lower, upper = -variance / 2 * inward, -variance / 2 * outward
-    bands = jnp.broadcast_arrays(lower, shifts[:, None] - lower - upper, upper)
-    profiles = field.reshape(-1, field.shape[-1]).T
-    parts = lax.linalg.tridiagonal_solve(
-        *(band.astype(complex) for band in bands),
-        jnp.broadcast_to(profiles.astype(complex), (len(shifts), *profiles.shape)),
-    )
+    lower, diagonal, upper = jnp.broadcast_arrays(lower + 0j, shifts[:, None] - lower - upper, upper + 0j)
+    profiles = field.reshape(-1, field.shape[-1]).T.astype(diagonal.dtype)
+    parts = lax.linalg.tridiagonal_solve(lower, diagonal, upper, jnp.stack([profiles] * len(shifts)))
     return (weights[:, None, None] * parts).real.sum(axis=0).T.reshape(field.shape).astype(field.dtype)
 
 

@@ -8,7 +8,6 @@ import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array
 
@@ -59,7 +58,7 @@ def outline(stairs: Staircase, is_rough: Array, spacing: Array, width: int) -> O
     back = jnp.where(
         before != own, chord[before] / 2, stairs.step / 2 - jnp.where(is_first, 0, beyond[stairs.before])
     )
-    strides = 2 ** np.arange(math.ceil(math.log2(_MOST_BEND * width) / 2), dtype=after.dtype)
+    strides = 2 ** jnp.arange(math.ceil(math.log2(_MOST_BEND * width) / 2), dtype=after.dtype)
     path = jnp.where(dot(forth + back, forth + back) > _LEAST_MEAN_STEP**2, forth + back, stairs.step)
     mean_step, reach = _mean_step(path, is_rough, after, before, strides)
     tangent = stretched(mean_step, spacing)
@@ -112,7 +111,7 @@ def _twice(pointer: Array) -> Array:
 
 
 def _mean_step(
-    step: Array, is_rough: Array, after: Array, before: Array, strides: np.ndarray
+    step: Array, is_rough: Array, after: Array, before: Array, strides: Array
 ) -> tuple[Array, Array]:
     """The mean `step` over the longest stretch round each face that is nearly straight, and its reach."""
 
@@ -127,12 +126,18 @@ def _mean_step(
         chosen = jnp.where(goes_on, lax.complex(means[:, 0], means[:, 1]), chosen)
         return (means, chosen, jnp.where(goes_on, 2 * stride, reach), _twice(after), _twice(before)), None
 
-    first = (jnp.stack([step.real, step.imag, is_rough], axis=1), step, jnp.ones_like(after), after, before)
+    first: tuple[Array, ...] = (
+        jnp.stack([step.real, step.imag, is_rough], axis=1),
+        step,
+        jnp.ones_like(after),
+        after,
+        before,
+    )
     (_, chosen, reach, _, _), _ = lax.scan(widen, first, strides)
     return chosen, reach
 
 
-def _levelling(rise: Array, after: Array, before: Array, reach: Array, strides: np.ndarray) -> Array:
+def _levelling(rise: Array, after: Array, before: Array, reach: Array, strides: Array) -> Array:
     """How far to lift each point of a path that has this `rise` to the next, to level it within its `reach`."""
     own = jnp.arange(len(after), dtype=after.dtype)
 
@@ -144,5 +149,5 @@ def _levelling(rise: Array, after: Array, before: Array, reach: Array, strides: 
         rise = jnp.where(further != own, rise + rise[after], 0)
         return (lift + jnp.where(stride < reach, change, 0), rise, further, _twice(before)), None
 
-    first = (jnp.zeros_like(rise), rise, after, before)
+    first: tuple[Array, ...] = (jnp.zeros_like(rise), rise, after, before)
     return lax.scan(widen, first, strides)[0][0]

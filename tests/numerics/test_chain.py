@@ -39,7 +39,8 @@ def either(*shapes):
 
 CLOSED = {
     "disc": (disc(20.2, 0.3, 0.1), [2 * np.pi * 20.2], 0.003),
-    "disc with single pixels at its poles": (disc(12.01, 0.5, 0.5), [2 * np.pi * 12], 0.01),
+    # Its 441 pixels are a disc of the radius 11.85.
+    "single pixels at the poles": (disc(12.01, 0.5, 0.5), [2 * np.pi * 11.85], 0.005),
     "ellipse": (
         lambda y, x: np.hypot(y / 12, x / 28) < 1,
         [4 * 28 * special.ellipe(1 - (12 / 28) ** 2)],
