@@ -32,10 +32,10 @@ def steady_state(
 ) -> Solution:
     """The stable steady state of `pde` on `setting.grid`. It is NaN if there is none, or if the solver fails.
 
-    Without a reaction the equation is linear, and needs a decay or a boundary that takes molecules out.
-    With one, it is the state that the dynamics lead to from `initial`, which also sets the totals that the
-    reactions conserve. Without `initial`, it is any stable state. `non_negative` keeps it at or above zero.
-    Functions of time are taken at t = 0.
+    It is the state that the dynamics lead to from `initial`, which also sets the totals that are conserved, as
+    in a closed domain. Without `initial` it is any stable state, and a conserved total is zero. `non_negative`
+    keeps it at or above zero, but a signal that stays put may be given with either sign. Functions of time are
+    taken at t = 0.
 
         def predict(p, setting):
             return steady_state(ReactionDiffusion(p["D"], decay=1.0, source=setting.inputs["cells"]), setting)

@@ -2,6 +2,7 @@
 
 import jax
 import numpy as np
+import pytest
 
 import jaxpde as jp
 from tests.support.compartments import K_IN, K_OUT, radii, shuttle
@@ -43,6 +44,7 @@ def test_each_cell_of_a_tissue_keeps_its_own_total_while_a_ligand_spreads_over_a
     np.testing.assert_allclose(state["on"], 2 / 3 * totals, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_flow_fed_by_a_pool_has_the_right_derivatives_by_its_volume_too():
     def solved(p):
         def binding(u, x, t):
@@ -65,6 +67,7 @@ def test_a_flow_fed_by_a_pool_has_the_right_derivatives_by_its_volume_too():
     np.testing.assert_allclose(gradient, central_differences(lambda p: both(p)[0][0], p, 1e-5), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_membrane_binds_its_share():
     grid = jp.Grid((24, 24), 0.1)
     cell = radii(grid) < 1
@@ -79,6 +82,7 @@ def test_a_membrane_binds_its_share():
     np.testing.assert_allclose(state["bound"].max(), 0.7 * state["free"].max(), rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_the_initial_state_decides_a_switch_at_an_interface(light):
     def flux(u, x, t):
         return (0.01 + 3 * u["inner"] ** 2 / (1 + u["inner"] ** 2)) * u["outer"] - u["inner"]

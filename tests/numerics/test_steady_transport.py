@@ -72,6 +72,7 @@ def test_a_vanishing_diffusion_gives_a_profile_with_an_end():
         assert u[x > end + 0.03].max() < 1e-8
 
 
+@pytest.mark.slow
 def test_nonlinear_diffusion_in_a_cylinder_follows_kirchhoffs_transform():
     """With D = exp(u), exp(u) obeys the linear equation. Here that has a mode of Bessel's."""
 
@@ -144,6 +145,7 @@ def test_cells_settle_in_a_fixed_signal_with_the_right_derivatives():
     np.testing.assert_allclose(gradient, expected, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_flow_keeps_the_total_of_each_island_of_a_mask():
     grid, domain = jp.Grid((12, 20), 0.1), np.ones((12, 20))
     domain[:, 3] = domain[:, 8] = domain[3:6, 12:16] = 0
@@ -199,6 +201,7 @@ def test_a_population_holds_out_against_a_flow_only_if_it_spreads_faster():
 
 
 @pytest.mark.parametrize("shape", [(24,), (9, 14)])
+@pytest.mark.slow
 def test_derivatives_match_finite_differences_in_both_modes(shape):
     grid = jp.Grid(shape, 1 / shape[-1])
     x, domain = centres(grid)[-1], np.clip(4 * np.random.default_rng(0).random(shape) + 0.3, 0, 1)
@@ -222,6 +225,7 @@ def test_derivatives_match_finite_differences_in_both_modes(shape):
     np.testing.assert_allclose(slope, gradient @ move, rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_an_oblique_flow_without_diffusion_carries_a_profile_across_a_plane():
     def exact(x, t=0):
         return jnp.exp(-x[1] - ((x[0] - 0.5 * x[1] - 0.25) / 0.15) ** 2)

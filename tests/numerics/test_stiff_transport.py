@@ -33,6 +33,7 @@ def wave(grid):
     return 1 + np.exp(-0.005 * 4 * np.pi**2) * np.sin(2 * np.pi * (centres(grid)[-1] - 0.25))
 
 
+@pytest.mark.slow
 def test_fast_binding_slows_a_flow_on_a_ring_with_the_right_gradient():
     grid, p = jp.Grid((64,), 1 / 64), np.array([2.0, 1.5])
 
