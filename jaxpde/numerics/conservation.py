@@ -115,7 +115,7 @@ def find_conservation(cells: Discretisation, system: System, initial: States) ->
 def _projections(
     rate: Callable[[States], States], like: States, immobile: Sequence[bool]
 ) -> tuple[CellMatrices, CellMatrices]:
-    """On the sums of `immobile` species that a `rate` keeps in every cell, and on the other sums that it keeps."""
+    """On the sums of `immobile` species that a `rate` keeps in every cell, and on the others it keeps."""
     species, states, rates_at = len(like), made_up_states(like), jax.vmap(rate)
     # A rate that overflows would poison the derivatives, even if it were then left out.
     is_finite = jnp.isfinite(lax.stop_gradient(rates_at(states))).all(axis=1, keepdims=True)
@@ -172,7 +172,7 @@ def _links(system: System, like: States) -> Stencil:
 
     def passing(u: States) -> tuple[Array, ...]:
         stencil = system.stencil_at(0, u)
-        flows = stencil.flows or [0] * len(stencil.faces)
+        flows = stencil.flows or stencil.faces
         return tuple(
             (faces > 0) | (jnp.abs(flow) > 0) for faces, flow in zip(stencil.faces, flows, strict=True)
         )

@@ -99,8 +99,8 @@ class Discretisation:
         """Whether the user's reaction acts within each cell, whatever pools and exchanges do."""
         if self.pde.reaction is None:
             return True
-        like = jax.ShapeDtypeStruct(self.shape, self.dtype)
-        return structure_of(partial(self._reaction, np.zeros((), self.dtype)), like).is_local
+        t, like = jnp.zeros((), self.dtype), jnp.zeros(self.shape, self.dtype)
+        return structure_of(partial(self._reaction, t), like).is_local
 
     def inflow(self, t: Array) -> Array:
         """What enters through the boundaries, apart from the leak, if the transport is fixed."""

@@ -37,7 +37,7 @@ def carried(geometry: Geometry, u: Array, is_forwards: ArrayLike, species: int, 
     cells = tuple(jnp.where(is_forwards, own, mirrored) for own, mirrored in zip(row, row[::-1], strict=True))
     has_before, has_after = jnp.where(is_forwards, earlier, later), jnp.where(is_forwards, later, earlier)
     if geometry.is_steady:
-        return steady_face_value(*cells[:3], has_before)
+        return steady_face_value(cells[0], cells[1], cells[2], has_before)
     return _face_value(cells, has_before, has_after)
 
 
