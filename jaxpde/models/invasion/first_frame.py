@@ -5,6 +5,7 @@ diffusion that hides it. So the frame is taken apart into a level floor, and the
 Those are smoothed as far as their noise calls for, and their edge goes on as a tail below the noise.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,8 @@ _ROUNDING = 1e-6  # of the highest value
 _TAIL_BEND = 0.05  # 0 is an exponential tail, and that of a bell has about 1/8
 _TAIL_LENGTHS, _TAIL_REACH = 16, 16.0  # how many are tried, and after how many lengths a tail has ended
 _MOST_UNSEEN = 3.0  # times the variance of the values around the cells
-_ROUNDS = 3
+_FEWEST_AROUND = 6
+_ROUNDS = 4
 
 
 class FirstFrame(NamedTuple):
@@ -70,16 +72,25 @@ class _Frame:
         return self._split(0.0, is_fixed=True)
 
     def above_its_floor(self) -> FirstFrame:
-        is_known = self.places.is_known
         floor = self.noise.floor
         if floor is None:
-            # The lowest value of a noisy floor lies below it.
-            is_low = is_known & ~self._core(float(self.estimate[is_known].min()))
-            floor = float(np.median(self.values[is_low]))
+            # From below, long tails could make up for a floor that is too low.
+            highest = self._lowest + 2 * CLEAR * self.noise.variance_at(self._lowest) ** 0.5
+            floor = float(np.median(self.values[self.places.is_known & (self.values <= highest)]))
         for _ in range(_ROUNDS):
             found = self._split(floor, is_fixed=False)
             floor = found.floor
         return found
+
+    @cached_property
+    def _lowest(self) -> float:
+        """The least that the floor can be. One value may lie far below it, and a blur fills a narrow gap."""
+        places = self.places
+        blurred = places.blurred(self.values, places.widths[min(1, places.widths.size - 1)])
+        least = self.values[places.is_known].min()
+        return float(
+            min(blurred[places.is_known].min(), least + 2 * CLEAR * self.noise.variance_at(least) ** 0.5)
+        )
 
     def _without_noise(self) -> np.ndarray:
         """Each scale's detail where it stands out from the noise, shrunk by the noise's share."""
@@ -124,7 +135,8 @@ class _Frame:
         variance = float(self.noise.variance_at(floor) * self.noise.inflations[-1])
         values = self.values[outside]
         # The noise at this level is known from later frames too, but counts of no cells have none.
-        variance = min(variance, float(_MOST_UNSEEN * values.var() * self.noise.inflations[-1]))
+        if values.size >= _FEWEST_AROUND:
+            variance = min(variance, float(_MOST_UNSEEN * values.var() * self.noise.inflations[-1]))
         floor_error = (variance / values.size) ** 0.5
         if not core.any():
             return FirstFrame(nothing, floor if is_fixed else float(values.mean()), floor_error, nothing)
@@ -133,7 +145,7 @@ class _Frame:
 
         def level_and_misfit(length: float) -> tuple[float, float]:
             rest = values - edge[outside] * _falling(_depth(distance[outside], length))
-            level = floor if is_fixed else float(rest.mean())
+            level = floor if is_fixed else max(float(rest.mean()), self._lowest)
             return level, float(np.sum((rest - level) ** 2))
 
         lengths = np.linspace(0, self._longest_tail(core, floor), _TAIL_LENGTHS)
