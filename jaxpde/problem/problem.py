@@ -246,9 +246,16 @@ class Problem:
     def __repr__(self) -> str:
         return f"Problem({self.n_parameters} free parameters, {self.n_data} values)"
 
+    def _nuisance_at_start(self) -> Values:
+        """The model's nuisance parameters in the middle of their starts, for values that leave them out."""
+        if not self.model.nuisance:
+            return {}
+        middle = self.layout.named(self.layout.natural(self.layout.quantile(np.full(self.n_parameters, 0.5))))
+        return {name: middle[name] for name in self.model.nuisance & middle.keys()}
+
     def _natural(self, point: Point) -> Any:
         if isinstance(point, Mapping):
-            return self.layout.flatten(point)
+            return self.layout.flatten(self._nuisance_at_start() | dict(point))
         # On the host where possible, as each JAX operation outside `jit` compiles a program.
         is_plain = isinstance(point, np.ndarray)
         x: Any = point if is_plain else jnp.asarray(point, float)

@@ -100,7 +100,9 @@ def profiles_in(
         columns = _telling_apart(rows) if named is None else [_column(rows, name) for name in named]
         groups = _groups(rows, columns)
         defaults = {"length_unit": unit_in(position, MICROMETRES), "time_unit": time_unit}
-        given = defaults | dict(options) | {"symmetry": _symmetry(position, options.get("symmetry"))}
+        given: dict[str, Any] = (
+            defaults | dict(options) | {"symmetry": _symmetry(position, options.get("symmetry"))}
+        )
     notes = table.notes + notes_on_columns(
         [name for name in rows.labels if name not in [*columns, *(_column(rows, each) for each in where)]]
     )

@@ -111,7 +111,7 @@ def test_a_wall_that_the_model_does_not_know_is_a_doubt():
 
 
 @pytest.mark.slow
-def test_a_table_goes_through_every_command(cli, tmp_path, monkeypatch):
+def test_a_table_goes_through_every_command(cli, tmp_path, monkeypatch, optimised):
     monkeypatch.chdir(tmp_path)
     rows = [
         f"{well};{time};{x};{value:.1f}"
@@ -124,6 +124,11 @@ def test_a_table_goes_through_every_command(cli, tmp_path, monkeypatch):
     assert "front_speed" in cli("fit", "problem.toml", "--out", "run", "--starts", 3).stdout
     cli("profile", "run", "doubling_time")
     cli("sample", "run", "--draws", 40, "--chains", 2)
+    (tmp_path / "richards.toml").write_text(
+        (tmp_path / "problem.toml").read_text().replace('# equation = "fisher"', 'equation = "richards"')
+    )
+    cli("fit", "richards.toml", "--out", "richards", "--starts", 2)
+    assert json.loads(cli("compare", "richards", "run", "--json").stdout)[0]["run"] == "run"
     cli("predict", "run", "--out", "later.csv", "--times", "60,72", "--positions", "800,1000")
 
     summary, stored = json.loads((tmp_path / "run/summary.json").read_text()), jp.read_result("run")
