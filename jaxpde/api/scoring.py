@@ -52,7 +52,7 @@ def score(source: Source, parameters: ParameterValues = None) -> dict[str, float
     problem = as_problem(source)
     with naming(source):
         values = values_of(problem, parameters)
-        problem = resolved(problem, np.asarray(problem.layout.flatten(values)))
+        problem = resolved(problem, np.asarray(problem.natural_for_prediction(values)))
         loss, penalty = map(float, problem.parts(values))
         if not np.isfinite(loss):
             raise SolveError(_UNSOLVED)
