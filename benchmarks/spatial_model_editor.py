@@ -125,15 +125,19 @@ def _runs() -> tuple[list[Run], list[Run]]:
 def main() -> None:
     print(machine())
     ours, theirs = in_new_process(_runs, cores=1)
-    print("| Solver | From jaxpde | From sme's first row | First call | Again |\n|---|---|---|---|---|")
+    references = {"jaxpde's first": ours[0], "sme's first": theirs[0], "sme's last": theirs[-1]}
+    print(f"| Solver | From {' | From '.join(references)} | First call | Again |\n|---|---|---|---|---|---|")
     accurate = []
     for run in ours + theirs:
-        gaps = [_difference(run.states, other[0].states) for other in (ours, theirs)]
-        print(f"| {run.name} | {gaps[0]:.2%} | {gaps[1]:.2%} | {run.first_call:.2f} s | {run.again:.2f} s |")
+        gaps = [_difference(run.states, other.states) for other in references.values()]
+        cells = [run.name, *(f"{gap:.2%}" for gap in gaps), f"{run.first_call:.2f} s", f"{run.again:.2f} s"]
+        print(f"| {' | '.join(cells)} |")
         if run.name.startswith("sme") and min(gaps) <= AGREEMENT:
             accurate.append(run)
     quickest = min(accurate, key=lambda run: run.again)
-    print(f"\nThe quickest within {AGREEMENT:.0%} of either is {quickest.name}. The target is {SPEED_UP}×.")
+    print(
+        f"\nThe quickest within {AGREEMENT:.0%} of any of those is {quickest.name}. The target is {SPEED_UP}×."
+    )
     for run in filter(lambda run: _difference(run.states, theirs[0].states) <= AGREEMENT, ours):
         ratios = quickest.again / run.again, quickest.first_call / run.first_call
         print(f"{run.name}: {ratios[0]:.2f}× as fast once compiled, and {ratios[1]:.2f}× in its first call")

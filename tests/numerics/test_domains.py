@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 
 import jaxpde as jp
 from jaxpde.numerics.padded_grids import CannotPadError
-from tests.support.compartments import radii, shuttle, totals
+from tests.support.compartments import K_IN, K_OUT, radii, shuttle, totals
 from tests.support.solving import orders, solve
 
 COMPILE_BOUND = True
@@ -164,3 +164,39 @@ def test_a_diffusion_reads_a_pool_at_its_level():
     pde = jp.ReactionDiffusion({"a": lambda u, x, t: u["c"], "c": 0}, domain={"c": jp.Pool()})
     u = solve(pde, {"a": first, "c": 1.5}, [2.0], grid)
     assert u["a"] == pytest.approx(solve(jp.ReactionDiffusion(1.5), first, [2.0], grid), rel=1e-6)
+
+
+@pytest.mark.slow
+def test_a_closed_cell_settles_at_its_initial_total():
+    grid = jp.Grid([24, 24], 0.18)
+    inner = radii(grid) < 1
+    outer = (radii(grid) < 2) & ~inner
+    u = jax.jit(lambda: jp.steady_state(shuttle(outer, inner), jp.Setting(grid), initial={"outer": 1.0}))()
+    level = outer.sum() / (outer.sum() + K_IN / K_OUT * inner.sum())
+    assert u["outer"] + u["inner"] == pytest.approx(level * (outer + K_IN / K_OUT * inner))
+
+
+@pytest.mark.slow
+def test_a_steady_pool_has_a_derivative_by_its_volume():
+    def left_in_pool(volume):
+        pde = jp.ReactionDiffusion(
+            {"a": 1.0, "c": 0},
+            domain={"c": jp.Pool(volume=volume)},
+            exchange=[jp.Exchange("c", "a", lambda u, x, t: 2 * u["c"] - u["a"], at="left")],
+        )
+        return jp.steady_state(pde, jp.Setting(jp.Grid([20], 0.1)), initial={"c": 1.0})["c"]
+
+    assert jax.jit(jax.value_and_grad(left_in_pool))(3.0) == pytest.approx((3 / 7, 4 / 49))
+
+
+@pytest.mark.slow
+def test_implicit_steps_cross_an_interface():
+    is_inner = np.arange(40) >= 20
+    pde, setting = shuttle(~is_inner, is_inner, decay=1e-5), jp.Setting(jp.Grid([40], 0.05), tolerance=1e-7)
+    u = jax.jit(lambda: jp.time_course(pde, {"outer": 1.0}, [1e5], setting))()
+    assert u["inner"][0] == pytest.approx(is_inner * K_IN / (K_IN + K_OUT) / np.e, rel=1e-5)
+
+
+def test_a_lone_pool_dilutes_its_reaction():
+    pde = jp.ReactionDiffusion(0, reaction=lambda u, x, t: x[0], domain=jp.Pool(volume=16))
+    assert solve(pde, 0.0, [3.0], jp.Grid([4])) == pytest.approx([1.5])
