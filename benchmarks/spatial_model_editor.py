@@ -81,15 +81,17 @@ def _timed(job: Callable[[], Any]) -> tuple[Any, float]:
     return job(), time.process_time() - began
 
 
-def _ours(coarsening: int) -> Run:
+def _ours(coarsening: float) -> Run:
     """It is compiled and solved as in a fit, and the result is moved to the pixels."""
     image = _image()
     setting = jp.Setting(GRID, image, tolerance=1e-5, light=True).on(GRID.coarsened(coarsening))
     solve = jax.jit(shuttle, compiler_options=compiler_options("cpu", runs_long=coarsening == 1))
     jax.clear_caches()
-    (u, first_call), (_, again) = (_timed(lambda: jax.device_get(solve(RATES, setting))) for _ in range(2))
+    (u, first_call), *later = (_timed(lambda: jax.device_get(solve(RATES, setting))) for _ in range(3))
     states = {"cytoplasmic": u["cytoplasmic"] * image["cytoplasm"], "nuclear": u["nuclear"] * image["nucleus"]}
-    return Run(f"jaxpde on {setting.cells.shape[0]}² cells", states, first_call, again)
+    return Run(
+        f"jaxpde on {setting.cells.shape[0]}² cells", states, first_call, min(seconds for _, seconds in later)
+    )
 
 
 def _theirs(name: str, settings: Any, area: float = 1.0, mesh: tuple[int, int] | None = None) -> Run:
@@ -108,7 +110,7 @@ def _difference(states: States, reference: States) -> float:
 
 
 def _runs() -> tuple[list[Run], list[Run]]:
-    ours = [_ours(coarsening) for coarsening in (1, 2, 3)]
+    ours = [_ours(coarsening) for coarsening in (1, 1.5, 2)]
     euler, area = with_sme.by_pixels("RK101", 1), _outline_over_staircase()
     theirs = [
         _theirs("sme on pixels, Euler, true length", euler, area),
@@ -116,7 +118,7 @@ def _runs() -> tuple[list[Run], list[Run]]:
         _theirs("sme on pixels, Euler, staircase", euler),
         _theirs("sme on triangles, its default mesh", with_sme.by_elements(10)),
     ]
-    for points, triangle, step in ((20, 20, 10), (20, 14, 10), (20, 10, 10), (20, 8, 2)):
+    for points, triangle, step in ((20, 20, 10), (20, 12, 10), (20, 10, 10), (20, 8, 2)):
         name = f"sme on triangles of {triangle} pixels, {points} corners, steps to {step} s"
         theirs.append(_theirs(name, with_sme.by_elements(step), mesh=(points, triangle)))
     return ours, theirs
