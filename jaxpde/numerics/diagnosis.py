@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -19,8 +20,15 @@ class Failure(NamedTuple):
 
 
 _failures: ContextVar[list[Failure] | None] = ContextVar("failures", default=None)
-# It keeps what is traced for a diagnosis apart from JAX's cached traces of the same functions.
-_diagnosis = jax.make_user_context(default_value=0)
+
+
+@cache
+def _diagnosis() -> Any:
+    """It keeps what is traced for a diagnosis apart from JAX's cached traces of the same functions.
+
+    Making it outdates all those traces, so that must not happen on import, which may come within the first.
+    """
+    return jax.make_user_context(default_value=0)
 
 
 @contextmanager
@@ -28,7 +36,7 @@ def collected_failures() -> Iterator[list[Failure]]:
     """The failures of the solvers that are traced and run in this context."""
     token = _failures.set(failures := list[Failure]())
     try:
-        with _diagnosis(_Unique()):
+        with _diagnosis()(_Unique()):
             yield failures
         jax.effects_barrier()
     finally:
