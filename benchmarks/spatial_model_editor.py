@@ -26,6 +26,7 @@ GRID = jp.Grid((128, 128), 0.25)  # µm
 TIMES = 10.0 * np.arange(1, 7)  # s
 RATES = {"D_cytoplasm": 10.0, "D_nucleus": 5.0, "v_max": 1.0, "half": 0.5, "k_out": 0.2, "decay": 0.01}
 AGREEMENT, SPEED_UP = 0.01, 2
+TOLERANCE = 1e-3  # of the steps in time, which need only be well within that agreement
 
 States = dict[str, np.ndarray]
 
@@ -82,9 +83,9 @@ def _timed(job: Callable[[], Any]) -> tuple[Any, float]:
 
 
 def _ours(coarsening: float) -> Run:
-    """It is compiled and solved as in a fit, and the result is moved to the pixels."""
+    """It is compiled as in a fit, and the result is moved to the pixels."""
     image = _image()
-    setting = jp.Setting(GRID, image, tolerance=1e-5, light=True).on(GRID.coarsened(coarsening))
+    setting = jp.Setting(GRID, image, tolerance=TOLERANCE, light=True).on(GRID.coarsened(coarsening))
     solve = jax.jit(shuttle, compiler_options=compiler_options("cpu", runs_long=coarsening == 1))
     jax.clear_caches()
     (u, first_call), *later = (_timed(lambda: jax.device_get(solve(RATES, setting))) for _ in range(3))

@@ -21,6 +21,7 @@ from jaxpde.numerics.geometry import Geometry, share_of
 from jaxpde.numerics.interfaces import Interface, ends_before, fall
 from jaxpde.numerics.pools import level
 from jaxpde.numerics.stencil import States, neighbours
+from jaxpde.numerics.stored import far_and_near
 from jaxpde.numerics.transport import Transport
 
 # A flux that feeds itself faster than the grid resolves would make a pivot zero. It at most doubles.
@@ -72,15 +73,9 @@ class Crossing:
                 yield species, _weighted(portion, at_faces)
 
     def _at_own_faces(self, flux: Array) -> list[Array]:
-        """A flux at each cell's far face and at its near one. Barriers keep XLA from working it out twice."""
-        if (axis := self._interface.axis) is None:
-            return [flux]
-        rim = [(int(each == axis), 0) for each in range(flux.ndim)]
-        padded = jnp.pad(
-            lax.optimization_barrier(flux), rim, "wrap" if self._geometry.periodic[axis] else "constant"
-        )
-        padded = lax.optimization_barrier(padded)
-        return [lax.slice_in_dim(padded, 1, None, axis=axis), lax.slice_in_dim(padded, 0, -1, axis=axis)]
+        """A flux at each cell's far face and at its near one."""
+        axis = self._interface.axis
+        return [flux] if axis is None else list(far_and_near(flux, axis))
 
     def _portion(self, species: int, area: Array) -> list[Array]:
         """The part of the `area` at a cell's far face, and at its near one, whose flux that cell takes."""

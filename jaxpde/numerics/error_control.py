@@ -29,6 +29,7 @@ class Controls(NamedTuple):
     - `span`: the time between two outputs.
     - `first`, `last`: the times of the start and of the last output.
     - `may_grow`: whether the reactions could amplify an error in an empty cell.
+    - `has_reaction`: whether there is any, apart from exchanges. Without one a loose tolerance is safe.
     """
 
     system: System
@@ -38,6 +39,7 @@ class Controls(NamedTuple):
     may_grow: Array
     first: Array | float = 0.0
     last: Array | float = 0.0
+    has_reaction: Array | bool = True
 
     @property
     def whole_span(self) -> Array:

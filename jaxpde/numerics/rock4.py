@@ -90,8 +90,9 @@ def step(
     plan, load = _planned(t, dt, survey, is_wanted)
     final, error, _ = _take_stages(plan, u, controls.system, keep=False)
     error = error_norm(*lax.stop_gradient((error, final)), survey, t, dt)
+    strictness = jnp.maximum(survey.controls.has_reaction * tolerance / _LOOSEST, 1)
     # To the controller, a step near the longest is one whose error is near the tolerance.
-    error = jnp.maximum(error * jnp.maximum(tolerance / _LOOSEST, 1), tolerance * load**4)
+    error = jnp.maximum(error * strictness, tolerance * load**4)
     return final, jnp.where(is_wanted, error, jnp.inf)
 
 

@@ -21,7 +21,7 @@ from jaxpde.numerics.geometry import Geometry, share_of
 from jaxpde.numerics.inputs_in_time import has_overshot
 from jaxpde.numerics.openings import Opening, Passage, diffusion_beside, inflow_of, leaks_of, passage
 from jaxpde.numerics.stencil import States, Stencil
-from jaxpde.numerics.stored import stored
+from jaxpde.numerics.stored import far_and_near
 from jaxpde.numerics.system import FrozenTransport
 from jaxpde.numerics.upwind import carried
 
@@ -153,7 +153,7 @@ class Transport:
                 if flow is not None:
                     fluxes.append(flow * carried(geometry, own, flow > 0, species, axis))
                 if fluxes:
-                    parts.append(_net_loss(reduce(jnp.add, fluxes), axis))
+                    parts.append(jnp.subtract(*far_and_near(reduce(jnp.add, fluxes), axis)))
             losses.append(reduce(jnp.add, parts) if parts else jnp.zeros_like(own))
         return jnp.stack(losses)
 
@@ -267,13 +267,3 @@ class Transport:
 
 def _times(slope: Array, chi: Array) -> Array:
     return chi[0] * slope
-
-
-def _net_loss(flux: Array, axis: int) -> Array:
-    """Each cell's `flux` through its far face, less that through its near one.
-
-    The last far face is the first near one, or else both are closed.
-    """
-    flux = stored(flux)
-    faces = lax.concatenate([lax.index_in_dim(flux, -1, axis), flux], axis)
-    return jnp.diff(lax.optimization_barrier(faces), axis=axis)
