@@ -6,110 +6,121 @@ initial value picks the right member, and is zero there.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
+from jaxpde.numerics.compartments import CONTACT
 from jaxpde.numerics.finite_volumes import Discretisation
 from jaxpde.numerics.stencil import (
     CellMatrices,
     States,
     Stencil,
+    identity,
     jitter,
     largest,
     made_up_states,
-    shifted,
     times,
 )
 from jaxpde.numerics.system import System, inverse_of
 
-_LEVELS_FOR_EACH_SPECIES = 16
+_LEVELS, _LEVELS_FOR_EACH_SPECIES = 32, 16
+_ROUNDING_OF_SUMS = 2e-12  # over a whole grid, in double precision
 
 
-class InOneDomain(eqx.Module):
-    """Projections on the sums of species that are conserved in each cell, and in each connected region.
+class OnWholeGrid(eqx.Module):
+    """Projections on the sums of species that are conserved in each cell, and in the whole grid.
 
-    Both carry the rate of the pull. `regions` labels the cells, or is `None` if they are all connected.
+    Both carry the rate of the pull.
     """
 
     in_cells: CellMatrices
-    in_regions: CellMatrices
+    in_all: CellMatrices
     initial: States
     volume: Array
-    regions: Array | None
 
     def pull(self, u: States) -> States:
         lack = self.initial - u
-        mean = lax.cond(self.in_regions.any(), lambda: self._mean(lack), lambda: 0 * lack)
-        return (self.volume > 0) * (times(self.in_cells, lack) + times(self.in_regions, mean))
+        mean = lax.cond(self.in_all.any(), lambda: self._mean(lack), lambda: 0 * lack)
+        return (self.volume > 0) * (times(self.in_cells, lack) + times(self.in_all, mean))
 
     def blocks(self) -> CellMatrices:
         """The Jacobian of `pull` for changes that are the same in all cells."""
-        return (self.volume > 0)[None] * -(self.in_cells + self.in_regions)
+        return (self.volume > 0)[None] * -(self.in_cells + self.in_all)
 
     def _mean(self, u: States) -> States:
-        if self.regions is None:
-            grid = range(1, u.ndim)
-            if self.volume.size > 1:
-                u = u * (self.volume / self.volume.mean(grid, keepdims=True))
-            return jnp.broadcast_to(u.mean(grid, keepdims=True), u.shape)
-        total = partial(jax.ops.segment_sum, segment_ids=self.regions.ravel(), num_segments=self.regions.size)
-        volume = jnp.broadcast_to(self.volume, u.shape).reshape(len(u), -1).T
-        sizes = total(volume)
-        means = total(volume * u.reshape(len(u), -1).T) / jnp.where(sizes > 0, sizes, 1)
-        return means[self.regions.ravel()].T.reshape(u.shape)
+        grid = range(1, u.ndim)
+        if self.volume.size > 1:
+            u = u * (self.volume / self.volume.mean(grid, keepdims=True))
+        return jnp.broadcast_to(u.mean(grid, keepdims=True), u.shape)
 
 
-class AcrossCompartments(eqx.Module):
-    """Conserved sums of the amounts of species that each have their own volume.
+class InRegions(eqx.Module):
+    """Sums of the species' amounts that are conserved in parts of the grid.
 
-    Each row of `weights` is one sum, or zero. It has `regions` of its own: a ligand may be conserved in a whole
-    tissue, and a kinase in each of its cells.
+    Each sum has `regions` of its own: a ligand may be conserved in a whole tissue, and a kinase in each of its
+    cells. Its `weights` are the same throughout a region, and zero in one that does not conserve it.
+    `pulls` is the rate of the pull over the region's capacity for the sum.
     """
 
-    weights: Float[Array, "sums species"]
+    weights: Float[Array, "sums species *grid"]
     regions: Int[Array, "sums *grid"]
+    pulls: Float[Array, "sums *grid"]
     initial: States
     volume: Array
     rate: Array
 
     def pull(self, u: States) -> States:
-        lack = jnp.tensordot(self.weights, self.volume * (self.initial - u), 1, precision="highest")
-        lacks, capacities = (jax.vmap(_totals)(each, self.regions) for each in (lack, self._capacities()))
-        mean = lacks * inverse_of(capacities)
-        return self.rate * (self.volume > 0) * jnp.tensordot(self.weights.T, mean, 1, precision="highest")
+        def pulled() -> States:
+            lacks = (self.weights * (self.volume * (self.initial - u))[None]).sum(axis=1)
+            means = self.pulls * jax.vmap(_totals)(lacks, self.regions)
+            return (self.volume > 0) * (self.weights * means[:, None]).sum(axis=0)
+
+        return lax.cond(self.weights.any(), pulled, lambda: 0 * u)
 
     def blocks(self) -> CellMatrices:
         """The Jacobian that `pull` would have if each cell were a region."""
-        pairs = self.weights.T[:, None] * self.weights.T[None]
-        coupling = jnp.tensordot(pairs, inverse_of(self._capacities()), 1)
+        shares = self.weights * inverse_of(_capacities(self.weights, self.volume))[:, None]
+        coupling = (shares[:, :, None] * self.weights[:, None]).sum(axis=0)
         return -self.rate * (self.volume > 0)[:, None] * coupling * self.volume[None]
 
-    def _capacities(self) -> Array:
-        return jnp.tensordot(self.weights**2, self.volume, 1)
 
-
-Conservation: TypeAlias = InOneDomain | AcrossCompartments
+Conservation: TypeAlias = OnWholeGrid | InRegions
 
 
 def find_conservation(cells: Discretisation, system: System, initial: States) -> Conservation:
     """A sum of species is conserved if its rate vanishes at states of every magnitude."""
-    if len(system.volume) > 1:
-        return _across_compartments(system, initial, cells.volume)
     pde, rate = cells.pde, _rate_of_pull(system, initial)
-    in_cells, in_regions = _projections(partial(system.unmixed, 0), initial, pde.immobile())
-    is_whole = pde.domain is None and cells.diffusion.size == len(initial) and system.has_fixed_transport
-    regions = None if is_whole else _links(system, initial).regions()
-    if regions is not None and pde.domain is not None and not system.has_fixed_transport and any(cells.is_open):
-        # An island that no boundary reaches keeps all that its reactions keep.
-        on_islands = _projections(partial(system.local, 0), initial, pde.immobile())[1]
-        in_regions = jnp.where(_is_reached(system, initial, regions)[None, None], in_regions, on_islands)
-    return InOneDomain(rate * (in_cells + 0 * in_regions), rate * in_regions, initial, system.volume, regions)
+    is_uniform = cells.diffusion.size == cells.decay.size == len(initial)
+    if pde.domain is None and is_uniform and system.has_fixed_transport:
+        in_cells, in_all = _projections(partial(system.unmixed, 0), initial, pde.immobile())
+        return OnWholeGrid(rate * (in_cells + 0 * in_all), rate * in_all, initial, system.volume)
+    weights, regions = _sums_in_regions(cells, system, initial)
+    capacities = jax.vmap(_totals)(_capacities(weights, cells.volume), regions)
+    return InRegions(weights, regions, rate * inverse_of(capacities), initial, cells.volume, rate)
+
+
+def may_miss_a_total(cells: Discretisation, system: System, like: States) -> Array | None:
+    """Whether a species has several islands that others or a reaction may join, or `None` if none can.
+
+    A total may then take in only some of those islands, and `find_conservation` does not seek such.
+    """
+    has_fields = any(map(jnp.ndim, cells.pde.each("the diffusion", cells.pde.fixed_diffusion)))
+    may_differ = len(like) > 1 and (len(system.volume) > 1 or has_fields)
+    if not may_differ and (cells.pde.domain is None or cells.has_local_reaction()):
+        return None
+
+    def is_split(is_open: tuple[Array, ...]) -> Array:
+        own = Stencil(tuple(faces[None] for faces in is_open), (), system.stencil.periodic)
+        labels, is_linked = own.regions(), jnp.stack(is_open).any(axis=0)
+        return (is_linked & (labels != (is_linked * labels).max())).any()
+
+    return lax.map(is_split, _open_faces(system, like)).any()
 
 
 def _projections(
@@ -120,35 +131,34 @@ def _projections(
     # A rate that overflows would poison the derivatives, even if it were then left out.
     is_finite = jnp.isfinite(lax.stop_gradient(rates_at(states))).all(axis=1, keepdims=True)
     rates = jnp.moveaxis(rates_at(jnp.where(is_finite, states, 1)), 1, 0).reshape(species, -1)
-    mixtures = _mixtures(rates, jnp.abs(rates))
+    mixtures = _mixtures(rates)
 
     def conserved(chosen: np.ndarray) -> Array:
         return _conserved(mixtures, chosen).reshape(species, species, *[1] * (like.ndim - 1))
 
     in_cells = conserved(np.array(immobile)) if any(immobile) else jnp.zeros((), like.dtype)
-    in_regions = conserved(np.ones(species, bool)) - in_cells
-    return in_cells, in_regions * (jnp.trace(in_regions).sum() > 0.5)
-
-
-def _is_reached(system: System, like: States, regions: Array) -> Array:
-    """For each cell, whether anything can cross a boundary of its region."""
-    crossing = _at_all_levels(lambda u: jnp.abs(system.unmixed(0, u) - system.local(0, u)) > 0, system, like)
-    return _totals(crossing.any(axis=(0, 1)).astype(like.dtype), regions) > 0
+    in_all = conserved(np.ones(species, bool)) - in_cells
+    return in_cells, in_all * (jnp.trace(in_all).sum() > 0.5)
 
 
 def _totals(field: Array, regions: Array) -> Array:
-    """In each cell, the total over its region."""
-    return jax.ops.segment_sum(field.ravel(), regions.ravel(), regions.size)[regions]
+    """In each cell, the total over its region. Leading axes of the `field` are kept."""
+    by_cell, labels = field.reshape(-1, regions.size).T.astype(float), regions.ravel()
+    return jax.ops.segment_sum(by_cell, labels, labels.size)[labels].T.reshape(field.shape).astype(field.dtype)
 
 
-def _mixtures(rates: Array, magnitudes: Array) -> Array:
+def _capacities(weights: Array, volume: Array) -> Array:
+    return (weights**2 * volume[None]).sum(axis=1)
+
+
+def _mixtures(rates: Array) -> Array:
     """A few random sums of the columns of `rates`, each of which is measured by its largest magnitude."""
-    most = lax.stop_gradient(magnitudes.max(axis=0, keepdims=True))
+    most = lax.stop_gradient(jnp.abs(rates).max(axis=0, keepdims=True))
     rates = jnp.where(most < jnp.inf, rates, 0) / jnp.where((most > 0) & (most < jnp.inf), most, 1)
     return rates @ jitter(jnp.zeros((rates.shape[1], 2 * len(rates)), rates.dtype))
 
 
-def _conserved(mixtures: Array, chosen: np.ndarray | Array) -> Array:
+def _conserved(mixtures: Array, chosen: np.ndarray) -> Array:
     """The projection on the sums of the `chosen` species that vanish in all the mixtures."""
     own = chosen[:, None] * mixtures
     inverse = jnp.linalg.pinv(own, rtol=1e4 * jnp.finfo(own.dtype).eps)
@@ -165,73 +175,126 @@ def _rate_of_pull(system: System, initial: States) -> Array:
     return jnp.where(rate > 0, rate, 1)
 
 
-def _links(system: System, like: States) -> Stencil:
-    """Its faces are positive where a species can pass at some state."""
+def _open_faces(system: System, like: States) -> tuple[Array, ...]:
+    """For each axis, whether each species can pass each cell's far face at some state."""
     if system.has_fixed_transport:
-        return system.stencil
+        return tuple(jnp.broadcast_to(faces > 0, like.shape) for faces in system.stencil.faces)
 
-    def passing(u: States) -> tuple[Array, ...]:
-        stencil = system.stencil_at(0, u)
+    def passing(levels: Array) -> tuple[Array, ...]:
+        stencil = system.stencil_at(0, _state_at(levels, system, like))
         flows = stencil.flows or stencil.faces
         return tuple(
             (faces > 0) | (jnp.abs(flow) > 0) for faces, flow in zip(stencil.faces, flows, strict=True)
         )
 
-    faces = tuple(each.any(axis=0) for each in _at_all_levels(passing, system, like))
-    return Stencil(faces, (), system.stencil.periodic)
+    return tuple(each.any(axis=0) for each in lax.map(passing, _levels(like)))
 
 
-def _at_all_levels(function: Callable[[States], Any], system: System, like: States) -> Any:
-    """`function` of made-up states of every magnitude, in each of which a species varies threefold."""
-    shape = (_LEVELS_FOR_EACH_SPECIES * len(like), len(like), *[1] * (like.ndim - 1))
-    pattern = (system.volume > 0) * (1 + jitter(like) / 2)
-    return lax.map(lambda levels: function(levels * pattern), 10 ** (6 * jitter(jnp.zeros(shape, like.dtype))))
+def _levels(like: States) -> Array:
+    """Along a new first axis, levels of every magnitude for each species."""
+    shape = (_LEVELS + _LEVELS_FOR_EACH_SPECIES * len(like), len(like), *[1] * (like.ndim - 1))
+    return 10 ** (6 * jitter(jnp.zeros(shape, like.dtype)))
 
 
-def _across_compartments(system: System, initial: States, volume: Array) -> AcrossCompartments:
-    """Species join in turn, from the least mobile, and each adds one sum at most.
+def _state_at(levels: Array, system: System, like: States) -> States:
+    """A made-up state in which each species varies threefold about its level."""
+    return levels * (system.volume > 0) * (1 + jitter(like) / 2)
 
-    So a sum takes in no species that would merge its regions needlessly.
+
+def _sums_in_regions(cells: Discretisation, system: System, like: States) -> tuple[Array, Array]:
+    """The weights and the regions of one sum for each species, which takes in only less mobile ones.
+
+    It is first sought in the regions that all of those connect. Then it is sought in the smaller regions that
+    only its own members connect, so that a species with no part in it does not merge two cells of a tissue.
     """
-    species, grid = len(initial), range(1, initial.ndim)
-    links = _links(system, initial)
-    is_open = [jnp.broadcast_to(faces > 0, initial.shape) for faces in links.faces]
-    is_pool = np.array(system.pools or [False] * species)
-    mobility = jnp.where(is_pool, jnp.inf, sum(faces.sum(grid) for faces in is_open))
+    species, grid, periodic = len(like), tuple(range(1, like.ndim)), system.stencil.periodic
+    is_open, geometry = _open_faces(system, like), cells.geometry
+    is_pool = np.expand_dims(system.pools or [False] * species, grid)
+    mobility = jnp.where(is_pool.ravel(), jnp.inf, sum(faces.sum(grid) for faces in is_open))
     order = jnp.argsort(mobility)
-    has_joined = jnp.argsort(order)[None] <= jnp.arange(species)[:, None]
-    projections = jax.vmap(partial(_conserved, _total_rates(system, initial, volume)))(has_joined)
-    added = jnp.diff(projections, axis=0, prepend=jnp.zeros_like(projections[:1]))
-    weights = added[jnp.arange(species), order] * (jnp.trace(added, axis1=1, axis2=2) > 0.5)[:, None]
-    # Where a species is alone, even a weight from rounding would tie it to its initial state.
-    is_part = jnp.abs(weights) > jnp.finfo(weights.dtype).eps ** 0.5 * jnp.abs(weights).max(
-        axis=1, keepdims=True
-    )
+    ranks = jnp.expand_dims(jnp.argsort(order), grid)
+    mixtures, magnitudes = _mixtures_in_cells(system, like, cells.volume)
+    contacts = [
+        (np.array(list(link.ends)), [geometry.contact(link, axis) > 0 for axis in range(len(periodic))])
+        for link in geometry.compartments.links
+        if link.at == CONTACT
+    ]
 
-    def regions(is_part: Array) -> Array:
-        is_mobile = jnp.expand_dims(is_part & (mobility > 0), grid)
-        lives, faces = is_mobile & (system.volume > 0), []
-        for axis, periodic in enumerate(links.periodic):
-            beyond = shifted(lives, -1, axis + 1, periodic)
-            is_interface = (lives & ~beyond).any(axis=0) & (beyond & ~lives).any(axis=0)
-            faces.append((is_mobile & is_open[axis]) | is_interface)
-        labels = Stencil(tuple(faces), (), links.periodic).regions()
-        return jnp.where((is_part & is_pool).any(), 0, labels)
+    def regions_of(is_member: Array) -> Array:
+        faces = [(is_member & own).any(axis=0) for own in is_open]
+        for ends, touches in contacts:
+            faces = [
+                own | (touch & is_member[ends].all(axis=0)) for own, touch in zip(faces, touches, strict=True)
+            ]
+        labels = Stencil(tuple(own[None] for own in faces), (), periodic).regions()
+        return jnp.where((is_member & is_pool).any(), 0, labels)
 
-    labels = lax.map(regions, is_part)
-    return AcrossCompartments(is_part * weights, labels, initial, volume, _rate_of_pull(system, initial))
+    def stays_within(regions: Array) -> Array:
+        leaves = jnp.broadcast_to(is_pool & (regions != regions.max()).any(), like.shape)
+        for axis, faces in enumerate(is_open):
+            crosses = faces & (regions != jnp.roll(regions, -1, axis))[None]
+            leaves |= crosses | jnp.roll(crosses, 1, axis + 1)
+        return _totals(leaves.astype(float), regions) == 0
+
+    def sum_of(rank: Array) -> tuple[Array, Array]:
+        @jax.checkpoint
+        def seek(_: Array, found: tuple[Array, Array]) -> tuple[Array, Array]:
+            regions = regions_of((found[0] != 0) | (ranks == rank))
+            may_join = (ranks < rank) & stays_within(regions)
+            net, gross = _totals(mixtures, regions), _totals(magnitudes, regions)
+            return _vanishing_sum(net, gross, may_join, order, order[rank], like.dtype), regions
+
+        everyone = jnp.broadcast_to(ranks <= rank, like.shape).astype(like.dtype)
+        return lax.fori_loop(0, min(species, 2), seek, (everyone, jnp.zeros(like.shape[1:], jnp.int32)))
+
+    return lax.map(sum_of, jnp.arange(species))
 
 
-def _total_rates(system: System, like: States, volume: Array) -> Array:
-    """Mixtures of the rates at which each species's whole amount changes."""
-    grid = range(1, like.ndim)
+def _mixtures_in_cells(system: System, like: States, volume: Array) -> tuple[Array, Array]:
+    """Random sums, over made-up states, of what each cell gains of each species, and the terms' sizes."""
+    levels = _levels(like)
+    shares = jitter(jnp.zeros((len(levels), len(like) + 2, *[1] * (like.ndim - 1))), skip=levels.size)
 
     @jax.checkpoint
-    def totals(u: States) -> tuple[Array, Array]:
-        is_finite = jnp.isfinite(lax.stop_gradient(system.unmixed(0, u))).all()
-        rates = jnp.where(is_finite, volume * system.unmixed(0, jnp.where(is_finite, u, 1)), 0)
-        net, gross = rates.sum(grid), jnp.abs(rates).sum(grid)
-        return jnp.where(jnp.abs(net) > 100 * jnp.finfo(net.dtype).eps * gross, net, 0), gross
+    def add(sums: tuple[Array, Array], own: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
+        u = _state_at(own[0], system, like)
+        is_finite = jnp.isfinite(lax.stop_gradient(volume * system.unmixed(0, u))).all()
+        gains = jnp.where(is_finite, volume * system.unmixed(0, jnp.where(is_finite, u, 1)), 0).astype(float)
+        gains *= inverse_of(lax.stop_gradient(jnp.abs(gains).max()))
+        return (sums[0] + gains[:, None] * own[1][None], sums[1] + lax.stop_gradient(gains) ** 2), None
 
-    net, gross = _at_all_levels(totals, system, like)
-    return _mixtures(net.T, gross.T)
+    nothing = jnp.zeros((len(like), shares.shape[1], *like.shape[1:])), jnp.zeros(like.shape)
+    mixtures, squares = lax.scan(add, nothing, (levels, shares))[0]
+    return mixtures, jnp.sqrt(lax.stop_gradient(squares))
+
+
+def _vanishing_sum(
+    mixtures: Float[Array, "species mixtures *grid"],
+    magnitudes: States,
+    may_join: Bool[Array, "species *grid"],
+    order: Array,
+    last: Array,
+    dtype: np.dtype,
+) -> States:
+    """In each cell, weights with which others cancel the mixtures of the species `last`, or else zeros.
+
+    This is Gram and Schmidt's method, with the species in this `order`.
+    """
+    rounding = max(100 * float(jnp.finfo(dtype).eps), _ROUNDING_OF_SUMS)
+
+    def exceeds_rounding(left: Array, weights: Array) -> Array:
+        return jnp.abs(left).max(axis=0) > rounding * (jnp.abs(weights) * magnitudes).sum(axis=0)
+
+    def eliminate(rows: tuple[Array, Array], species: Array) -> tuple[tuple[Array, Array], None]:
+        left, weights = (each[species] for each in rows)
+        is_used = may_join[species] & exceeds_rounding(left, weights)
+        unit = is_used[None] * left / jnp.where(is_used, (left**2).sum(axis=0), 1)[None]
+        overlaps = (rows[0] * unit[None]).sum(axis=1, keepdims=True)
+        return (rows[0] - overlaps * left[None], rows[1] - overlaps * weights[None]), None
+
+    each_alone = jnp.broadcast_to(identity(magnitudes[None]), (len(order), *magnitudes.shape))
+    left, weights = (each[last] for each in lax.scan(eliminate, (mixtures, each_alone), order)[0])
+    # Where a species is alone, even a weight from rounding would tie it to its initial state.
+    is_part = jnp.abs(weights) * magnitudes > rounding * (jnp.abs(weights) * magnitudes).sum(axis=0)[None]
+    is_part |= each_alone[last] > 0
+    return jnp.where(is_part & ~exceeds_rounding(left, weights)[None], weights, 0).astype(dtype)

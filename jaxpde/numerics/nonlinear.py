@@ -13,15 +13,16 @@ from jax import lax
 from jaxtyping import Array, ArrayLike
 
 from jaxpde.numerics.basins import follow
-from jaxpde.numerics.conservation import Conservation, find_conservation
+from jaxpde.numerics.conservation import Conservation, find_conservation, may_miss_a_total
 from jaxpde.numerics.diagnosis import note_failure
 from jaxpde.numerics.equation import PerSpecies, is_zero
 from jaxpde.numerics.feedback import may_have_rivals, may_have_rivals_across_compartments, only_moves_or_removes
 from jaxpde.numerics.finite_volumes import Discretisation
 from jaxpde.numerics.folding import frozen
 from jaxpde.numerics.kernels import one_kernel
-from jaxpde.numerics.linearised import Linearised
+from jaxpde.numerics.linearised import Linearised, own_rates
 from jaxpde.numerics.locality import Structure
+from jaxpde.numerics.pools import mixed
 from jaxpde.numerics.relaxation import (
     DISTURBANCE,
     Bounded,
@@ -33,13 +34,18 @@ from jaxpde.numerics.relaxation import (
 )
 from jaxpde.numerics.stability import gains
 from jaxpde.numerics.steering import has_steering_loop
-from jaxpde.numerics.stencil import States, acts_within_cells, blocks_of, largest, times, worst_case
+from jaxpde.numerics.stencil import States, acts_within_cells, blocks_of, jitter, largest, times, worst_case
 from jaxpde.numerics.system import System
 
 _TRACE = 1e-3
 _GENTLE_DISTURBANCE = 1e-4  # enough to leave an unstable state, but not a small basin
 # To explain a failure: the share of its peak at which a species is gone, and the growth that has no bound.
 _SPENT, _UNBOUNDED = 1e-9, 1e10
+_NEUTRAL_TOLERANCE, _NEUTRAL_OVER_ROUNDING = 1e-5, 1e4
+_FREE_LEVEL = (
+    "the equations leave a level free, as when a total takes in only some islands of a species's domain. "
+    "Give those islands a species of their own, or use time_course"
+)
 
 
 class _SteadyEquation(eqx.Module):
@@ -51,6 +57,7 @@ class _SteadyEquation(eqx.Module):
 
     system: System
     conservation: Conservation | None
+    may_miss_a_total: Array | None
     has_steering_loop: Array | None
     structure: Structure = eqx.field(static=True)
     has_compartments: bool = eqx.field(static=True)
@@ -78,6 +85,17 @@ class _SteadyEquation(eqx.Module):
         else:
             by_reactions = may_have_rivals(self.system, start, found, at_interfaces=self.has_compartments)
         return by_reactions if self.has_steering_loop is None else by_reactions | self.has_steering_loop
+
+    def is_neutral(self, u: States, peak: Array) -> Array:
+        """Whether a small supply would pile up without bound, as it does in a total that nothing holds."""
+        linearised = self.linearised(u, sizes_of(u, _TRACE * peak))
+        supply = linearised.sizes * (self.system.volume > 0) * (2 + jitter(u))
+        supply = mixed(supply, self.system.volume, self.system.pools)
+        eps = float(jnp.finfo(u.dtype).eps)
+        tolerance = max(_NEUTRAL_TOLERANCE, _NEUTRAL_OVER_ROUNDING * eps)
+        rise = linearised.solve(jax.linearize(self.rate, u)[1], 0, tolerance, supply)
+        rates = linearised.transport_rates() + jnp.abs(own_rates(linearised.blocks))
+        return ~(eps * rates * jnp.abs(rise) < linearised.sizes).all()
 
     def _is_dominant(self, u: States, scale: Array) -> Array:
         local = partial(self.system.local, 0)
@@ -124,12 +142,14 @@ def stable_state(cells: Discretisation, initial: PerSpecies | None, non_negative
     is_kept = [own and not is_open for own, is_open in zip(lasts, cells.is_open, strict=True)]
     keeps_a_total = not only_diffuses and initial is not None and any(is_kept)
     light = cells.setting.light and structure.is_local and not keeps_a_total
-    conservation = None
+    conservation = may_miss = None
     if not light and any(lasts):
         conservation = find_conservation(cells, system, 0 * start if initial is None else start)
+        may_miss = None if initial is None else may_miss_a_total(cells, system, start)
     equation = _SteadyEquation(
         system,
         conservation,
+        may_miss,
         has_steering_loop(system, start),
         structure,
         has_compartments,
@@ -166,6 +186,11 @@ def _root(options: _Options, equation: _SteadyEquation, start: States, tolerance
         is_ill_posed = end.is_stable & jnp.isnan(system.transport_at(0, end.last).stencil.conductance()).any()
         note_failure("steady_state", is_ill_posed, "a diffusion coefficient is negative at the steady state")
         end = end._replace(is_stable=end.is_stable & ~is_ill_posed)
+    if equation.may_miss_a_total is not None:
+        is_in_doubt = end.is_stable & equation.may_miss_a_total
+        is_free = lax.cond(is_in_doubt, lambda: equation.is_neutral(end.last, end.peak), lambda: False)
+        note_failure("steady_state", is_free, _FREE_LEVEL)
+        end = end._replace(is_stable=end.is_stable & ~is_free)
     if options.is_start_given and not options.follows:
         return jnp.where(equation.may_have_rivals(start, end.u), jnp.nan, end.u)
     return end.u
