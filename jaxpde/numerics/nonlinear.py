@@ -43,8 +43,8 @@ _GENTLE_DISTURBANCE = 1e-4  # enough to leave an unstable state, but not a small
 _SPENT, _UNBOUNDED = 1e-9, 1e10
 _NEUTRAL_TOLERANCE, _NEUTRAL_OVER_ROUNDING = 1e-5, 1e4
 _FREE_LEVEL = (
-    "the equations leave a level free, as when a total takes in only some islands of a species's domain. "
-    "Give those islands a species of their own, or use time_course"
+    "the equations leave a level free. If a decay is zero, leave it out. If a total takes in only some islands "
+    "of a species's domain, give those a species of their own. Or use time_course"
 )
 
 
@@ -52,7 +52,8 @@ class _SteadyEquation(eqx.Module):
     """The equation rate(u) = 0, made regular where the reactions conserve something.
 
     If it `has_exchange`, exchanges or pools couple cells, and the reaction does not. `fixed_fields` tells which
-    species stay put while others move by varying transport.
+    species stay put while others move by varying transport. If it `may_miss_a_total`, the state that is found
+    must be tested for a free level.
     """
 
     system: System
@@ -136,7 +137,8 @@ def stable_state(cells: Discretisation, initial: PerSpecies | None, non_negative
         volume=frozen(system.volume),
         couples_cells=not (only_diffuses or structure.is_local),
     )
-    lasts = [is_zero(decay) or bool(jnp.ndim(decay)) for decay in pde.each("decay", pde.decay)]
+    decays = pde.each("decay", pde.decay)
+    lasts = [is_zero(decay) or bool(jnp.ndim(decay)) for decay in decays]
     # The light test of stability needs the whole Jacobian. It also refuses a state with a conserved total,
     # as cells that only move have.
     is_kept = [own and not is_open for own, is_open in zip(lasts, cells.is_open, strict=True)]
@@ -146,6 +148,8 @@ def stable_state(cells: Discretisation, initial: PerSpecies | None, non_negative
     if not light and any(lasts):
         conservation = find_conservation(cells, system, 0 * start if initial is None else start)
         may_miss = None if initial is None else may_miss_a_total(cells, system, start)
+    elif not light and initial is not None and not all(isinstance(decay, int | float) for decay in decays):
+        may_miss = (jnp.array(decays) == 0).any()
     equation = _SteadyEquation(
         system,
         conservation,

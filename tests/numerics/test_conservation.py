@@ -91,6 +91,20 @@ def test_a_total_that_is_not_found_gives_nan_and_a_reason():
 
 
 @pytest.mark.slow
+def test_a_decay_that_turns_out_to_be_zero_gives_no_wrong_total():
+    def binding(u, x, t):
+        return {"free": u["bound"] - 2 * u["free"], "bound": 2 * u["free"] - u["bound"]}
+
+    @jax.jit
+    def solve(decay):
+        pde = jp.ReactionDiffusion({"free": 1.0, "bound": 0}, decay, source=decay, reaction=binding)
+        return jp.steady_state(pde, jp.Setting(LINE), initial=RAMP)["free"]
+
+    assert np.isnan(solve(0.0)).all()
+    np.testing.assert_allclose(solve(1.0), 0.75, rtol=1e-8)
+
+
+@pytest.mark.slow
 def test_a_less_mobile_species_between_cells_does_not_merge_their_totals():
     bridge = (INDEX >= 5) & (INDEX < 12)
     pde = jp.ReactionDiffusion(
