@@ -15,7 +15,7 @@ from jaxtyping import Array
 
 from jaxpde.numerics.geometry import Geometry
 from jaxpde.numerics.locality import structure_of
-from jaxpde.numerics.singularities import with_guards
+from jaxpde.numerics.singularities import Rate, with_guards
 from jaxpde.numerics.stencil import States
 
 
@@ -32,6 +32,8 @@ class Coefficient:
         apart = [jax.ShapeDtypeStruct(u.shape[1:], u.dtype)] * u.shape[0]
         _, (_, *self.reads) = dce_jaxpr(jax.make_jaxpr(function)(t, apart).jaxpr, [True])
         self.reads_state = any(self.reads)
+        self._guarded: Rate
+        self._fails: Rate | None
         self._guarded, self._fails = with_guards(function, t, u) if self.reads_state else (function, None)
         self.is_local = not self.reads_state or structure_of(lambda u: function(t, u), u).is_local
         self.is_the_same_everywhere = self.is_local and _is_the_same_everywhere(function, t, u)

@@ -110,6 +110,16 @@ def diffusion_beside(geometry: Geometry, opening: Opening, function: Coefficient
     return diffusion
 
 
+def rise_to_outlet(geometry: Geometry, opening: Opening, u: Array) -> Array:
+    """One species's value at the faces over that in the cells, by the slope before them. It is from 0 to 2."""
+    axis = opening.axis
+    before = geometry.beside(u, axis, -1 if opening.far else 1)
+    has_before = geometry.beside(share_of(geometry.areas[axis], opening.species) > 0, axis, -int(opening.far))
+    size = jnp.abs(u) + jnp.abs(before)
+    has_slope = has_before & (size > jnp.finfo(u.dtype).tiny ** 0.25)  # the derivative squares the size
+    return 1 + jnp.where(has_slope, jnp.sign(u) * (u - before) / jnp.where(has_slope, size, 1), 0)
+
+
 def by_species(geometry: Geometry, parts: Iterable[tuple[Opening, Array | None]]) -> Array | None:
     """The sum of the parts that belong to each species, or `None` if there are none at all."""
     totals: list[Any] = [jnp.zeros((1,) * geometry.grid.ndim, geometry.dtype)] * geometry.shape[0]

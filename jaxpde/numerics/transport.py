@@ -9,17 +9,24 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array
 
 from jaxpde.errors import InputError
-from jaxpde.numerics.boundary import in_series
+from jaxpde.numerics.boundary import Outflow, in_series
 from jaxpde.numerics.coefficients import Coefficient, face_states, mean_of
 from jaxpde.numerics.equation import is_zero
 from jaxpde.numerics.geometry import Geometry, share_of
 from jaxpde.numerics.inputs_in_time import has_overshot
-from jaxpde.numerics.openings import Opening, Passage, diffusion_beside, inflow_of, leaks_of, passage
+from jaxpde.numerics.openings import (
+    Opening,
+    Passage,
+    diffusion_beside,
+    inflow_of,
+    leaks_of,
+    passage,
+    rise_to_outlet,
+)
 from jaxpde.numerics.stencil import States, Stencil
 from jaxpde.numerics.stored import far_and_near
 from jaxpde.numerics.system import FrozenTransport
@@ -117,7 +124,10 @@ class Transport:
             diffusion = diffusion_beside(geometry, opening, function, t, u)
         is_mobile = function is not None or velocity is not None or diffusion > 0
         lengths = geometry.stretch(t)
-        return passage(geometry, opening, diffusion, is_mobile=is_mobile, velocity=velocity, lengths=lengths)
+        found = passage(geometry, opening, diffusion, is_mobile=is_mobile, velocity=velocity, lengths=lengths)
+        if isinstance(opening.condition, Outflow) and found.loss is not None:
+            return found._replace(loss=found.loss * rise_to_outlet(geometry, opening, u[opening.species]))
+        return found
 
     def _frozen(self, u: States, faces: list[list[Faces]], passages: list[Passage]) -> FrozenTransport:
         def stacked(fields: list[Any]) -> States:
@@ -225,7 +235,7 @@ class Transport:
             states = function.in_range(t, jnp.stack([*means[:species], own, *means[species + 1 :]]))
             return own, speed(mean_of(*function.at_states(t, states, axis)))
 
-        (near, far), (first, second) = jax.vmap(on_side)(np.array([True, False]))
+        (near, far), (first, second) = jax.vmap(on_side)(jnp.array([True, False]))
         sign = lax.stop_gradient(jnp.sign(far - near) * jnp.sign(second - first))
         return (first + second - sign * (second - first)) / 2
 

@@ -117,7 +117,7 @@ def test_an_inlet_and_an_outlet():
     assert orders(errors).min() > 1.8
     pde = jp.ReactionDiffusion(0, 0.1, velocity=-2.0, boundary={"right": jp.Flux(6.0), "left": jp.Outflow()})
     (u,) = solve(pde, 0.0, [20.0], grid, 1e-6)
-    assert u[3:] == pytest.approx(3 * np.exp(-0.05 * (10 - x[3:])), rel=1e-3)
+    assert u == pytest.approx(3 * np.exp(-0.05 * (10 - x)), rel=2e-5)
 
 
 def test_cells_settle_in_a_fixed_signal():
