@@ -1,6 +1,7 @@
 """Nonlinear diffusion, flows and taxis in time, against closed forms."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.linalg import expm
