@@ -1,6 +1,7 @@
 """Uniform cell-centred grids, and moving arrays from one to another."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from jaxpde.numerics.arrays import AnyArray
 # For each symmetry, the dimensions that the last axis stands for, and the size of the surface at the radius 1.
 _DIMENSIONS = {None: 1, "circular": 2, "spherical": 3}
 _UNIT_SURFACE = {None: 1.0, "circular": 2 * np.pi, "spherical": 4 * np.pi}
+_MOST_PARTS = 4  # a mask has no more cells that it covers in part for each that it covers whole
 
 
 class Grid(eqx.Module):
@@ -141,6 +143,35 @@ def average_cells(array: AnyArray, shape: Sequence[int]) -> AnyArray:
             index = edges // cells + np.arange(-(-given // cells) + 1)
             overlap = np.minimum(edges + given, (index + 1) * cells) - np.maximum(edges, index * cells)
             array = mix_cells(array, axis, np.minimum(index, given - 1), np.maximum(overlap, 0) / given)
+    return array
+
+
+def regrid_field(array: AnyArray, shape: Sequence[int]) -> AnyArray:
+    """As `average_cells`, but where cells are split evenly, a field keeps its slope within each.
+
+    A staircase would be a wider profile than the one that was measured, and a fit would make up for that with
+    less diffusion. The slopes are van Leer's monotonised ones, which leave jumps as they are, and make no new
+    extremes. A mask stays a staircase.
+    """
+    xp: Any = array.__array_namespace__()
+    is_within = (array >= 0) & (array <= 1)
+    is_mask = is_within.all() & (_MOST_PARTS * (array == 1).sum() >= ((array > 0) & (array < 1)).sum())
+    for axis, cells in enumerate(shape, start=-len(shape)):
+        factor, rest = divmod(cells, array.shape[axis])
+        if rest or factor == 1 or array.shape[axis] < 3:
+            array = average_cells(array, (cells, *array.shape[array.ndim + axis + 1 :]))
+            continue
+        rows = xp.moveaxis(array, axis, -1)
+        with np.errstate(invalid="ignore"):  # beside infinities
+            rises = xp.diff(rows, axis=-1)
+            before, after = rises[..., :-1], rises[..., 1:]
+            size = xp.minimum(2 * xp.minimum(abs(before), abs(after)), abs(before + after) / 2)
+            is_monotone = (xp.sign(before) == xp.sign(after)) & xp.isfinite(size)
+        inner = xp.where(is_monotone & ~is_mask, xp.sign(after) * size, 0)
+        slopes = xp.pad(inner, [(0, 0)] * (rows.ndim - 1) + [(1, 1)])
+        offsets = ((np.arange(factor) + 0.5) / factor - 0.5).astype(array.dtype)
+        parts = rows[..., None] + slopes[..., None] * offsets.reshape((1,) * rows.ndim + (factor,))
+        array = xp.moveaxis(parts.reshape(*rows.shape[:-1], cells), -1, axis)
     return array
 
 

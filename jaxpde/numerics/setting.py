@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError
 from jaxpde.numerics.arrays import AnyArray
-from jaxpde.numerics.grid import Grid, average_cells, sample_cells
+from jaxpde.numerics.grid import Grid, regrid_field, sample_cells
 
 TIGHT_TOLERANCE = 1e-10
 FINEST_IN_FLOAT32 = 1e-5
@@ -87,7 +87,7 @@ class Setting(eqx.Module):
         def moved(array: np.ndarray) -> np.ndarray:
             if not self.cells.holds(array):
                 return array
-            return (sample_cells if sample or array.dtype.kind != "f" else average_cells)(array, grid.shape)
+            return (sample_cells if sample or array.dtype.kind != "f" else regrid_field)(array, grid.shape)
 
         inputs = {name: moved(array) for name, array in self.inputs.items()}
         return self._replaced(grid=grid, inputs=inputs)

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.special import erf
 
 import jaxpde as jp
 from tests.support.linear_model import fitted
@@ -71,3 +72,16 @@ def test_a_large_array_on_a_grid_is_searched_coarsely_first():
         experiment = jp.Experiment(predict, data, inputs={"field": field}, grid=grid)
         counts.append([each.count for each in jp.Problem({"a": jp.Parameter(1, 3)}, [experiment]).surrogates])
     assert counts[0] == counts[1] != []
+
+
+def test_a_refined_field_is_no_wider_than_the_measured_one_and_a_mask_keeps_its_steps():
+    grid = jp.Grid((40, 3))
+    bell = np.diff(erf((np.arange(41.0) - 20.3) / 8**0.5))[:, None] * np.ones(3)
+    mask = np.clip((np.arange(40.0) - 20) / 4, 0, 1)[:, None] * np.ones(3)
+    fine = jp.Setting(grid, {"bell": bell, "mask": mask}).on(grid.refined(8)).inputs
+    places = (np.arange(320) + 0.5) / 8 - 20.3
+    # A staircase has the variance 4 + 1/6.
+    assert np.average(places**2, weights=fine["bell"][:, 0]) == pytest.approx(4, abs=0.02)
+    assert fine["bell"].reshape(40, 8, 3, 8).mean(axis=(1, 3)) == pytest.approx(bell)
+    assert fine["bell"].min() >= 0
+    assert np.array_equal(fine["mask"], np.kron(mask, np.ones((8, 8))))
