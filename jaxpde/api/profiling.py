@@ -17,7 +17,7 @@ from jaxpde.api.saving import save
 from jaxpde.errors import InputError, check_level
 from jaxpde.findings import Finding
 from jaxpde.inference.pinning import PinnedFits
-from jaxpde.inference.profiles import Profile, Profiler, Side, crossing
+from jaxpde.inference.profiles import Profile, Profiler, Side, crossing, least_inflation
 from jaxpde.inference.quantities import Wanted, quantities_of
 from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.optimize.arguments import LocalLike
@@ -220,7 +220,7 @@ def _profiled(
     wanted = quantities_of(problem, first.x, quantities)
     with progress_bar(progress) as show:
         show("profiling", 0, 2 * len(wanted), math.nan)
-        inflation = first.uncertainty.inflation if adjust else 1.0
+        inflation = least_inflation(problem, first.x, wanted, first.uncertainty) if adjust else 1.0
         fits = PinnedFits(problem, wanted, local_method(problem, local, None), lanes, inflation)
         profiler = Profiler(fits, wanted)
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
+from jaxpde.inference.coarse_profiles import CoarseProfiles
 from jaxpde.inference.quantities import Quantity
 from jaxpde.inference.walk import ProfilePoint, Walk
 from jaxpde.optimize.descent import Descent
@@ -58,10 +59,12 @@ class PinnedFits:
             problem = problem.replace(
                 parameters=parameters, penalties=[*problem.penalties, _Spring(tuple(self._derived))]
             )
+        self._coarse = None
         if isinstance(method, BoundedNewton):
             # The step that promises so little is still taken, and leaves a far smaller error.
             method = eqx.tree_at(lambda method: method.converged_below, method, np.asarray(0.04 * inflation))
             self._iterations = _NEWTON_ITERATIONS
+            self._coarse = CoarseProfiles(self.problem, method, lanes)
         self._descent = Descent(problem, method, lanes, surrogates=False)
 
     def refit(self, x: np.ndarray) -> Run:
@@ -84,7 +87,9 @@ class PinnedFits:
         self, walks: Sequence[tuple[Quantity, Walk]], root_of: Callable[[float], float]
     ) -> list[ProfilePoint]:
         """Each walk's trial, scored exactly. If the solver misled a fit, it and all later ones are tighter."""
-        starts, boxes = map(list, zip(*(self._pinned(*each) for each in walks), strict=True))
+        guesses = self._coarse.starts(walks) if self._coarse else [walk.trial()[1] for _, walk in walks]
+        pinned = [self._pinned(*each, x) for each, x in zip(walks, guesses, strict=True)]
+        starts, boxes = map(list, zip(*pinned, strict=True))
         goals, points, pending = [walk.goal for _, walk in walks], {}, list(range(len(walks)))
         while pending:
             states = {place: self._descent.method.init(starts[place], near_optimum=True) for place in pending}
@@ -122,17 +127,16 @@ class PinnedFits:
     def _descend(self, states: list[State], boxes: list[Box], **limit: int) -> list[State]:
         return self._descent.run(states, boxes, self._tolerance, lambda *_: None, -1, **limit)
 
-    def _pinned(self, quantity: Quantity, walk: Walk) -> tuple[np.ndarray, Box]:
-        """The start and the box of a walk's trial."""
-        position, x = walk.trial()
-        spring, box = np.zeros(self._extra), Box(*map(np.array, walk.box))
+    def _pinned(self, quantity: Quantity, walk: Walk, x: np.ndarray) -> tuple[np.ndarray, Box]:
+        """The start and the box of a walk's trial, whose optimum is thought to be at `x`."""
+        position, spring = walk.trial()[0], np.zeros(self._extra)
         if quantity.entry is not None:
-            x[quantity.entry] = box.lower[quantity.entry] = box.upper[quantity.entry] = position
+            x[quantity.entry] = position
         else:
             # Stiff enough to land within a percent of the step, however steep the profile is at its threshold.
             unit = self.problem.full.likelihood_unit(walk.points[0].objective)
             spring[:] = 1 + self._derived.index(quantity), position, 100 * unit * (walk.goal / walk.step) ** 2
-        return self._with_spring(x, box, spring)
+        return self._with_spring(x, walk.box_holding(quantity.entry, x), spring)
 
     @staticmethod
     def _with_spring(x: np.ndarray, box: Box, spring: np.ndarray) -> tuple[np.ndarray, Box]:

@@ -13,6 +13,7 @@ from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.inference.walk import STRIDE, End, ProfilePoint, Walk
 from jaxpde.optimize.multistart import Progress, Run
 from jaxpde.problem.layout import Box
+from jaxpde.problem.problem import Problem
 
 _BETTER = 0.05  # of the threshold
 _FARTHEST = 1e4  # natural units, on a linear scale without a bound
@@ -167,6 +168,24 @@ class Profiler:
                 peak = max(point.objective for point in walk.points)
                 sides[place] = sides[place]._replace(bounds=names[place], unbounded_peak=peak)
         return sides
+
+
+def least_inflation(
+    problem: Problem, x: np.ndarray, quantities: list[Quantity], uncertainty: Uncertainty
+) -> float:
+    """The least factor by which the adjustment multiplies any of these quantities' variances.
+
+    Where a model misfits, that is far more than the count of values that share their noise.
+    """
+    adjusted, textbook = uncertainty.covariance(), uncertainty.covariance(adjust=False)
+    factors = []
+    for quantity in quantities:
+        direction = quantity.locate(problem.layout.coordinates, x)[1]
+        if 0 < uncertainty.standard_error(direction) < math.inf:
+            factors.append(float(direction @ adjusted @ direction / (direction @ textbook @ direction)))
+        else:
+            factors.append(uncertainty.inflation)
+    return max(uncertainty.inflation, min(factors, default=0))
 
 
 def crossing(side: Side, roots: np.ndarray, goal: float) -> float | None:

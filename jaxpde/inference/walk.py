@@ -77,6 +77,11 @@ class Walk:
         position = self.limit if self.step >= self._room else last.position + self.side * self.step
         return position, np.clip(last.x + self.heading * (position - last.position), *self.box[:2])
 
+    def box_holding(self, entry: int | None, x: np.ndarray) -> Box:
+        """Its box, with any `entry` pinned where `x` has it."""
+        is_held = np.arange(len(x)) == entry
+        return Box(np.where(is_held, x, self.box.lower), np.where(is_held, x, self.box.upper), self.box.unit)
+
     def take(self, point: ProfilePoint, root_of: Callable[[float], float]) -> None:
         """Go on to the trial's fit, or plan a shorter step if it rose too far or failed."""
         last, aimed = self.points[-1], self.trial()[0]

@@ -24,6 +24,7 @@ _FIRST_DAMPING, _DAMPING_NEAR_OPTIMUM = 0.1, 1e-9  # of the largest curvature
 # A step must gain this share of what the quadratic promised. Lucky long steps land in rugged country.
 _LEAST_GAIN = 0.4
 _GOOD_ENOUGH = 0.9  # a step that gains this share is not corrected
+_SAME_STEP = 0.01  # of its length: a rejected step is not tried again with less change
 
 
 class _Memory(NamedTuple):
@@ -132,7 +133,11 @@ class _Rounds:
         gain = (state.value - reached.value) / expected
         accepted = (expected > 0) & (gain > _LEAST_GAIN) & np.isfinite(reached.value)
         # A damping far below the curvature along the step would be raised many times to no effect.
-        raised = np.fmax(3 * damping, np.where(rejections < 2, 0, 0.1 * along / dot(move, move)))
+        is_too_low = rejections >= 2
+        if not accepted.all():
+            change = model.solve(3 * damping, model.slope) - move
+            is_too_low |= dot(change, change) < _SAME_STEP**2 * dot(move, move)
+        raised = np.fmax(3 * damping, np.where(is_too_low, 0.1 * along / dot(move, move), 0))
         lowered = damping * np.maximum(1 / 3, 1 - (2 * gain - 1) ** 3)
         value = _chosen(accepted, reached.value, state.value)
         has_ended = accepted | converged | ~model.is_finite | (rejections + 1 >= _TRIALS)

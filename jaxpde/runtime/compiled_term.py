@@ -141,7 +141,8 @@ class CompiledTerm:
         """That of one point, shaped like the data, and its loss. One just measured is not solved again."""
         latest = self._latest
         if latest is not None and latest.tolerance == tolerance:
-            lanes = np.flatnonzero((latest.natural == natural).all(axis=1))
+            # A value on its bound is given exactly, but was measured through its logarithm.
+            lanes = np.flatnonzero(np.isclose(latest.natural, natural, rtol=1e-14, atol=0).all(axis=1))
             if lanes.size:
                 flat = np.asarray(latest.predictions)[lanes[:1]]
                 return self.model.shaped(flat), float(latest.losses[lanes[0]])

@@ -15,12 +15,12 @@ THEIR_VALUES = {
     ("xy4", "porous"): {"D": 2713, "r": 0.3, "K": 2332, "eta": 0.4},
     ("xy4", "richards"): {"D": 2290, "r": 0.14, "K": 2287, "gamma": 8.1},
 }
-SHARED = {"D": (100, 1e4), "r": (0.01, 3), "K": (1e3, 5e3)}
+SHARED = {"D": jp.Parameter(100, 1e4), "r": jp.Parameter(0.01, 3), "K": jp.Parameter(1e3, 5e3)}
 EXPONENTS = {
     "fisher": {},
-    "porous": {"eta": (0, 3)},
-    "richards": {"gamma": (0.1, 20)},
-    "generalised": {"alpha": (1, 4), "beta": (0.1, 4)},
+    "porous": {"eta": jp.Parameter(0.01, 3)},
+    "richards": {"gamma": jp.Parameter(0.1, 9, scale="linear")},
+    "generalised": {"alpha": jp.Parameter(1, 4), "beta": jp.Parameter(0.1, 4)},
 }
 # The generalised growth's |1 − C/K|^β is given the sign of 1 − C/K, or dense pixels would grow without bound.
 # For β < 1 its slope at K is infinite, so it is rounded over this share of K.
@@ -42,10 +42,9 @@ def predict(p, setting):
     return jp.time_course(pde, setting.inputs["first"], np.arange(1, 77) / 3, setting)
 
 
-def problem(model, movie, pixel_size=29.2):
-    experiment = jp.Experiment(predict, jp.Image(movie[1:], pixel_size=pixel_size), inputs={"first": movie[0]})
-    bounds = SHARED | EXPONENTS[model]
-    return jp.Problem({name: jp.Parameter(*ends) for name, ends in bounds.items()}, [experiment])
+def problem(model, movie):
+    experiment = jp.Experiment(predict, jp.Image(movie[1:], pixel_size=29.2), inputs={"first": movie[0]})
+    return jp.Problem(SHARED | EXPONENTS[model], [experiment])
 
 
 def read_movie(data: Path, name: str) -> np.ndarray:
