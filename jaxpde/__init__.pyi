@@ -48,6 +48,9 @@ from .models.frap.fitting import frap_problem as frap_problem
 from .models.frap.series import FrapSeries as FrapSeries
 from .models.gradient.fitting import GradientData as GradientData
 from .models.gradient.fitting import gradient_problem as gradient_problem
+from .models.invasion.data import InvasionData as InvasionData
+from .models.invasion.fitting import invasion_problem as invasion_problem
+from .models.invasion.table import read_profiles as read_profiles
 from .models.mser import find_spots as find_spots
 from .models.problem_file import read_problem as read_problem
 from .models.spots import Spots as Spots
@@ -60,12 +63,15 @@ from .numerics.boundary import Outflow as Outflow
 from .numerics.boundary import Periodic as Periodic
 from .numerics.boundary import Robin as Robin
 from .numerics.equation import ReactionDiffusion as ReactionDiffusion
+from .numerics.exchange import Exchange as Exchange
 from .numerics.grid import Grid as Grid
+from .numerics.membrane import Membrane as Membrane
 from .numerics.modes import diffusion_modes as diffusion_modes
 from .numerics.observation import interpolate as interpolate
 from .numerics.observation import observe as observe
 from .numerics.observation import resample as resample
 from .numerics.ode.course import ode_course as ode_course
+from .numerics.pools import Pool as Pool
 from .numerics.setting import Setting as Setting
 from .numerics.steady import steady_state as steady_state
 from .numerics.time_course import time_course as time_course

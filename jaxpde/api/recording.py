@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxpde.api.derived import derived_records
 from jaxpde.api.scoring import scores
 from jaxpde.errors import SolveError
 from jaxpde.findings import Finding, doubt, note
@@ -86,6 +87,7 @@ def record_of(
         versions=versions(),
         description=problem.description,
         units=problem.units,
+        nuisance=[name for name in problem.layout.names if name in problem.model.nuisance],
         layout=_layout(problem),
         model=problem.model.name,
         details=problem.model.details(),
@@ -145,7 +147,9 @@ def _statistics(estimate: Estimate) -> tuple[dict[str, Any], list[Finding]]:
             labels[entry]: uncertainty.widening_by_scatter(axes[entry]) for entry in uncertainty.scatter.place
         }
         dependence = dependence.model_copy(update={"scatter": widening})
+    derived = derived_records(estimate)
     return {
+        **({"derived": derived} if derived else {}),
         "standard_errors": problem.layout.by_path(estimate.standard_errors()),
         "textbook_errors": problem.layout.by_path(estimate.standard_errors(adjust=False)),
         "dependence": dependence,
@@ -191,6 +195,8 @@ def _experiments(estimate: Estimate, fields: Sequence[Fields]) -> list[Experimen
             n_estimated=seen if problem.is_likelihood else seen + 1,
             deviance=deviance,
             data_sha256=data_hash(experiment),
+            symmetry=experiment.symmetry,
+            has_noisy_inputs=experiment.remeasure is not None,
         )
         for index, (experiment, seen, deviance, own) in enumerate(zip(*columns, strict=True))
     ]

@@ -34,7 +34,7 @@ class Coefficient:
         self.reads_state = any(self.reads)
         self._guarded, self._fails = with_guards(function, t, u) if self.reads_state else (function, None)
         self.is_local = not self.reads_state or structure_of(lambda u: function(t, u), u).is_local
-        self._is_the_same_everywhere = self.is_local and _is_the_same_everywhere(function, t, u)
+        self.is_the_same_everywhere = self.is_local and _is_the_same_everywhere(function, t, u)
 
     def in_cells(self, t: Array, u: States) -> Array:
         return self._guarded(t, self.in_range(t, u))
@@ -56,7 +56,7 @@ class Coefficient:
     def at_states(self, t: Array, states: States, axis: int) -> tuple[Array, Array]:
         """As `at_faces`, for a local function and the `states` at the faces."""
         geometry, own = self.geometry, self._guarded(t, states)
-        if self._is_the_same_everywhere:
+        if self.is_the_same_everywhere:
             return own, own
         # The first cell has no face before it. That after it keeps the function within its range.
         is_first = geometry.along(axis + 1, np.arange(states.shape[axis + 1]) == 0)
@@ -70,7 +70,7 @@ def mean_of(own: Array, other: Array) -> Array:
 
 def face_states(geometry: Geometry, u: States, axis: int) -> States:
     """The mean on both sides of each far face. A species that lives on one side only has its value there."""
-    weights = jnp.where(geometry.areas[axis] > 0, 0.5, 1).astype(u.dtype)
+    weights = jnp.where(geometry.is_on_both_sides(axis), 0.5, 1).astype(u.dtype)
     return weights * (u + geometry.beside(u, axis, 1))
 
 
