@@ -5,6 +5,7 @@ from scipy import optimize, stats
 
 import jaxpde as jp
 from jaxpde.optimize.descent import Descent
+from jaxpde.runtime.evaluator import Evaluator
 from tests.support.linear_model import (
     COUNT,
     DATA,
@@ -121,6 +122,35 @@ def test_a_skewed_interval_matches_a_search_by_brute_force():
     ]
     found = profiled(result, "kappa").intervals()["kappa"]
     np.testing.assert_allclose(found[:2], expected, atol=0.005 * np.ptp(expected))
+
+
+def test_coarse_data_lead_a_curved_profile_to_the_same_ends_with_fewer_jacobians(monkeypatch):
+    x, sigma = np.linspace(0, 3, 200**2).reshape(200, 200), 15.0
+    experiment = jp.Experiment(
+        lambda p, setting: p["level"] * setting.inputs["x"] / (p["half"] + setting.inputs["x"]),
+        jp.Image(2 * x / (1 + x), pixel_size=1.0),
+        inputs={"x": x},
+        noise=jp.Normal(sigma=sigma),
+        pointwise=True,
+    )
+    result = fitted(jp.Problem({name: jp.Parameter(0.01, 100) for name in ("level", "half")}, [experiment]))
+    jacobians, shares = [], Evaluator.shares
+
+    def counted(self, points, tolerance):
+        jacobians[-1] += len(points) * (self.objective is result.problem.full)
+        return shares(self, points, tolerance)
+
+    def excess(half):
+        shape, data = (x / (half + x)).ravel(), experiment.values().ravel()
+        return (data @ data - (shape @ data) ** 2 / (shape @ shape)) / sigma**2 - stats.chi2.ppf(0.95, 1)
+
+    monkeypatch.setattr(Evaluator, "shares", counted)
+    for shortest in (0.05, np.inf):
+        monkeypatch.setattr("jaxpde.inference.coarse_profiles._SHORT_STEP", shortest)
+        jacobians.append(0)
+        found = profiled(result, adjust=False).intervals()["half"][:2]
+        assert found == pytest.approx([optimize.brentq(excess, 1, far) for far in (0.01, 100)], rel=0.01)
+    assert jacobians[0] < jacobians[1]
 
 
 def test_ends_that_only_a_bound_makes_are_open_and_the_product_is_not():

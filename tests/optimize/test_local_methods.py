@@ -11,8 +11,11 @@ from hypothesis import strategies as st
 from scipy import optimize
 
 import jaxpde as jp
+from jaxpde.optimize.descent import Descent
 from jaxpde.optimize.unbounded import into_box, out_of_box
 from jaxpde.problem.layout import Box
+from jaxpde.runtime.evaluator import Evaluator
+from jaxpde.runtime.lanes import Lanes
 from tests.support.paths import TOP
 
 RANDOM = np.random.default_rng(1)
@@ -61,6 +64,25 @@ def test_a_start_that_fails_harms_no_other_in_its_batch(local):
 def test_the_iterations_can_be_limited():
     result = jp.fit(linear(), local="adam", iterations=3, starts=1, progress=False)
     assert (result.starts[0].status, result.starts[0].iterations) == ("iteration limit", 3)
+
+
+def test_newtons_method_does_not_repeat_a_rejected_step(monkeypatch):
+    experiment = jp.Experiment(
+        lambda p, _: jnp.exp(p["x"]) * np.ones(3), [9.0, 10, 11], noise=jp.LeastSquares()
+    )
+    problem = jp.Problem({"x": jp.Parameter(-20, 20)}, [experiment])
+    tried, shares = [], Evaluator.shares
+
+    def recorded(self, points, tolerance):
+        tried.append(points.item())
+        return shares(self, points, tolerance)
+
+    monkeypatch.setattr(Evaluator, "shares", recorded)
+    descent = Descent(problem, jp.BoundedNewton(), Lanes())
+    start = descent.method.init(np.zeros(1), near_optimum=True)
+    (end,) = descent.run([start], [problem.layout.box], 1e-5, lambda *_: None, -1)
+    assert end.x == pytest.approx(np.log(10), rel=1e-4)
+    assert tried[1] == pytest.approx(9) and tried[2] < 8.9
 
 
 def test_a_solver_that_needs_residuals_is_refused():

@@ -59,6 +59,11 @@ def by_their_scheme(p, cells: int) -> np.ndarray:
     ]
 
 
+def limit_of_their_scheme(coarse: float, fine: float) -> float:
+    """From two values, the second on four times the cells. The scheme is of first order."""
+    return fine + (fine - coarse) / 3
+
+
 def their_asymmetries(data: Path) -> list[tuple[dict[str, float], float]]:
     """Each pair of parameters, with its asymmetry at the end of the flow."""
     table = pd.read_csv(data / "par_flow" / "Summary_measurements.csv")
