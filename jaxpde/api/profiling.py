@@ -170,8 +170,10 @@ class Profiles(Tabular):
         threshold = self._uncertainty.threshold(profile.direction, level, adjust)
         if side.bounds and self._rise(side.unbounded_peak) < threshold:
             return None
-        roots = np.sqrt(self._rise([point.objective for point in side.points]))
-        position = crossing(side, roots, math.sqrt(threshold))
+        (other,) = (each for each in profile.sides if each is not side)
+        position = crossing(
+            side, other, lambda objectives: np.sqrt(self._rise(objectives)), math.sqrt(threshold)
+        )
         return None if position is None else float(profile.quantity.value(position))
 
 

@@ -18,6 +18,7 @@ from jaxpde.problem.problem import Problem
 _BETTER = 0.05  # of the threshold
 _FARTHEST = 1e4  # natural units, on a linear scale without a bound
 _FARTHEST_LOG = 30.0
+_UNEVEN = 3.0  # a ratio of the first roots on the two sides
 _PRESSED = 2.0**2  # without the bound, the fit would lie two standard errors beyond it
 
 
@@ -188,10 +189,13 @@ def least_inflation(
     return max(uncertainty.inflation, min(factors, default=0))
 
 
-def crossing(side: Side, roots: np.ndarray, goal: float) -> float | None:
-    """The outermost position at which the roots of a side's points rise through `goal`."""
+def crossing(
+    side: Side, other: Side, roots_of: Callable[[list[float]], np.ndarray], goal: float
+) -> float | None:
+    """The outermost position at which the roots of a `side`'s points rise through `goal`."""
     from scipy.interpolate import PchipInterpolator
 
+    roots = roots_of([point.objective for point in side.points])
     if roots[-1] < goal or roots.min() >= goal:
         return None
     positions = np.array([point.position for point in side.points])
@@ -199,4 +203,9 @@ def crossing(side: Side, roots: np.ndarray, goal: float) -> float | None:
     if roots[rising] > goal:
         rising = np.flatnonzero(roots < goal)[-1]
         return float(np.interp(goal, roots[rising : rising + 2], positions[rising : rising + 2]))
+    if rising == 0 and goal < roots[1] and len(other.points) > 1:
+        # A textbook interval may end well within the first step, where it takes both sides to tell the slope.
+        (behind,) = roots_of([other.points[1].objective])
+        if roots[1] / _UNEVEN < behind < roots[1] * _UNEVEN:
+            roots, positions = np.append(-behind, roots), np.append(other.points[1].position, positions)
     return float(PchipInterpolator(roots[rising:], positions[rising:])(goal))

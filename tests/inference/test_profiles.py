@@ -124,6 +124,13 @@ def test_a_skewed_interval_matches_a_search_by_brute_force():
     np.testing.assert_allclose(found[:2], expected, atol=0.005 * np.ptp(expected))
 
 
+def test_an_interval_far_within_the_first_step_of_a_skewed_profile_is_accurate():
+    experiment = jp.Experiment(lambda p, _: p["k"] * np.ones(4), np.ones(4), noise=jp.Normal(sigma=1.0))
+    found = profiled(fitted(jp.Problem({"k": jp.Parameter(0.001, 100)}, [experiment])), adjust=False)
+    half = 0.5 * stats.norm.ppf(0.505)
+    assert (np.array(found.intervals(0.01)["k"][:2]) - 1) / half == pytest.approx([-1, 1], abs=0.03)
+
+
 def test_coarse_data_lead_a_curved_profile_to_the_same_ends_with_fewer_jacobians(monkeypatch):
     x, sigma = np.linspace(0, 3, 200**2).reshape(200, 200), 15.0
     experiment = jp.Experiment(
