@@ -29,7 +29,9 @@ def run(data: Path, models: list[str], movies: list[str], starts: int, seed: int
         notes += f"; the fit took {seconds:.0f} CPU s"
         adjusted, textbook = {}, {}
         if profiles:
-            found, seconds = with_cpu_seconds(jp.profile, result, list(fitted.declared), progress=False)
+            # Beyond its bound, the triangle's gamma runs off into the hundreds, where a solve takes a minute.
+            names = list(fitted.declared)
+            found, seconds = with_cpu_seconds(jp.profile, result, names, lift_bounds=False, progress=False)
             result, adjusted, textbook = found.fit, found.intervals(), found.intervals(adjust=False)
             notes += f", and its profiles {seconds:.0f}"
         for name in fitted.declared:

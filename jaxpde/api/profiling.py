@@ -18,7 +18,7 @@ from jaxpde.api.saving import save
 from jaxpde.errors import InputError, check_level
 from jaxpde.findings import Finding
 from jaxpde.inference.pinning import PinnedFits
-from jaxpde.inference.profiles import Profile, Profiler, Side, crossing, least_inflation
+from jaxpde.inference.profiles import Profile, Profiler, Side, crossing
 from jaxpde.inference.quantities import Wanted
 from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.optimize.arguments import LocalLike
@@ -183,6 +183,7 @@ def profile(
     *,
     level: float = 0.95,
     adjust: bool = True,
+    lift_bounds: bool = True,
     local: LocalLike | None = None,
     width: int | None = None,
     executor: ExecutorLike | None = None,
@@ -199,12 +200,14 @@ def profile(
       functions of the named values.
     - `level`: of the intervals.
     - `adjust`: whether to allow for noise that neighbours share, scatter between experiments, and few values.
+    - `lift_bounds`: whether to check that an interval would also end without the other parameters' bounds. Turn
+      it off if the bounds are part of the model, or if the model is slow beyond them.
     - `local`, `width`, `executor`, `progress`, `out`: as in `fit`.
     """
     check_level(level)
     check_options(1, 0, None, width)
     with analysing(fit, "profile", out, width, executor) as (first, folder, lanes):
-        found = _profiled(first, quantities, level, adjust, local, lanes, progress)
+        found = _profiled(first, quantities, level, adjust, lift_bounds, local, lanes, progress)
         if folder is not None:
             found.save(folder)
             CheckpointFolder(folder, "profile").clear()  # finished profiles cannot be extended
@@ -216,6 +219,7 @@ def _profiled(
     quantities: Wanted,
     level: float,
     adjust: bool,
+    lift_bounds: bool,
     local: LocalLike | None,
     lanes: Lanes,
     progress: bool,
@@ -224,9 +228,9 @@ def _profiled(
     wanted = with_derived(problem, first.x, quantities)
     with progress_bar(progress) as show:
         show("profiling", 0, 2 * len(wanted), math.nan)
-        inflation = least_inflation(problem, first.x, wanted, first.uncertainty) if adjust else 1.0
+        inflation = first.uncertainty.inflation if adjust else 1.0
         fits = PinnedFits(problem, wanted, local_method(problem, local, None), lanes, inflation)
-        profiler = Profiler(fits, wanted)
+        profiler = Profiler(fits, wanted, lift_bounds=lift_bounds)
 
         def refitted(result: FitResult, x: np.ndarray) -> FitResult:
             run = fits.refit(x)

@@ -7,7 +7,6 @@ profile is biased, but curves alike. So only its change from one point to the ne
 from collections.abc import Sequence
 from functools import cached_property
 
-import equinox as eqx
 import numpy as np
 
 from jaxpde.inference.quantities import Quantity
@@ -68,6 +67,5 @@ class CoarseProfiles:
     def _descent(self) -> Descent:
         # Fewer values make the same move worth less.
         share = self._problem.surrogates[0].count / self._problem.full.count
-        enough = np.asarray(share * self._method.converged_below)
-        method = eqx.tree_at(lambda method: method.converged_below, self._method, enough)
+        method = self._method.with_precision(float(share * self._method.converged_below))
         return Descent(self._problem, method, self._lanes)

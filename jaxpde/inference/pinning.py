@@ -59,10 +59,10 @@ class PinnedFits:
             problem = problem.replace(
                 parameters=parameters, penalties=[*problem.penalties, _Spring(tuple(self._derived))]
             )
-        self._coarse = None
+        self._coarse: CoarseProfiles | None = None
         if isinstance(method, BoundedNewton):
             # The step that promises so little is still taken, and leaves a far smaller error.
-            method = eqx.tree_at(lambda method: method.converged_below, method, np.asarray(0.04 * inflation))
+            method = method.with_precision(0.04 * inflation)
             self._iterations = _NEWTON_ITERATIONS
             self._coarse = CoarseProfiles(self.problem, method, lanes)
         self._descent = Descent(problem, method, lanes, surrogates=False)

@@ -13,7 +13,6 @@ from jaxpde.inference.uncertainty import Uncertainty
 from jaxpde.inference.walk import STRIDE, End, ProfilePoint, Walk
 from jaxpde.optimize.multistart import Progress, Run
 from jaxpde.problem.layout import Box
-from jaxpde.problem.problem import Problem
 
 _BETTER = 0.05  # of the threshold
 _FARTHEST = 1e4  # natural units, on a linear scale without a bound
@@ -44,7 +43,8 @@ class Profile(NamedTuple):
 class Profiler:
     """The profiles of these quantities. `lowest` is the best point that a run has met."""
 
-    def __init__(self, fits: PinnedFits, quantities: list[Quantity]):
+    def __init__(self, fits: PinnedFits, quantities: list[Quantity], *, lift_bounds: bool):
+        self._lifts_bounds = lift_bounds
         self.fits, self.problem, self.quantities = fits, fits.problem, quantities
 
     def run(
@@ -148,7 +148,7 @@ class Profiler:
         for place, (quantity, walk) in enumerate(walks):
             lifted = ~self.problem.is_noise & ~is_pressed & (np.arange(layout.size) != quantity.entry)
             held = [lifted & (box.touched(point.x) != 0) for point in walk.points]
-            if walk.crossed and held[-1].any():
+            if self._lifts_bounds and walk.crossed and held[-1].any():
                 names[place] = ", ".join(labels[held[-1]][:3])
                 free = max((index for index, each in enumerate(held) if not each.any()), default=0)
                 last, following = walk.points[free : free + 2]
@@ -169,24 +169,6 @@ class Profiler:
                 peak = max(point.objective for point in walk.points)
                 sides[place] = sides[place]._replace(bounds=names[place], unbounded_peak=peak)
         return sides
-
-
-def least_inflation(
-    problem: Problem, x: np.ndarray, quantities: list[Quantity], uncertainty: Uncertainty
-) -> float:
-    """The least factor by which the adjustment multiplies any of these quantities' variances.
-
-    Where a model misfits, that is far more than the count of values that share their noise.
-    """
-    adjusted, textbook = uncertainty.covariance(), uncertainty.covariance(adjust=False)
-    factors = []
-    for quantity in quantities:
-        direction = quantity.locate(problem.layout.coordinates, x)[1]
-        if 0 < uncertainty.standard_error(direction) < math.inf:
-            factors.append(float(direction @ adjusted @ direction / (direction @ textbook @ direction)))
-        else:
-            factors.append(uncertainty.inflation)
-    return max(uncertainty.inflation, min(factors, default=0))
 
 
 def crossing(

@@ -6,6 +6,7 @@ It runs in NumPy, so that none of it is compiled with a model. All arrays have a
 import time
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, PyTree
@@ -64,6 +65,10 @@ class BoundedNewton(Method):
         self.max_iterations = np.asarray(max_iterations, int)
         self.converged_below = np.asarray(converged_below, float)
         self.stalled_below = np.asarray(stalled_below, float)
+
+    def with_precision(self, converged_below: float) -> "BoundedNewton":
+        """A copy with another `converged_below`."""
+        return eqx.tree_at(lambda method: method.converged_below, self, np.asarray(converged_below, float))
 
     def init(self, x: Float[ArrayLike, " n"], *, near_optimum: bool = False) -> State:
         size = np.shape(x)[-1]

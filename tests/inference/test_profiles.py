@@ -174,6 +174,9 @@ def test_ends_that_only_a_bound_makes_are_open_and_the_product_is_not():
     assert found.curves["kappa"].rise[0] > found.curves["kappa"].threshold
     assert 0.9 < intervals["slope"].lower < 1.02 < intervals["slope"].upper < 1.3
     assert "open to" in repr(found) and len(found.plot().axes) == 3
+    within = profiled(result, ["kappa"], lift_bounds=False)
+    curve = within.curves["kappa"]
+    assert not within.open_ends and curve.values[0] <= within.intervals()["kappa"].lower <= curve.values[1]
 
 
 def test_a_bound_that_only_shortens_an_interval_leaves_it_closed():
