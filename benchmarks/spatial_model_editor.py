@@ -26,6 +26,7 @@ GRID = jp.Grid((128, 128), 0.25)  # µm
 TIMES = 10.0 * np.arange(1, 7)  # s
 RATES = {"D_cytoplasm": 10.0, "D_nucleus": 5.0, "v_max": 1.0, "half": 0.5, "k_out": 0.2, "decay": 0.01}
 AGREEMENT, SPEED_UP = 0.01, 2
+TOLERANCE = 1e-3  # of the steps in time, which need only be well within that agreement
 
 States = dict[str, np.ndarray]
 
@@ -81,15 +82,17 @@ def _timed(job: Callable[[], Any]) -> tuple[Any, float]:
     return job(), time.process_time() - began
 
 
-def _ours(coarsening: int) -> Run:
-    """It is compiled and solved as in a fit, and the result is moved to the pixels."""
+def _ours(coarsening: float) -> Run:
+    """It is compiled as in a fit, and the result is moved to the pixels."""
     image = _image()
-    setting = jp.Setting(GRID, image, tolerance=1e-5, light=True).on(GRID.coarsened(coarsening))
+    setting = jp.Setting(GRID, image, tolerance=TOLERANCE, light=True).on(GRID.coarsened(coarsening))
     solve = jax.jit(shuttle, compiler_options=compiler_options("cpu", runs_long=coarsening == 1))
     jax.clear_caches()
-    (u, first_call), (_, again) = (_timed(lambda: jax.device_get(solve(RATES, setting))) for _ in range(2))
+    (u, first_call), *later = (_timed(lambda: jax.device_get(solve(RATES, setting))) for _ in range(3))
     states = {"cytoplasmic": u["cytoplasmic"] * image["cytoplasm"], "nuclear": u["nuclear"] * image["nucleus"]}
-    return Run(f"jaxpde on {setting.cells.shape[0]}² cells", states, first_call, again)
+    return Run(
+        f"jaxpde on {setting.cells.shape[0]}² cells", states, first_call, min(seconds for _, seconds in later)
+    )
 
 
 def _theirs(name: str, settings: Any, area: float = 1.0, mesh: tuple[int, int] | None = None) -> Run:
@@ -108,7 +111,7 @@ def _difference(states: States, reference: States) -> float:
 
 
 def _runs() -> tuple[list[Run], list[Run]]:
-    ours = [_ours(coarsening) for coarsening in (1, 2, 3)]
+    ours = [_ours(coarsening) for coarsening in (1, 1.5, 2)]
     euler, area = with_sme.by_pixels("RK101", 1), _outline_over_staircase()
     theirs = [
         _theirs("sme on pixels, Euler, true length", euler, area),
@@ -116,7 +119,7 @@ def _runs() -> tuple[list[Run], list[Run]]:
         _theirs("sme on pixels, Euler, staircase", euler),
         _theirs("sme on triangles, its default mesh", with_sme.by_elements(10)),
     ]
-    for points, triangle, step in ((20, 20, 10), (20, 14, 10), (20, 10, 10), (20, 8, 2)):
+    for points, triangle, step in ((20, 20, 10), (20, 12, 10), (20, 10, 10), (20, 8, 2)):
         name = f"sme on triangles of {triangle} pixels, {points} corners, steps to {step} s"
         theirs.append(_theirs(name, with_sme.by_elements(step), mesh=(points, triangle)))
     return ours, theirs
@@ -125,15 +128,19 @@ def _runs() -> tuple[list[Run], list[Run]]:
 def main() -> None:
     print(machine())
     ours, theirs = in_new_process(_runs, cores=1)
-    print("| Solver | From jaxpde | From sme's first row | First call | Again |\n|---|---|---|---|---|")
+    references = {"jaxpde's first": ours[0], "sme's first": theirs[0], "sme's last": theirs[-1]}
+    print(f"| Solver | From {' | From '.join(references)} | First call | Again |\n|---|---|---|---|---|---|")
     accurate = []
     for run in ours + theirs:
-        gaps = [_difference(run.states, other[0].states) for other in (ours, theirs)]
-        print(f"| {run.name} | {gaps[0]:.2%} | {gaps[1]:.2%} | {run.first_call:.2f} s | {run.again:.2f} s |")
+        gaps = [_difference(run.states, other.states) for other in references.values()]
+        cells = [run.name, *(f"{gap:.2%}" for gap in gaps), f"{run.first_call:.2f} s", f"{run.again:.2f} s"]
+        print(f"| {' | '.join(cells)} |")
         if run.name.startswith("sme") and min(gaps) <= AGREEMENT:
             accurate.append(run)
     quickest = min(accurate, key=lambda run: run.again)
-    print(f"\nThe quickest within {AGREEMENT:.0%} of either is {quickest.name}. The target is {SPEED_UP}×.")
+    print(
+        f"\nThe quickest within {AGREEMENT:.0%} of any of those is {quickest.name}. The target is {SPEED_UP}×."
+    )
     for run in filter(lambda run: _difference(run.states, theirs[0].states) <= AGREEMENT, ours):
         ratios = quickest.again / run.again, quickest.first_call / run.first_call
         print(f"{run.name}: {ratios[0]:.2f}× as fast once compiled, and {ratios[1]:.2f}× in its first call")

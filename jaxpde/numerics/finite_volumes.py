@@ -17,6 +17,7 @@ from jaxpde.numerics.equation import PerSpecies, ReactionDiffusion, Solution, is
 from jaxpde.numerics.geometry import Geometry, share_of
 from jaxpde.numerics.interfaces import find_interfaces
 from jaxpde.numerics.jaxprs import hoisted
+from jaxpde.numerics.locality import structure_of
 from jaxpde.numerics.openings import find_openings, inflow_of, leaks_of, passage
 from jaxpde.numerics.overlaps import by_layers
 from jaxpde.numerics.pools import level, mixed
@@ -61,6 +62,11 @@ class Discretisation:
         faces = tuple(map(self._faces, range(self.grid.ndim)))
         self.stencil = Stencil(faces, leaks_of(geometry, self._passages), geometry.periodic)
 
+    @property
+    def is_open(self) -> list[bool]:
+        """For each species, whether any of its boundaries is."""
+        return [any(own.species == species for own in self._openings) for species in range(self.shape[0])]
+
     def states(self, role: str, given: PerSpecies) -> States:
         stacked = self.pde.stacked(role, given, self.grid, self.dtype)
         return mixed(jnp.broadcast_to(self.geometry.inside(stacked), self.shape), self.volume, self.pools)
@@ -88,6 +94,13 @@ class Discretisation:
         if not crossings:
             return rates
         return rates + self._exchanged(t, u, crossings)
+
+    def has_local_reaction(self) -> bool:
+        """Whether the user's reaction acts within each cell, whatever pools and exchanges do."""
+        if self.pde.reaction is None:
+            return True
+        t, like = jnp.zeros((), self.dtype), jnp.zeros(self.shape, self.dtype)
+        return structure_of(partial(self._reaction, t), like).is_local
 
     def inflow(self, t: Array) -> Array:
         """What enters through the boundaries, apart from the leak, if the transport is fixed."""
@@ -162,7 +175,7 @@ class Discretisation:
     def _reactions(self, t: Array, u: States) -> Array:
         """Each species's rate, for the whole of its volume in each cell."""
         geometry, reaction = self.geometry, partial(finite_at_zero(self._reaction, t, u), t)
-        if len(geometry.cover) == 1:
+        if len(geometry.cover) == 1 and not any(self.pools):
             return reaction(u)
         cover, masks = geometry.layers()
         rates = by_layers(reaction, u, cover, masks) if len(masks) > 1 else reaction(u)

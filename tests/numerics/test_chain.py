@@ -39,7 +39,8 @@ def either(*shapes):
 
 CLOSED = {
     "disc": (disc(20.2, 0.3, 0.1), [2 * np.pi * 20.2], 0.003),
-    "disc with single pixels at its poles": (disc(12.01, 0.5, 0.5), [2 * np.pi * 12], 0.01),
+    # Its 441 pixels are a disc of the radius 11.85.
+    "single pixels at the poles": (disc(12.01, 0.5, 0.5), [2 * np.pi * 11.85], 0.005),
     "ellipse": (
         lambda y, x: np.hypot(y / 12, x / 28) < 1,
         [4 * 28 * special.ellipe(1 - (12 / 28) ** 2)],
@@ -129,7 +130,7 @@ def test_any_mask_gives_positive_volumes_inside_it(seed):
 
 def test_the_image_of_a_ring_matches_its_closed_form():
     membrane = jp.Membrane(drawn(disc(20.2, 0.3, 0.1), GRID, 8))
-    y, x = membrane.points(SETTING)
+    _, x = membrane.points(SETTING)
     field = 1 + (x - 32.1) / 20.2
     image = jp.observe(np.stack([field, 2 * field]), SETTING, membrane=membrane, blur=1.2)
     np.testing.assert_allclose(image[1].sum(), 2 * (field * membrane.lengths(SETTING)).sum())
