@@ -170,8 +170,10 @@ class Profiles(Tabular):
         threshold = self._uncertainty.threshold(profile.direction, level, adjust)
         if side.bounds and self._rise(side.unbounded_peak) < threshold:
             return None
-        roots = np.sqrt(self._rise([point.objective for point in side.points]))
-        position = crossing(side, roots, math.sqrt(threshold))
+        (other,) = (each for each in profile.sides if each is not side)
+        position = crossing(
+            side, other, lambda objectives: np.sqrt(self._rise(objectives)), math.sqrt(threshold)
+        )
         return None if position is None else float(profile.quantity.value(position))
 
 
@@ -181,6 +183,7 @@ def profile(
     *,
     level: float = 0.95,
     adjust: bool = True,
+    lift_bounds: bool = True,
     local: LocalLike | None = None,
     width: int | None = None,
     executor: ExecutorLike | None = None,
@@ -197,12 +200,14 @@ def profile(
       functions of the named values.
     - `level`: of the intervals.
     - `adjust`: whether to allow for noise that neighbours share, scatter between experiments, and few values.
+    - `lift_bounds`: whether to check that an interval would also end without the other parameters' bounds. Turn
+      it off if the bounds are part of the model, or if the model is slow beyond them.
     - `local`, `width`, `executor`, `progress`, `out`: as in `fit`.
     """
     check_level(level)
     check_options(1, 0, None, width)
     with analysing(fit, "profile", out, width, executor) as (first, folder, lanes):
-        found = _profiled(first, quantities, level, adjust, local, lanes, progress)
+        found = _profiled(first, quantities, level, adjust, lift_bounds, local, lanes, progress)
         if folder is not None:
             found.save(folder)
             CheckpointFolder(folder, "profile").clear()  # finished profiles cannot be extended
@@ -214,6 +219,7 @@ def _profiled(
     quantities: Wanted,
     level: float,
     adjust: bool,
+    lift_bounds: bool,
     local: LocalLike | None,
     lanes: Lanes,
     progress: bool,
@@ -224,7 +230,7 @@ def _profiled(
         show("profiling", 0, 2 * len(wanted), math.nan)
         inflation = first.uncertainty.inflation if adjust else 1.0
         fits = PinnedFits(problem, wanted, local_method(problem, local, None), lanes, inflation)
-        profiler = Profiler(fits, wanted)
+        profiler = Profiler(fits, wanted, lift_bounds=lift_bounds)
 
         def refitted(result: FitResult, x: np.ndarray) -> FitResult:
             run = fits.refit(x)

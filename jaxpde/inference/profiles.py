@@ -17,6 +17,7 @@ from jaxpde.problem.layout import Box
 _BETTER = 0.05  # of the threshold
 _FARTHEST = 1e4  # natural units, on a linear scale without a bound
 _FARTHEST_LOG = 30.0
+_UNEVEN = 3.0  # a ratio of the first roots on the two sides
 _PRESSED = 2.0**2  # without the bound, the fit would lie two standard errors beyond it
 
 
@@ -42,7 +43,8 @@ class Profile(NamedTuple):
 class Profiler:
     """The profiles of these quantities. `lowest` is the best point that a run has met."""
 
-    def __init__(self, fits: PinnedFits, quantities: list[Quantity]):
+    def __init__(self, fits: PinnedFits, quantities: list[Quantity], *, lift_bounds: bool):
+        self._lifts_bounds = lift_bounds
         self.fits, self.problem, self.quantities = fits, fits.problem, quantities
 
     def run(
@@ -146,7 +148,7 @@ class Profiler:
         for place, (quantity, walk) in enumerate(walks):
             lifted = ~self.problem.is_noise & ~is_pressed & (np.arange(layout.size) != quantity.entry)
             held = [lifted & (box.touched(point.x) != 0) for point in walk.points]
-            if walk.crossed and held[-1].any():
+            if self._lifts_bounds and walk.crossed and held[-1].any():
                 names[place] = ", ".join(labels[held[-1]][:3])
                 free = max((index for index, each in enumerate(held) if not each.any()), default=0)
                 last, following = walk.points[free : free + 2]
@@ -169,10 +171,13 @@ class Profiler:
         return sides
 
 
-def crossing(side: Side, roots: np.ndarray, goal: float) -> float | None:
-    """The outermost position at which the roots of a side's points rise through `goal`."""
+def crossing(
+    side: Side, other: Side, roots_of: Callable[[list[float]], np.ndarray], goal: float
+) -> float | None:
+    """The outermost position at which the roots of a `side`'s points rise through `goal`."""
     from scipy.interpolate import PchipInterpolator
 
+    roots = roots_of([point.objective for point in side.points])
     if roots[-1] < goal or roots.min() >= goal:
         return None
     positions = np.array([point.position for point in side.points])
@@ -180,4 +185,9 @@ def crossing(side: Side, roots: np.ndarray, goal: float) -> float | None:
     if roots[rising] > goal:
         rising = np.flatnonzero(roots < goal)[-1]
         return float(np.interp(goal, roots[rising : rising + 2], positions[rising : rising + 2]))
+    if rising == 0 and goal < roots[1] and len(other.points) > 1:
+        # A textbook interval may end well within the first step, where it takes both sides to tell the slope.
+        (behind,) = roots_of([other.points[1].objective])
+        if roots[1] / _UNEVEN < behind < roots[1] * _UNEVEN:
+            roots, positions = np.append(-behind, roots), np.append(other.points[1].position, positions)
     return float(PchipInterpolator(roots[rising:], positions[rising:])(goal))

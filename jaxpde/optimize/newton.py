@@ -6,6 +6,7 @@ It runs in NumPy, so that none of it is compiled with a model. All arrays have a
 import time
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float, PyTree
@@ -24,6 +25,7 @@ _FIRST_DAMPING, _DAMPING_NEAR_OPTIMUM = 0.1, 1e-9  # of the largest curvature
 # A step must gain this share of what the quadratic promised. Lucky long steps land in rugged country.
 _LEAST_GAIN = 0.4
 _GOOD_ENOUGH = 0.9  # a step that gains this share is not corrected
+_SAME_STEP = 0.01  # of its length: a rejected step is not tried again with less change
 
 
 class _Memory(NamedTuple):
@@ -63,6 +65,10 @@ class BoundedNewton(Method):
         self.max_iterations = np.asarray(max_iterations, int)
         self.converged_below = np.asarray(converged_below, float)
         self.stalled_below = np.asarray(stalled_below, float)
+
+    def with_precision(self, converged_below: float) -> "BoundedNewton":
+        """A copy with another `converged_below`."""
+        return eqx.tree_at(lambda method: method.converged_below, self, np.asarray(converged_below, float))
 
     def init(self, x: Float[ArrayLike, " n"], *, near_optimum: bool = False) -> State:
         size = np.shape(x)[-1]
@@ -132,7 +138,11 @@ class _Rounds:
         gain = (state.value - reached.value) / expected
         accepted = (expected > 0) & (gain > _LEAST_GAIN) & np.isfinite(reached.value)
         # A damping far below the curvature along the step would be raised many times to no effect.
-        raised = np.fmax(3 * damping, np.where(rejections < 2, 0, 0.1 * along / dot(move, move)))
+        is_too_low = rejections >= 2
+        if not accepted.all():
+            change = model.solve(3 * damping, model.slope) - move
+            is_too_low |= dot(change, change) < _SAME_STEP**2 * dot(move, move)
+        raised = np.fmax(3 * damping, np.where(is_too_low, 0.1 * along / dot(move, move), 0))
         lowered = damping * np.maximum(1 / 3, 1 - (2 * gain - 1) ** 3)
         value = _chosen(accepted, reached.value, state.value)
         has_ended = accepted | converged | ~model.is_finite | (rejections + 1 >= _TRIALS)
