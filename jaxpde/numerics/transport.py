@@ -34,6 +34,7 @@ from jaxpde.numerics.upwind import carried
 
 # A solver's error can take a state just past the zero of its diffusion: by up to this share of the largest.
 _OVERSHOOT = 0.01
+_OVERFILL = 1e-3  # the share by which a flow that crowding stops may pass that limit
 
 
 class Faces(NamedTuple):
@@ -231,7 +232,8 @@ class Transport:
         is_open, means = share_of(geometry.areas[axis], species) > 0, list(face_states(geometry, u, axis))
 
         def on_side(is_near: Array) -> tuple[Array, Array]:
-            own = jnp.where(is_open, carried(geometry, u[species], is_near, species, axis), u[species])
+            own = carried(geometry, u[species], is_near, species, axis, small=_OVERFILL)
+            own = jnp.where(is_open, own, u[species])
             states = function.in_range(t, jnp.stack([*means[:species], own, *means[species + 1 :]]))
             return own, speed(mean_of(*function.at_states(t, states, axis)))
 
