@@ -99,16 +99,20 @@ def test_derivatives_of_a_long_ride_are_right_at_a_fits_tolerance():
 
 
 def test_a_blob_turns_in_a_round_dish():
-    grid = jp.Grid([48, 48], 1 / 24)
-    y, x = (axis - 1 for axis in centres(grid))
-    dish = x**2 + y**2 < 0.95
-    pde = jp.ReactionDiffusion(2e-3, velocity=lambda u, x, t: (x[1] - 1, 1 - x[0]), domain=dish)
-    first = dish * np.exp(-((x - 0.3) ** 2 + y**2) / 0.08)
-    (u,) = solve(pde, first, [np.pi / 2], grid, 1e-6)
-    width = 0.08 + 4 * 2e-3 * np.pi / 2
-    assert np.abs(u - 0.08 / width * np.exp(-(x**2 + (y - 0.3) ** 2) / width)).max() < 0.015
-    assert u.sum() == pytest.approx(first.sum(), rel=1e-12)
-    assert np.all(u[~dish] == 0) and u.min() >= 0
+    errors = []
+    for cells in (48, 96):
+        grid = jp.Grid([cells, cells], 2 / cells)
+        y, x = (axis - 1 for axis in centres(grid))
+        dish = x**2 + y**2 < 0.95
+        pde = jp.ReactionDiffusion(2e-3, velocity=lambda u, x, t: (x[1] - 1, 1 - x[0]), domain=dish)
+        first = dish * np.exp(-((x - 0.3) ** 2 + y**2) / 0.08)
+        (u,) = solve(pde, first, [np.pi / 2], grid, 1e-6)
+        width = 0.08 + 4 * 2e-3 * np.pi / 2
+        errors.append(np.abs(u - 0.08 / width * np.exp(-(x**2 + (y - 0.3) ** 2) / width)).max())
+        assert u.sum() == pytest.approx(first.sum(), rel=1e-12)
+        assert np.all(u[~dish] == 0) and u.min() >= 0
+    assert orders(errors)[0] > 1.9
+    assert errors[1] < 0.005
 
 
 def test_each_axis_of_a_volume_has_its_own_velocity():
