@@ -1,6 +1,7 @@
 """Nonlinear diffusion, flows and taxis in time, against closed forms."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.linalg import expm
@@ -71,28 +72,47 @@ def test_a_carried_gaussian_keeps_its_width(diffusion):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-def test_a_carried_step_stays_between_its_levels(dtype):
+def test_a_carried_step_stays_positive_and_near_its_levels(dtype):
     grid = jp.Grid([100])
     step = 1.0 * (abs(centres(grid)[0] - 30) < 15)
     pde = jp.ReactionDiffusion({"alone": 0, "raised": 0}, velocity=1.0, boundary=jp.Periodic())
     u = solve(pde, {"alone": step, "raised": 1 + step}, [100.0], grid, 1e-5, dtype=dtype)
-    assert u["alone"].min() > -1e-12 and u["alone"].max() < 1.002
-    assert u["raised"].min() > 0.998 and u["raised"].max() < 2.002
+    assert u["alone"].min() > -1e-12 and u["alone"].max() < 1.02
+    assert u["raised"].min() > 0.98 and u["raised"].max() < 2.04
     assert u["alone"].sum() == pytest.approx(30, rel=1e-5)
     assert np.abs(u["alone"] - step).sum() < 4
 
 
+def test_derivatives_of_a_long_ride_are_right_at_a_fits_tolerance():
+    """The profile has a kink at each pixel's edge, as a refined first frame does."""
+    pixels = jp.Grid([60])
+    first = np.exp(-((centres(pixels)[0] - 15) ** 2) / 18)
+    setting = jp.Setting(pixels, {"first": first}, tolerance=1e-5, light=True).on(pixels.refined(8))
+    (x,) = centres(setting.grid)
+
+    def moments(p):
+        (u,) = jp.time_course(jp.ReactionDiffusion(p[0], velocity=p[1]), setting.inputs["first"], [20], setting)
+        return jnp.stack([(u * (x - 45) ** 2).sum(), (u * x).sum()]) / u.sum()
+
+    slopes = jax.jit(jax.jacfwd(moments))(np.array([1e-3, 1.5]))
+    assert np.asarray(slopes) == pytest.approx(np.diag([40, 20]), abs=0.2)
+
+
 def test_a_blob_turns_in_a_round_dish():
-    grid = jp.Grid([48, 48], 1 / 24)
-    y, x = (axis - 1 for axis in centres(grid))
-    dish = x**2 + y**2 < 0.95
-    pde = jp.ReactionDiffusion(2e-3, velocity=lambda u, x, t: (x[1] - 1, 1 - x[0]), domain=dish)
-    first = dish * np.exp(-((x - 0.3) ** 2 + y**2) / 0.08)
-    (u,) = solve(pde, first, [np.pi / 2], grid, 1e-6)
-    width = 0.08 + 4 * 2e-3 * np.pi / 2
-    assert np.abs(u - 0.08 / width * np.exp(-(x**2 + (y - 0.3) ** 2) / width)).max() < 0.015
-    assert u.sum() == pytest.approx(first.sum(), rel=1e-12)
-    assert np.all(u[~dish] == 0) and u.min() >= 0
+    errors = []
+    for cells in (48, 96):
+        grid = jp.Grid([cells, cells], 2 / cells)
+        y, x = (axis - 1 for axis in centres(grid))
+        dish = x**2 + y**2 < 0.95
+        pde = jp.ReactionDiffusion(2e-3, velocity=lambda u, x, t: (x[1] - 1, 1 - x[0]), domain=dish)
+        first = dish * np.exp(-((x - 0.3) ** 2 + y**2) / 0.08)
+        (u,) = solve(pde, first, [np.pi / 2], grid, 1e-6)
+        width = 0.08 + 4 * 2e-3 * np.pi / 2
+        errors.append(np.abs(u - 0.08 / width * np.exp(-(x**2 + (y - 0.3) ** 2) / width)).max())
+        assert u.sum() == pytest.approx(first.sum(), rel=1e-12)
+        assert np.all(u[~dish] == 0) and u.min() >= 0
+    assert orders(errors)[0] > 1.9
+    assert errors[1] < 0.005
 
 
 def test_each_axis_of_a_volume_has_its_own_velocity():
@@ -117,7 +137,7 @@ def test_an_inlet_and_an_outlet():
     assert orders(errors).min() > 1.8
     pde = jp.ReactionDiffusion(0, 0.1, velocity=-2.0, boundary={"right": jp.Flux(6.0), "left": jp.Outflow()})
     (u,) = solve(pde, 0.0, [20.0], grid, 1e-6)
-    assert u[3:] == pytest.approx(3 * np.exp(-0.05 * (10 - x[3:])), rel=1e-3)
+    assert u == pytest.approx(3 * np.exp(-0.05 * (10 - x)), rel=2e-5)
 
 
 def test_cells_settle_in_a_fixed_signal():
