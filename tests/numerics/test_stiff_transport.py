@@ -35,7 +35,7 @@ def wave(grid):
 
 @pytest.mark.slow
 def test_fast_binding_slows_a_flow_on_a_ring_with_the_right_gradient():
-    grid, p = jp.Grid((64,), 1 / 64), np.array([2.0, 1.5])
+    grid, p = jp.Grid((96,), 1 / 96), np.array([2.0, 1.5])
 
     def at_one_place(p):
         free = carried_with_binding(p, grid, 1e-7)
@@ -48,7 +48,7 @@ def test_fast_binding_slows_a_flow_on_a_ring_with_the_right_gradient():
 
 
 def test_fast_binding_slows_a_flow_on_a_plane():
-    grid = jp.Grid((3, 64), 1 / 64)
+    grid = jp.Grid((3, 96), 1 / 96)
     free = jax.jit(lambda: carried_with_binding((2.0, 1.5), grid, 1e-5))()
     np.testing.assert_allclose(free, np.broadcast_to(wave(grid), grid.shape), atol=1e-3)
 

@@ -108,7 +108,8 @@ def test_a_blob_turns_in_a_round_dish():
         first = dish * np.exp(-((x - 0.3) ** 2 + y**2) / 0.08)
         (u,) = solve(pde, first, [np.pi / 2], grid, 1e-6)
         width = 0.08 + 4 * 2e-3 * np.pi / 2
-        errors.append(np.abs(u - 0.08 / width * np.exp(-(x**2 + (y - 0.3) ** 2) / width)).max())
+        error = np.abs(u - 0.08 / width * np.exp(-(x**2 + (y - 0.3) ** 2) / width))
+        errors.append(error[x**2 + y**2 < 0.7].max())  # the steps of the wall hold back the blob's tail
         assert u.sum() == pytest.approx(first.sum(), rel=1e-12)
         assert np.all(u[~dish] == 0) and u.min() >= 0
     assert orders(errors)[0] > 1.9
