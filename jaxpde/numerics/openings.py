@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+from jax import lax
 from jaxtyping import Array
 
 from jaxpde.numerics import edges
@@ -59,7 +60,8 @@ def _opening(
     if is_edge:
         share = geometry.edge(species, axis, far=far)[None]
         position = geometry.centres[axis] + (far - 0.5) * size
-        normals = edges.normals(cover, axis, geometry.spacing, geometry.setting.pixels, far=far)
+        hidden = lax.optimization_barrier(cover)  # XLA would take seconds to smooth a mask that is a constant
+        normals = edges.normals(hidden, axis, geometry.spacing, geometry.setting.pixels, far=far)
     x = tuple(
         position + jnp.zeros((1,) * cover.ndim, geometry.dtype) if each == axis else centres
         for each, centres in enumerate(geometry.centres)
