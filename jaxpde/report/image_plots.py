@@ -8,6 +8,7 @@ import numpy as np
 from jaxpde.errors import InputError
 from jaxpde.problem.fields import Fields
 from jaxpde.report.figures import CHANCES, LEVELS, SIGNED, colour, panels
+from jaxpde.text import rounded
 
 _MOST_PIXELS = 800  # along a side; more would not show
 
@@ -43,10 +44,11 @@ def residual_label(is_log: bool) -> str:
 
 
 def plot_images(fields: Fields, is_log: bool) -> Any:
-    """A row of maps for an image, or for the first, middle and last of its frames or planes."""
+    """A row of maps for an image, or for the first, middle and last of its frames or planes that are used."""
     fields = _cropped(fields)
     leading, (height, width) = fields.data.shape[:-2], fields.data.shape[-2:]
-    shown = np.unique(np.linspace(0, math.prod(leading) - 1, 3).round().astype(int))
+    used = np.flatnonzero(~np.isnan(fields.data).all(axis=(-2, -1)))
+    shown = used[np.unique(np.linspace(0, len(used) - 1, 3).round().astype(int))]
     maps, spacing = maps_of(fields, is_log), np.ones(0) if fields.spacing is None else fields.spacing[-2:]
     is_flat = len(spacing) == 2
     extent = np.array([height, width]) * (spacing if is_flat else [1, spacing[0] if spacing.size else 1])
@@ -147,7 +149,7 @@ def _cropped(fields: Fields) -> Fields:
 def _plane_label(fields: Fields, index: tuple[Any, ...]) -> str:
     labels = [f"Layer {place + 1}" for place in index]
     if fields.times is not None and index:
-        labels[0] = f"{fields.times[index[0]]:.3g} s"
+        labels[0] = f"{rounded(fields.times[index[0]], 3)} s"
     if fields.spacing is not None and len(fields.spacing) == 3:
         labels[-1] = f"z = {(index[-1] + 0.5) * fields.spacing[0]:.3g} µm"
     return ", ".join(labels)

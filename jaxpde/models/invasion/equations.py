@@ -66,7 +66,7 @@ class Invasion(eqx.Module):
 
 
 def _power(density: Array, exponent: Array) -> Array:
-    return jnp.exp(exponent * jnp.log(jnp.maximum(density, _NEXT_TO_NONE)))
+    return jnp.maximum(density, _NEXT_TO_NONE) ** exponent
 
 
 def front_speed(p: Mapping[str, Any]) -> Any:

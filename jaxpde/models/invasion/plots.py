@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxpde.io.units import SECONDS, size_of
 from jaxpde.problem.fields import Fields
 from jaxpde.problem.model import Model, Plot
 from jaxpde.report.figures import LEVELS, literal, panels, with_unit
@@ -54,9 +55,13 @@ class InvasionPlots(Model):
 
     def _draw(self, axis: Any, fields: Fields) -> None:
         assert fields.times is not None
+        # A movie's times are in seconds, and a table's in the unit of the results.
+        times = (
+            fields.times if fields.spacing is None else fields.times / size_of(self.time_unit or "s", SECONDS)
+        )
         places, label, data, model = _profiles(fields)
         for index, colour in _shown(len(data)):
-            time = literal(f"{fields.times[index]:.4g} {self.time_unit or ''}".strip())
+            time = literal(f"{times[index]:.4g} {self.time_unit or ''}".strip())
             axis.plot(places, data[index], "o", color=colour, markersize=3, markeredgewidth=0)
             axis.plot(places, model[index], "-" if index else "--", color=colour, label=time)
         axis.set(xlabel=self._along(label), ylabel="Density")

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from jaxpde.errors import InputError
 from jaxpde.findings import Finding, doubt, note
+from jaxpde.io.units import SECONDS, size_of
 from jaxpde.models.invasion.data import InvasionData, recedes
 from jaxpde.models.invasion.empty_region import debris_in, empty_region, stays_empty
 from jaxpde.models.invasion.first_frame import FirstFrame, first_frame, measured_again
@@ -93,7 +94,8 @@ def from_movie(data: InvasionData, image: Image, times: np.ndarray) -> Series:
     saturation = np.inf
     if np.isfinite(image.saturation):
         saturation = image.saturation - image.offset - float(np.max(blank))
-    frames = Image(values, image.grid.spacing.tolist(), saturation=saturation, times=times)
+    seconds = movie_times(data, image) * size_of(data.time_unit or "s", SECONDS)  # as every image's are
+    frames = Image(values, image.grid.spacing.tolist(), saturation=saturation, times=seconds)
     is_later = (times > times[0]).reshape(-1, *[1] * used.ndim)
     grid = Grid(image.grid.shape, image.grid.spacing, symmetry=data.symmetry or image.grid.symmetry)
     inputs = {"times": times[:, None], "start": times[0]} | ({} if inside.all() else {"domain": inside})

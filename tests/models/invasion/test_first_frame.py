@@ -68,3 +68,11 @@ def test_nan_that_stays_is_a_doubt_until_a_domain_explains_it():
 def test_a_first_frame_without_cells_is_refused():
     with pytest.raises(jp.InputError, match="no cells stand out"):
         experiment_of(COLONY * (np.arange(5) > 0)[:, None, None] + 0.1 * grain())
+
+
+def test_a_movie_keeps_its_seconds_when_the_results_are_in_hours():
+    frames = np.exp(-((np.arange(40.0) - 20) ** 2) / np.array([20, 30, 40])[:, None])[:, None] * np.ones((8, 1))
+    problem = jp.invasion_problem(jp.InvasionData(jp.Image(frames, interval=1800)), time_unit="h")
+    (experiment,) = problem.experiments
+    assert experiment.image.times.tolist() == [0, 1800, 3600]
+    assert experiment.inputs["times"].ravel().tolist() == [0, 0.5, 1]
