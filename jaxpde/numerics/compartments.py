@@ -5,7 +5,7 @@ from typing import Any
 
 from jaxpde.errors import InputError, unknown
 from jaxpde.numerics.boundary import EDGE, Boundary, Flux, NoFlux, Open, Robin
-from jaxpde.numerics.equation import ReactionDiffusion, is_zero
+from jaxpde.numerics.equation import ReactionDiffusion
 from jaxpde.numerics.exchange import Link, links_of
 from jaxpde.numerics.membrane import Membrane
 from jaxpde.numerics.pools import Pool
@@ -95,10 +95,7 @@ class Compartments:
         return link.at
 
     def _check_mobile(self, species: int) -> None:
-        pde = self._pde
-        is_carried = pde.each("the velocity", pde.velocity, None)[species] is not None
-        is_still = is_zero(pde.each("the diffusion", pde.diffusion)[species])
-        if is_still and not is_carried and not pde.sensitivities()[species]:
+        if self._pde.immobile()[species]:
             raise InputError(
                 f"{self._names[species]} cannot move, so an exchange would pile it up in one layer of cells. "
                 "Give it a diffusion, or make its domain a Pool or a Membrane."

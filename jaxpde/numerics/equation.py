@@ -18,8 +18,8 @@ PerSpecies: TypeAlias = ArrayLike | Mapping[str, ArrayLike]
 # What a solver gives: an array for one species without a name, and else a dict of them.
 Solution: TypeAlias = PyTree[Array]
 # A number, a field, or a function of (u, x, t).
-Coefficient: TypeAlias = ArrayLike | Callable[..., Any]
-Velocity: TypeAlias = Coefficient | Sequence[Coefficient]
+CoefficientLike: TypeAlias = ArrayLike | Callable[..., Any]
+Velocity: TypeAlias = CoefficientLike | Sequence[CoefficientLike]
 BySide: TypeAlias = Boundary | Mapping[str, Boundary]
 
 
@@ -49,12 +49,12 @@ class ReactionDiffusion(eqx.Module):
         ReactionDiffusion(p["D"], reaction=lambda u, x, t: p["r"] * u * (1 - u))
     """
 
-    diffusion: Coefficient | Mapping[str, Coefficient]
+    diffusion: CoefficientLike | Mapping[str, CoefficientLike]
     decay: PerSpecies = 0.0
     source: PerSpecies = 0.0
     reaction: Callable[..., PerSpecies] | None = eqx.field(default=None, kw_only=True)
     velocity: Velocity | Mapping[str, Velocity] | None = eqx.field(default=None, kw_only=True)
-    taxis: Mapping[str, Mapping[str, Coefficient]] | None = eqx.field(default=None, kw_only=True)
+    taxis: Mapping[str, Mapping[str, CoefficientLike]] | None = eqx.field(default=None, kw_only=True)
     growth: Callable[[Array], Any] | None = eqx.field(default=None, kw_only=True)
     domain: Any = eqx.field(default=None, kw_only=True)
     exchange: Sequence[Exchange] = eqx.field(default=(), kw_only=True)
@@ -99,7 +99,7 @@ class ReactionDiffusion(eqx.Module):
         terms = zip(diffusions, velocities, self.sensitivities(), strict=True)
         return [is_zero(diffusion) and velocity is None and not taxis for diffusion, velocity, taxis in terms]
 
-    def sensitivities(self) -> list[dict[int, Coefficient]]:
+    def sensitivities(self) -> list[dict[int, CoefficientLike]]:
         """For each species, its `taxis` by the place of each signal among the species."""
         if self.taxis is None:
             return [{} for _ in self.species or "u"]

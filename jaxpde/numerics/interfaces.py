@@ -15,6 +15,7 @@ from jaxpde.numerics.boundary import EDGE, SIDES
 from jaxpde.numerics.compartments import CONTACT, MEMBRANE
 from jaxpde.numerics.exchange import Link
 from jaxpde.numerics.geometry import Geometry, share_of
+from jaxpde.numerics.system import inverse_of
 
 _ALIKE = 0.99  # covers whose changes across a face are in this ratio both end there
 
@@ -114,14 +115,14 @@ def _edge(geometry: Geometry, link: Link) -> Surface:
             share = _least([geometry.edge(species, axis, far=far) for species in masked])
             area = geometry.weighted(share[None], axis, far=far)[0] * slant / size
             pieces.append((axis, area, slant * size / 2, (far - 0.5) * size))
-    total = sum(area for _, area, _, _ in pieces)
-    scale = 1 / jnp.where(total > 0, total, 1)
+    total = jnp.asarray(sum(area for _, area, _, _ in pieces))
+    scale = inverse_of(total)
     depth = scale * sum(area * own for _, area, own, _ in pieces)
     moves = {
         each: scale * sum(area * move for axis, area, _, move in pieces if axis == each)
         for each in range(geometry.grid.ndim)
     }
-    return Surface(jnp.asarray(total), depth, tuple(_unit(-_slopes(geometry, cover))), _moved(geometry, moves))
+    return Surface(total, depth, tuple(_unit(-_slopes(geometry, cover))), _moved(geometry, moves))
 
 
 def _side(geometry: Geometry, link: Link) -> Surface:

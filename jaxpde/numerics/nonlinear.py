@@ -125,11 +125,8 @@ class _Options(NamedTuple):
 def stable_state(cells: Discretisation, initial: PerSpecies | None, non_negative: bool) -> States:
     system = cells.system()
     start = cells.states("the initial state", _TRACE if initial is None else initial)
-    pde, structure, has_compartments = (
-        cells.pde,
-        system.structure(start),
-        not cells.geometry.compartments.are_plain,
-    )
+    pde, structure = cells.pde, system.structure(start)
+    has_compartments = not cells.geometry.compartments.are_plain
     only_diffuses = pde.has_fixed_transport and not has_compartments and len(system.volume) == 1
     system = dataclasses.replace(
         system,

@@ -102,8 +102,8 @@ def _course(
     if system.depends_on_time:
         rate = jax.make_jaxpr(frozen.unsymmetric)(marks[0], first)
         clearance = clearance_of(rate, first, marks[0], span, lax.stop_gradient(tolerance))
-    has_reaction = jnp.asarray(cells.pde.reaction is not None)
-    reacts = cells.pde.reaction is not None or bool(cells.pde.exchange)
+    has_reaction = cells.pde.reaction is not None
+    reacts = has_reaction or bool(cells.pde.exchange)
     grows = jnp.asarray(reacts)
     if stepper is STIFF and reacts:
         grows = may_grow(frozen, jnp.where(sizes > 0, sizes, 1), probes)
@@ -111,7 +111,9 @@ def _course(
     def reach(carry: tuple[States, Array], row: Any) -> tuple[tuple[States, Array], States]:
         (state, next_step), (beginning, end, delay) = carry, row
         length = (end - beginning).astype(cells.dtype)
-        controls = Controls(system, floor, length, tolerance, grows, marks[0], marks[-1], has_reaction)
+        controls = Controls(
+            system, floor, length, tolerance, grows, marks[0], marks[-1], jnp.asarray(has_reaction)
+        )
         state, next_step = advance(
             stepper,
             state,
